@@ -1,0 +1,1 @@
+"""Integer polynomials, their simplifier and their prover, over unbounded integers."""
