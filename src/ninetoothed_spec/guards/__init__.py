@@ -1,0 +1,1 @@
+"""Facts about a call: inferring them, reasoning under them, and checking them."""

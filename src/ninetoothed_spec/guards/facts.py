@@ -1,0 +1,260 @@
+"""A hint as the prover reads it and as a launch checks it, built together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from ninetoothed_spec.arith.polynomial import ONE, ZERO, Division, Polynomial, Variable
+from ninetoothed_spec.arith.prover import Prover
+from ninetoothed_spec.arith.simplifier import Simplifier
+from ninetoothed_spec.guards.predicates import (
+    Divisible,
+    Equal,
+    Fit,
+    Nonnegative,
+    Predicate,
+)
+from ninetoothed_spec.guards.tiles import find_tilings
+from ninetoothed_spec.hint import Dim, TilingHint
+from ninetoothed_spec.ir.expr import Expr, Normal, Param, evaluate
+from ninetoothed_spec.ir.kernel import Kernel, normal_forms
+from ninetoothed_spec.ir.lower import Lowering
+from ninetoothed_spec.ir.signature import Role
+
+
+class Facts:
+    """Each substitution and premise is made beside the predicate that checks it.
+
+    :param hint: A resolved hint.
+    :param constants: The ``constexpr`` integers, which are part of a variant's key.
+    """
+
+    def __init__(
+        self, kernel: Kernel, hint: TilingHint, constants: Mapping[str, int]
+    ) -> None:
+        self.hint = hint
+        self.constants = constants
+        self._kernel = kernel
+        self._predicates: dict[Predicate, None] = {}
+        self._simplifier = Simplifier(Prover())
+
+        # Guards speak of the parameters themselves, and the prover of what replaces them.
+        self._actual = {
+            p.name: Polynomial.of(
+                constants[p.name]
+                if p.is_constexpr
+                else Variable(p.name, lower=ZERO if p.role is Role.STRIDE else ONE)
+            )
+            for p in kernel.signature.parameters.values()
+            if p.is_index and (not p.is_constexpr or type(constants.get(p.name)) is int)
+        }
+        self._replaced = dict(self._actual)
+        self._state_sizes()
+        self._state_strides()
+        self._state_lower_bounds()
+
+        parameters = kernel.signature.parameters.values()
+        strides = {p.name for p in parameters if p.role is Role.STRIDE}
+        self.lower = Lowering(self._simplifier, self._replaced, strides)
+        self.lower.settle(kernel.parts, kernel.grid, self._require)
+        self._state_tiles()
+
+        self.sizes = {
+            argument: tuple(self.lower(size) or ZERO for size in sizes)
+            for argument, sizes in kernel.sizes.items()
+            if sizes
+        }
+
+    @property
+    def prover(self) -> Prover:
+        return self._simplifier.prover
+
+    def stride(self, argument: str, dim: int) -> Polynomial | None:
+        """What the facts make of a stride, if the kernel takes it."""
+        parameter = self._kernel.signature.find(Role.STRIDE, argument, dim)
+
+        return parameter and self._replaced[parameter.name]
+
+    def guard(self, rewritten: Kernel, width: int) -> tuple[Predicate, ...]:
+        """The facts, and that what the prover took for integers does not overflow.
+
+        Sums and products may wrap on the way. What must fit is whatever is divided or
+        compared, and the offset of each element of a tensor.
+        """
+        offsets = {access.offset for access in rewritten.accesses}
+        compared = [
+            expr.value
+            for expr in rewritten.parts
+            if isinstance(expr, Normal) and expr not in offsets
+        ]
+        divided = [
+            part
+            for value in normal_forms(rewritten)
+            for atom in value.walk()
+            if isinstance(atom, Division) and atom.level
+            for part in (atom.numerator, atom.divisor)
+        ]
+        indices = dict.fromkeys([*self._last_offsets(), *compared, *divided])
+
+        return (*self._predicates, Fit(tuple(indices), width))
+
+    def _last_offsets(self) -> Iterator[Polynomial]:
+        for argument, sizes in self.sizes.items():
+            if self._kernel.signature.arguments[argument].jagged_dim is None and all(
+                sizes
+            ):
+                steps = (
+                    (size - 1) * (self.stride(argument, d) or ZERO)
+                    for d, size in enumerate(sizes)
+                )
+
+                yield sum(steps, ZERO)
+
+    def _check(self, predicate: Predicate) -> None:
+        self._predicates[predicate] = None
+
+    def _size(self, dim: Dim) -> Polynomial:
+        size: Expr = self._kernel.sizes[dim[0]][dim[1]]
+
+        if isinstance(size, Param) and size.name in self._actual:
+            return self._actual[size.name]
+
+        value = evaluate(size, self.constants)
+
+        if value is None:
+            raise ValueError(
+                f"The size of {dim} is not an integer that a hint can speak of."
+            )
+
+        return Polynomial.of(value)
+
+    def _state_sizes(self) -> None:
+        groups = [[self._size(dim) for dim in group] for group in self.hint.equal_sizes]
+        groups += [
+            [self._size(d), Polynomial.of(n)] for d, n in self.hint.known_sizes.items()
+        ]
+        classes: dict[Polynomial, frozenset[Polynomial]] = {}
+
+        for group in groups:
+            merged = frozenset(group).union(*(classes.get(size, ()) for size in group))
+            classes.update(dict.fromkeys(merged, merged))
+
+        position = {argument: i for i, argument in enumerate(self._kernel.sizes)}
+        parameters = self._kernel.signature.parameters
+
+        def rank(size: Polynomial) -> tuple[int, int]:
+            """Constants first, then the application's order."""
+            if not isinstance(variable := size.as_atom(), Variable):
+                return -1, size.constant
+
+            parameter = parameters[variable.name]
+
+            return position.get(parameter.argument or "", 0), parameter.dim or 0
+
+        for size in sorted(classes, key=rank):
+            representative = min(classes[size], key=rank)
+
+            if size != representative:
+                self._check(Equal(size, representative))
+
+                if isinstance(variable := size.as_atom(), Variable):
+                    self._replaced[variable.name] = representative
+
+    def _state_strides(self) -> None:
+        hint = self.hint
+        known = [
+            *hint.known_strides.items(),
+            *((dim, 1) for dim in hint.contiguous_dims),
+            *((dim, 0) for dim in hint.broadcast_dims),
+        ]
+        inner_dims: list[tuple[Dim, Dim]] = []
+
+        for name, dim, *given in sorted(hint.dense_dims):
+            inner = given[0] if given else dim + 1
+
+            if inner == len(self._kernel.sizes[name]):
+                known.append(((name, dim), 1))
+            else:
+                inner_dims.append(((name, dim), (name, inner)))
+
+        for dim, value in sorted(known):
+            self._check(
+                Equal(self._actual[self._stride_name(dim)], Polynomial.of(value))
+            )
+            self._replaced[self._stride_name(dim)] = Polynomial.of(value)
+
+        for outer, inner in inner_dims:
+            span = self._actual[self._stride_name(inner)] * self._size(inner)
+            self._check(Equal(self._actual[self._stride_name(outer)], span))
+
+        pending = {
+            outer: inner for outer, inner in inner_dims if outer not in dict(known)
+        }
+
+        def replace(outer: Dim) -> None:
+            if (inner := pending.pop(outer, None)) is not None:
+                replace(inner)
+                size = self._size(inner)
+
+                if isinstance(variable := size.as_atom(), Variable):
+                    size = self._replaced[variable.name]
+
+                span = self._replaced[self._stride_name(inner)] * size
+                self._replaced[self._stride_name(outer)] = span
+
+        for outer in list(pending):
+            replace(outer)
+
+    def _stride_name(self, dim: Dim) -> str:
+        parameter = self._kernel.signature.find(Role.STRIDE, *dim)
+
+        if parameter is None:
+            raise ValueError(f"The kernel does not take the stride of {dim}.")
+
+        return parameter.name
+
+    def _state_lower_bounds(self) -> None:
+        atoms = {
+            atom: None for value in self._replaced.values() for atom in value.atoms()
+        }
+
+        for atom in atoms:
+            assert atom.lower is not None
+            self._check(Nonnegative(Polynomial.of(atom) - atom.lower))
+
+    def _require(self, value: Polynomial) -> bool:
+        if self.prover.nonnegative(value):
+            return True
+
+        if self.prover.nonnegative(-value - 1):
+            return False
+
+        self._check(Nonnegative(value))
+        self._simplifier.learn(value)
+
+        return True
+
+    def _state_tiles(self) -> None:
+        hint = self.hint
+
+        for tiling in find_tilings(self._kernel):
+            if hint.has_divisible_tiles or tiling.dims in hint.divisible_dims:
+                span, step, count = map(
+                    self.lower, (tiling.span, tiling.step, tiling.count)
+                )
+
+                if span is None or step is None or count is None:
+                    continue
+
+                rest = span.split(step)[1] if len(step.terms) == 1 else span
+
+                if rest:
+                    self._check(Divisible(rest, step))
+                    self._simplifier.learn(span - count * step)
+
+        if hint.exact_innermost_sizes:
+            for _, lanes, size in self._kernel.tiles:
+                padded, actual = self.lower(lanes), self.lower(size)
+
+                if padded is not None and actual is not None and padded != actual:
+                    self._check(Equal(actual, padded))

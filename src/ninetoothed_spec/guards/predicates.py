@@ -1,0 +1,73 @@
+"""The conditions that a launch checks before it runs a variant."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ninetoothed_spec.arith.interval import interval
+from ninetoothed_spec.arith.polynomial import Polynomial
+from ninetoothed_spec.arith.text import Spelling, as_operand, as_python
+
+Values = Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Equal:
+    left: Polynomial
+    right: Polynomial
+
+    def holds(self, values: Values) -> bool:
+        return self.left.evaluate(values) == self.right.evaluate(values)
+
+    def text(self, spell: Spelling) -> str:
+        return f"{as_python(self.left, spell)} == {as_python(self.right, spell)}"
+
+
+@dataclass(frozen=True)
+class Nonnegative:
+    value: Polynomial
+
+    def holds(self, values: Values) -> bool:
+        return self.value.evaluate(values) >= 0
+
+    def text(self, spell: Spelling) -> str:
+        constant = self.value.constant
+
+        return f"{as_python(self.value - constant, spell)} >= {-constant}"
+
+
+@dataclass(frozen=True)
+class Divisible:
+    value: Polynomial
+    divisor: Polynomial
+
+    def holds(self, values: Values) -> bool:
+        return self.value.evaluate(values) % self.divisor.evaluate(values) == 0
+
+    def text(self, spell: Spelling) -> str:
+        return (
+            f"{as_operand(self.value, spell)} % {as_operand(self.divisor, spell)} == 0"
+        )
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Each value fits ``width`` bits in every program, loop step and lane."""
+
+    indices: tuple[Polynomial, ...]
+    width: int
+
+    def holds(self, values: Values) -> bool:
+        return all(interval(index, values).fits(self.width) for index in self.indices)
+
+    def text(self, spell: Spelling) -> str:
+        return f"every index fits int{self.width}"
+
+
+Predicate = Equal | Nonnegative | Divisible | Fit
+
+
+def first_broken(guard: tuple[Predicate, ...], values: Values) -> Predicate | None:
+    """Predicates are checked in order: each divisor is checked before it is used."""
+    return next((predicate for predicate in guard if not predicate.holds(values)), None)

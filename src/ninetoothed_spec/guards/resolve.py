@@ -1,0 +1,69 @@
+"""Checks a hint's names and dims against a kernel's arguments."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ninetoothed_spec.hint import TilingHint, as_group
+from ninetoothed_spec.ir.signature import Argument
+
+
+def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
+    """The same hint with no negative dims.
+
+    :raises ValueError: If it names a tensor or a dim that the kernel does not have.
+    """
+    ranks = {name: len(a.sizes) for name, a in arguments.items() if a.sizes}
+
+    for name, dim in hint.named_dims():
+        if name not in ranks:
+            valid = ", ".join(f"`{name}`" for name in ranks)
+
+            raise ValueError(
+                f"The hint names `{name}`; the application's tensors are {valid}."
+            )
+
+        jagged = (
+            ()
+            if arguments[name].jagged_dim is None
+            else (0, arguments[name].jagged_dim)
+        )
+        rank = ranks[name]
+        dims = [d for d in range(-rank, rank) if d % rank not in jagged]
+
+        if dim not in dims:
+            raise ValueError(
+                f"The hint names dim {dim} of `{name}`; its valid dims are "
+                f"{', '.join(map(str, dims)) or 'none'}."
+            )
+
+    def absolute(named: Any) -> Any:
+        name, *dims = named
+
+        return (name, *(dim % ranks[name] for dim in dims))
+
+    def absolute_keys(field: str) -> dict[Any, int]:
+        numbers: dict[Any, int] = {}
+
+        for dim, number in getattr(hint, field).items():
+            if numbers.setdefault(absolute(dim), number) != number:
+                raise ValueError(
+                    f"`{field}` gives {absolute(dim)} two different values."
+                )
+
+        return numbers
+
+    equal_sizes = (set(map(absolute, group)) for group in hint.equal_sizes)
+
+    return dataclasses.replace(
+        hint,
+        contiguous_dims=list(map(absolute, hint.contiguous_dims)),
+        dense_dims=list(map(absolute, hint.dense_dims)),
+        broadcast_dims=list(map(absolute, hint.broadcast_dims)),
+        known_strides=absolute_keys("known_strides"),
+        known_sizes=absolute_keys("known_sizes"),
+        equal_sizes=[group for group in equal_sizes if len(group) > 1],
+        divisible_dims=[list(map(absolute, as_group(g))) for g in hint.divisible_dims],
+    )

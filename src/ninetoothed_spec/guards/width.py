@@ -1,0 +1,108 @@
+"""Decides how many bits a call's indices need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from ninetoothed_spec.arith.interval import Interval
+from ninetoothed_spec.ir.expr import (
+    Alias,
+    Binary,
+    Counter,
+    Expr,
+    Lane,
+    Param,
+    ProgramId,
+    evaluate,
+    walk,
+)
+from ninetoothed_spec.ir.kernel import Index, Kernel
+from ninetoothed_spec.ir.write import Widths
+
+_OPERATIONS = {
+    "+": Interval.plus,
+    "-": Interval.minus,
+    "*": Interval.times,
+    "//": Interval.quotient,
+    "%": Interval.remainder,
+}
+
+
+class Ranges:
+    """The range of each of the stock kernel's index expressions in one launch."""
+
+    def __init__(self, kernel: Kernel, values: Mapping[str, int], grid: int) -> None:
+        self._kernel = kernel
+        self._values = values
+        self._grid = grid
+        self._ranges: dict[Expr, Interval | None] = {}
+
+    def widths(self, last_offsets: Iterable[int]) -> Widths:
+        """64 bits if an element's offset, a size or a product of sizes needs them."""
+        if all(Interval(0, offset).fits(32) for offset in last_offsets) and not any(
+            self._overflows(expr) for expr in self._kernel.parts if expr.is_uniform
+        ):
+            return Widths()
+
+        def is_wide(index: Expr) -> bool:
+            # Stock too holds in 64 bits whatever it computes from a 64-bit parameter.
+            parameters = (expr for expr in walk([index]) if isinstance(expr, Param))
+
+            return self._overflows(index) or any(map(self._overflows, parameters))
+
+        indices = (
+            site.original for site in self._kernel.sites if isinstance(site, Index)
+        )
+
+        return Widths(64, frozenset(filter(is_wide, indices)))
+
+    def wraps(self) -> bool:
+        """Whether a numerator passes int32, as that of a hash in an index is meant to."""
+        return any(
+            isinstance(expr, Binary)
+            and expr.symbol in ("//", "%")
+            and self._overflows(expr.left)
+            for expr in self._kernel.parts
+        )
+
+    def _overflows(self, expr: Expr) -> bool:
+        found = self._range(expr)
+
+        return found is not None and not found.fits(32)
+
+    def _range(self, expr: Expr) -> Interval | None:
+        if expr not in self._ranges:
+            self._ranges[expr] = self._compute(expr)
+
+        return self._ranges[expr]
+
+    def _compute(self, expr: Expr) -> Interval | None:
+        match expr:
+            case Binary(symbol, left, right):
+                a, b = self._range(left), self._range(right)
+
+                return a and b and _OPERATIONS[symbol](a, b)
+            case Counter(_, start, stop):
+                a, b = self._range(start), self._range(stop)
+
+                if (
+                    a
+                    and b
+                    and a.high < b.high
+                    and evaluate(expr.step, self._values) == 1
+                ):
+                    return Interval(a.low, b.high - 1)
+
+                return a and b and Interval.spanning(*a, *b)
+            case Lane(size):
+                count = evaluate(size, self._values)
+
+                return Interval(0, count - 1) if count else None
+            case ProgramId():
+                return Interval(0, self._grid - 1)
+            case Alias(_, value):
+                return self._range(value)
+
+        number = evaluate(expr, self._values)
+
+        return None if number is None else Interval(number, number)

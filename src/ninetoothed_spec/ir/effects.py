@@ -1,0 +1,99 @@
+"""Which pointers a kernel may read, and which it may write."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from ninetoothed_spec.ir.expr import Code
+from ninetoothed_spec.ir.kernel import Kernel, statements_of
+from ninetoothed_spec.ir.signature import Role, Signature
+from ninetoothed_spec.ir.syntax import callee
+
+_PYTHON_FUNCTIONS = (
+    "range",
+    "min",
+    "max",
+    "float",
+    "int",
+    "len",
+    "print",
+    "isinstance",
+)
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Sets of the stock kernel's parameters.
+
+    :param values: The scalars that can only be meant as numbers, not as pointers.
+    """
+
+    reads: frozenset[str]
+    writes: frozenset[str]
+    values: frozenset[str]
+
+
+def unknown_effects(signature: Signature) -> Effects:
+    everything = frozenset(signature.parameters)
+
+    return Effects(everything, everything, frozenset())
+
+
+def find_effects(kernel: Kernel) -> Effects:
+    """A pointer that the application handles itself may do all that its own calls do."""
+    parameters = kernel.signature.parameters
+    trees: list[ast.AST] = [statement.node for statement in statements_of(kernel.body)]
+    trees += [part.node for part in kernel.parts if isinstance(part, Code)]
+    parents = {
+        child: node
+        for tree in trees
+        for node in ast.walk(tree)
+        for child in ast.iter_child_nodes(node)
+    }
+    anywhere = {effect for node in parents for effect in _effects_of(node)}
+    found = {(a.pointer, "write" if a.is_store else "read") for a in kernel.accesses}
+    mentioned = set()
+
+    for node, parent in parents.items():
+        if (
+            isinstance(node, ast.Name)
+            and node.id in parameters
+            and parameters[node.id].role in (Role.POINTER, Role.SCALAR)
+            and getattr(parent, "attr", None) != "type"
+        ):
+            address: ast.AST = node
+
+            while isinstance(parents[address], ast.BinOp):
+                address = parents[address]
+
+            user = parents[address]
+            is_direct = isinstance(user, ast.Call) and user.args[:1] == [address]
+            found |= {
+                (node.id, e) for e in (is_direct and _effects_of(user)) or anywhere
+            }
+            mentioned.add(node.id)
+
+    return Effects(
+        frozenset(name for name, effect in found if effect == "read"),
+        frozenset(name for name, effect in found if effect == "write"),
+        frozenset(() if anywhere else mentioned),
+    )
+
+
+def _effects_of(node: ast.AST) -> tuple[str, ...]:
+    if not isinstance(node, ast.Call):
+        return ()
+
+    function = callee(node)
+
+    if function in ("load", "store"):
+        return ("read",) if function == "load" else ("write",)
+
+    is_helper = isinstance(node.func, ast.Name) and function not in _PYTHON_FUNCTIONS
+    is_raw = (
+        function.startswith(("atomic_", "inline_asm", "scatter"))
+        or "descriptor" in function
+    )
+
+    return ("read", "write") if is_helper or is_raw else ()

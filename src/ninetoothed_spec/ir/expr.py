@@ -1,0 +1,175 @@
+"""Index expressions as NineToothed wrote them, with equal subtrees shared."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ninetoothed_spec.arith.polynomial import Polynomial
+
+Shape = tuple[int, ...]
+
+OPERATORS: Mapping[str, type[ast.operator]] = {
+    "+": ast.Add,
+    "-": ast.Sub,
+    "*": ast.Mult,
+    "//": ast.FloorDiv,
+    "%": ast.Mod,
+}
+
+HOST_OPERATIONS: Mapping[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+
+
+class Expr:
+    """Compared by identity: the reader makes one object for equal trees."""
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return ()
+
+    @cached_property
+    def kinds(self) -> frozenset[type[Expr]]:
+        return frozenset([type(self)]).union(*(e.kinds for e in self.operands))
+
+    @property
+    def is_opaque(self) -> bool:
+        return Code in self.kinds
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether this depends on the kernel's parameters alone."""
+        return self.kinds <= {Const, Param, Binary, Alias}
+
+    @property
+    def is_tensor(self) -> bool:
+        """Whether Triton holds this as a run-time tensor, whatever the arguments."""
+        return ProgramId in self.kinds or Lane in self.kinds
+
+
+@dataclass(eq=False)
+class Const(Expr):
+    value: int
+
+
+@dataclass(eq=False)
+class Param(Expr):
+    name: str
+
+
+@dataclass(eq=False)
+class ProgramId(Expr):
+    pass
+
+
+@dataclass(eq=False)
+class Lane(Expr):
+    """``arange(0, size)``, laid along ``axis`` of a block of ``rank`` dims."""
+
+    size: Expr
+    axis: int
+    rank: int
+
+
+@dataclass(eq=False)
+class Counter(Expr):
+    """The variable of a ``range`` loop whose body does not rebind it."""
+
+    name: str
+    start: Expr
+    stop: Expr
+    step: Expr
+    is_static: bool
+
+
+@dataclass(eq=False)
+class Alias(Expr):
+    """A local of the application that is assigned once, to an index expression."""
+
+    name: str
+    value: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+
+@dataclass(eq=False)
+class Code(Expr):
+    """Anything else, such as an index from data. Its type and shape are unknown."""
+
+    node: ast.expr
+
+
+@dataclass(eq=False)
+class Binary(Expr):
+    symbol: str
+    left: Expr
+    right: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.left, self.right)
+
+
+@dataclass(eq=False)
+class Normal(Expr):
+    """A simplified expression. ``shape`` is that of the one that it replaces."""
+
+    value: Polynomial
+    shape: Shape = field(default=())
+
+
+def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
+    """Each distinct node once, operands first."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+
+    while stack:
+        expr, expanded = stack.pop()
+
+        if expanded:
+            yield expr
+        elif expr not in seen:
+            seen.add(expr)
+            stack.append((expr, True))
+            stack.extend((operand, False) for operand in reversed(expr.operands))
+
+
+def evaluate(expr: Expr, values: Mapping[str, Any]) -> int | None:
+    """A uniform expression's value as Python computes it, if ``values`` decide it."""
+    if isinstance(expr, Const):
+        return expr.value
+
+    if isinstance(expr, Param):
+        value = values.get(expr.name)
+
+        return value if type(value) is int else None
+
+    if isinstance(expr, Alias):
+        return evaluate(expr.value, values)
+
+    if not isinstance(expr, Binary):
+        return None
+
+    left, right = evaluate(expr.left, values), evaluate(expr.right, values)
+
+    if left is None or right is None or (right == 0 and expr.symbol in ("//", "%")):
+        return None
+
+    return int(HOST_OPERATIONS[expr.symbol](left, right))
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes), default=0)
+
+    return tuple(map(max, zip(*((1,) * (rank - len(s)) + s for s in shapes))))

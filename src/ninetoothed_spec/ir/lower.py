@@ -1,0 +1,242 @@
+"""Turns index expressions into polynomials, where the two provably agree."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+from ninetoothed_spec.arith.polynomial import ZERO, Level, Polynomial, Variable
+from ninetoothed_spec.arith.simplifier import Simplifier
+from ninetoothed_spec.ir.expr import (
+    HOST_OPERATIONS,
+    Alias,
+    Binary,
+    Const,
+    Counter,
+    Expr,
+    Lane,
+    Normal,
+    Param,
+    ProgramId,
+    Shape,
+    broadcast,
+    evaluate,
+)
+
+Require = Callable[[Polynomial], bool]
+"""Makes ``value >= 0`` a condition of the launch, and says whether it can hold."""
+
+
+class LaneVariable(Variable):
+    def __init__(self, size: int, axis: int, rank: int) -> None:
+        super().__init__("lane", Level.LANE, ZERO, Polynomial.of(size - 1))
+        self.shape = tuple(size if dim == axis else 1 for dim in range(rank))
+        self.axis = axis
+
+
+class CounterVariable(Variable):
+    def __init__(self, counter: Counter, lower: Polynomial, upper: Polynomial) -> None:
+        super().__init__(counter.name, Level.SCALAR, lower, upper)
+        self.counter = counter
+
+
+def shape_of(value: Polynomial) -> Shape:
+    return broadcast(*(a.shape for a in value.walk() if isinstance(a, LaneVariable)))
+
+
+class Lowering:
+    """Gives ``None`` for an expression that it cannot represent exactly.
+
+    :param parameters: The value of each integer parameter under the facts.
+    :param strides: The parameters that are strides.
+    """
+
+    def __init__(
+        self,
+        simplifier: Simplifier,
+        parameters: Mapping[str, Polynomial],
+        strides: Collection[str],
+    ) -> None:
+        self.simplifier = simplifier
+        self._parameters = parameters
+        self._constants = {name: value.as_int() for name, value in parameters.items()}
+        self._strides = strides
+        self._program_id: Polynomial | None = None
+        self._factors: dict[Expr, Polynomial | None] = {}
+        self._values: dict[Expr, Polynomial | None] = {}
+        self._unconditional = self
+        self._lanes: dict[tuple[int, int, int], Polynomial] = {}
+        self._shapes: dict[Expr, Shape | None] = {}
+
+    def settle(self, parts: Iterable[Expr], grid: Expr, require: Require) -> None:
+        """Lower the uniform parts of a kernel, stating the conditions that they need.
+
+        Triton floors a division of constants and truncates one of run-time values, and
+        a run-time 1 counts as a constant. All agree where numerators are nonnegative
+        and divisors positive, so the launch is made to check that. This is the only
+        step that adds conditions.
+        """
+        for expr in parts:
+            if not isinstance(expr, Binary) or expr.symbol in "+-":
+                continue
+
+            left, right = expr.operands
+
+            if expr.symbol == "*":
+                values = (self(e) if e.is_uniform else None for e in expr.operands)
+                is_scaling = any(
+                    v is not None and v.as_int() is not None for v in values
+                )
+
+                if not is_scaling and not any(map(self._is_stride, expr.operands)):
+                    self._settle_factor(left, require)
+                    self._settle_factor(right, require)
+            elif right.is_uniform:
+                self._settle_factor(right, require)
+
+                if left.is_uniform and (value := self(left)) is not None:
+                    self._values[expr] = (
+                        self._divide(expr, value) if require(value) else None
+                    )
+
+        size = self(grid)
+
+        if size is not None and require(size - 1):
+            last = size - 1
+            variable = Variable("pid", Level.SCALAR, ZERO, last)
+            self._program_id = Polynomial.of(variable) if last else ZERO
+
+    def assuming(self, *premises: Polynomial) -> Lowering:
+        """A lowering whose results are right only where the premises hold."""
+        local = copy.copy(self)
+        local.simplifier = self.simplifier.assuming(*premises)
+        local._values = {e: v for e, v in self._values.items() if e.is_uniform}
+
+        return local
+
+    def __call__(self, expr: Expr) -> Polynomial | None:
+        if expr.is_opaque:
+            return None
+
+        if expr not in self._values:
+            self._values[expr] = self._lower(expr)
+
+        return self._values[expr]
+
+    def shape(self, expr: Expr) -> Shape | None:
+        """The shape that the lanes of ``expr`` give it. Opaque parts count as scalar."""
+        if expr not in self._shapes:
+            if isinstance(expr, Lane):
+                size = evaluate(expr.size, self._constants)
+                dims = range(expr.rank)
+                shape = (
+                    tuple(size if d == expr.axis else 1 for d in dims) if size else None
+                )
+            elif isinstance(expr, Normal):
+                shape = expr.shape
+            else:
+                shapes = [self.shape(operand) for operand in expr.operands]
+                shape = None if None in shapes else broadcast(*filter(None, shapes))
+
+            self._shapes[expr] = shape
+
+        return self._shapes[expr]
+
+    def _is_stride(self, expr: Expr) -> bool:
+        return isinstance(expr, Param) and expr.name in self._strides
+
+    def _settle_factor(self, expr: Expr, require: Require) -> None:
+        if expr.is_uniform and expr not in self._factors:
+            value = self(expr)
+            is_positive = value is not None and require(value - 1)
+            self._factors[expr] = (
+                self.simplifier.extent(value) if value and is_positive else None
+            )
+
+    def _lower(self, expr: Expr) -> Polynomial | None:
+        match expr:
+            case Const(value):
+                return Polynomial.of(value)
+            case Param(name):
+                return self._parameters.get(name)
+            case ProgramId():
+                return self._program_id
+            case Alias(_, aliased):
+                return self(aliased)
+            case Normal(normal):
+                return normal
+            case Binary():
+                return self._lower_binary(expr)
+            case Lane():
+                return self._lane(expr)
+
+        assert isinstance(expr, Counter)
+
+        # One variable stands for a counter under every set of premises.
+        return (
+            self._counter(expr)
+            if self is self._unconditional
+            else self._unconditional(expr)
+        )
+
+    def _lower_binary(self, expr: Binary) -> Polynomial | None:
+        left, right = self(expr.left), self(expr.right)
+
+        if left is None or right is None:
+            return None
+
+        if expr.symbol == "*" and left.as_int() is None and right.as_int() is None:
+            left = self._factors.get(expr.left) or left
+            right = self._factors.get(expr.right) or right
+
+        if expr.symbol in "+-*":
+            result: Polynomial = HOST_OPERATIONS[expr.symbol](left, right)
+
+            return result
+
+        numerator = self.simplifier.recombine(left)
+
+        if not self.simplifier.prover.nonnegative(numerator):
+            return None
+
+        return self._divide(expr, numerator)
+
+    def _divide(self, expr: Binary, numerator: Polynomial) -> Polynomial | None:
+        divisor = self._factors.get(expr.right)
+
+        if divisor is None:
+            return None
+
+        divide = (
+            self.simplifier.quotient
+            if expr.symbol == "//"
+            else self.simplifier.remainder
+        )
+
+        return divide(numerator, divisor)
+
+    def _lane(self, lane: Lane) -> Polynomial | None:
+        size = evaluate(lane.size, self._constants)
+
+        # Triton refuses any other size, and the kernel should fail as stock's does.
+        if size is None or size < 1 or size & (size - 1):
+            return None
+
+        key = (size, lane.axis, lane.rank)
+        value = Polynomial.of(LaneVariable(*key)) if size > 1 else ZERO
+
+        return self._lanes.setdefault(key, value)
+
+    def _counter(self, counter: Counter) -> Polynomial | None:
+        start, stop = self(counter.start), self(counter.stop)
+        step = evaluate(counter.step, self._constants)
+
+        if start is None or stop is None or not step:
+            return None
+
+        lower, upper = (start, stop - 1) if step > 0 else (stop + 1, start)
+
+        if lower == upper:
+            return lower
+
+        return Polynomial.of(CounterVariable(counter, lower, upper))

@@ -1,0 +1,170 @@
+"""How a call's arguments become the stock kernel's parameters."""
+
+from __future__ import annotations
+
+import ast
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+
+class UnsupportedKernelError(Exception):
+    """The source is valid, but uses something that the passes do not model."""
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One parameter of the application.
+
+    :param name: The application's name for it.
+    :param launch_name: The stock launcher's name for it.
+    :param prefix: What the names that stock generates for it start with.
+    :param sizes: Its sizes before the arrangement, as source text.
+    :param tile: The sizes of its innermost tile, as source text.
+    """
+
+    name: str
+    launch_name: str
+    prefix: str
+    sizes: tuple[str, ...]
+    tile: tuple[str, ...]
+    jagged_dim: int | None
+
+
+class Role(enum.Enum):
+    POINTER = enum.auto()
+    SIZE = enum.auto()
+    STRIDE = enum.auto()
+    SCALAR = enum.auto()
+    """A 0-D argument, or a symbol passed by keyword."""
+
+    DERIVED = enum.auto()
+    """An integer that the launcher computes, such as a padded size."""
+
+    TUNED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of the stock kernel.
+
+    :param label: A readable name for it.
+    :param origin: The launcher's expression for it, in the application's names.
+    :param argument: The application's parameter that it comes from, if any.
+    """
+
+    name: str
+    role: Role
+    is_constexpr: bool
+    label: str
+    origin: str
+    argument: str | None = None
+    dim: int | None = None
+
+    @property
+    def is_index(self) -> bool:
+        """Whether the prover may reason about it."""
+        return self.is_constexpr or self.role in (Role.SIZE, Role.STRIDE, Role.DERIVED)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """:param launch_names: The launcher's parameters, in the application's names."""
+
+    arguments: Mapping[str, Argument]
+    parameters: Mapping[str, Parameter]
+    launch_names: tuple[str, ...]
+
+    def spell(self, parameter: str) -> str:
+        return self.parameters[parameter].origin
+
+    def find(
+        self, role: Role, argument: str, dim: int | None = None
+    ) -> Parameter | None:
+        wanted = (role, argument, dim)
+
+        return next(
+            (
+                p
+                for p in self.parameters.values()
+                if (p.role, p.argument, p.dim) == wanted
+            ),
+            None,
+        )
+
+
+def launch_call(launcher: ast.FunctionDef) -> ast.Call:
+    """The ``kernel[grid](...)`` that ends a stock launcher."""
+    last = launcher.body[-1]
+    assert isinstance(last, ast.Expr) and isinstance(last.value, ast.Call)
+
+    return last.value
+
+
+def read_signature(
+    kernel: ast.FunctionDef, launcher: ast.FunctionDef, arguments: Sequence[Argument]
+) -> Signature:
+    by_launch_name = {argument.launch_name: argument for argument in arguments}
+    readable = {argument.launch_name: argument.name for argument in arguments}
+
+    for node in launcher.args.args[len(arguments) :]:
+        readable[node.arg] = node.arg + "_" * (node.arg in readable.values())
+
+    assigned = {
+        ast.unparse(statement.targets[0]): statement.value
+        for statement in launcher.body
+        if isinstance(statement, ast.Assign)
+    }
+    passed = [assigned.get(ast.unparse(n), n) for n in launch_call(launcher).args]
+    tuned = kernel.args.args[len(passed) :]
+    parameters = [
+        _classify(node, value, by_launch_name, readable)
+        for node, value in zip(kernel.args.args, passed)
+    ] + [Parameter(n.arg, Role.TUNED, True, _block_label(n.arg), "") for n in tuned]
+
+    return Signature(
+        {argument.name: argument for argument in arguments},
+        {parameter.name: parameter for parameter in parameters},
+        tuple(readable.values()),
+    )
+
+
+def _block_label(name: str) -> str:
+    return name.rpartition("_prefix_")[2].removeprefix("ninetoothed_")
+
+
+def _classify(
+    node: ast.arg,
+    value: ast.expr,
+    by_launch_name: Mapping[str, Argument],
+    readable: Mapping[str, str],
+) -> Parameter:
+    origin = ast.parse(ast.unparse(value), mode="eval").body
+    argument = None
+
+    for name in ast.walk(origin):
+        if isinstance(name, ast.Name):
+            argument = argument or by_launch_name.get(name.id)
+            name.id = readable.get(name.id, name.id)
+
+    owner = None if argument is None else argument.name
+    role, label, dim = Role.DERIVED, f"{owner or 'padded'}_extent", None
+
+    match origin:
+        case ast.Name(id=label):
+            role = Role.POINTER if argument and argument.sizes else Role.SCALAR
+        case ast.Call(ast.Attribute(ast.Name(), "values"), []):
+            role, label = Role.POINTER, str(owner)
+        case ast.Call(ast.Attribute(ast.Name(), "offsets"), []):
+            role, label, dim = Role.POINTER, f"{owner}_starts", 0
+        case ast.Call(
+            ast.Attribute(ast.Name(), "size" | "stride" as method),
+            [ast.Constant(int(dim))],
+        ):
+            role, label = Role[method.upper()], f"{owner}_{method}_{dim}"
+
+    is_constexpr = node.annotation is not None
+
+    return Parameter(
+        node.arg, role, is_constexpr, label, ast.unparse(origin), owner, dim
+    )

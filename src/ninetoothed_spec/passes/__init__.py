@@ -1,0 +1,1 @@
+"""Rewrites of a kernel, each licensed by a proof from the facts."""

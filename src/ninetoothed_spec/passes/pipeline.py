@@ -1,0 +1,30 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.passes.broadcast import Broadcast
+from ninetoothed_spec.passes.cleanup import Cleanup
+from ninetoothed_spec.passes.contiguous import Contiguous
+from ninetoothed_spec.passes.divisible import Divisible
+from ninetoothed_spec.passes.tails import Tails
+from ninetoothed_spec.remarks import Remark
+
+
+class Pass(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]: ...
+
+
+PIPELINE: tuple[Pass, ...] = (
+    Contiguous(),
+    Divisible(),
+    Tails(),
+    Broadcast(),
+    Cleanup(),
+)

@@ -1,0 +1,96 @@
+"""Runs interior tiles without a mask, which lets Triton use vector loads."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+
+from ninetoothed_spec.arith.polynomial import Division, Level, Polynomial
+from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.ir.kernel import (
+    Access,
+    Bound,
+    Hole,
+    Kernel,
+    Statement,
+    Test,
+    sites_of,
+    statements_of,
+)
+from ninetoothed_spec.ir.lower import LaneVariable
+from ninetoothed_spec.passes.divisible import prune_masks
+from ninetoothed_spec.remarks import Remark
+
+
+@dataclass(frozen=True)
+class Tails:
+    name: str = "tails"
+
+    def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
+        if not any(access.terms for access in kernel.accesses):
+            return kernel, []
+
+        if obstacle := _obstacle(kernel):
+            return kernel, [Remark(self.name, False, *obstacle)]
+
+        tests = dict.fromkeys(
+            test
+            for access in kernel.accesses
+            for term in access.terms
+            if isinstance(term, Bound)
+            and (test := in_every_lane(term, access)) is not None
+        )
+        premises = [test for test in tests if not facts.prover.nonnegative(-test - 1)]
+        interior = prune_masks(kernel.body, facts.prover.assuming(*premises))
+
+        if not premises or any(
+            isinstance(s, Access) and s.terms for s in sites_of(interior)
+        ):
+            reason = "no scalar test shows that a whole tile is in bounds"
+
+            return kernel, [
+                Remark(self.name, False, reason, "masks that are linear in the lanes")
+            ]
+
+        # With an `else`, Triton would have to merge the variables of the two branches.
+        branch = Statement(
+            ast.If(Hole(0, []), [], []),
+            (Test(tuple(map(Bound, premises))),),
+            ((*interior, Statement(ast.Return(None))), ()),
+        )
+        remark = Remark(
+            self.name, True, "interior tiles run unmasked, and only a tail is masked"
+        )
+
+        return replace(kernel, body=(branch, *kernel.body)), [remark]
+
+
+def _obstacle(kernel: Kernel) -> tuple[str, str] | None:
+    if any(isinstance(s.node, ast.For | ast.While) for s in statements_of(kernel.body)):
+        return "a kernel with a loop is not split", "sizes that the tiles divide"
+
+    if any(a.jagged_dim is not None for a in kernel.signature.arguments.values()):
+        return "the tail of a jagged tensor depends on data", "a strided tensor"
+
+    return None
+
+
+def in_every_lane(bound: Bound, access: Access) -> Polynomial | None:
+    """A scalar that is nonnegative exactly when ``bound`` holds in all lanes."""
+    worst = bound.slack
+
+    # A chained division is right only behind the terms before it.
+    if access.is_chained and any(
+        isinstance(a, Division) and a.level for a in worst.atoms()
+    ):
+        return None
+
+    while isinstance(lane := worst.top, LaneVariable):
+        factor, worst = worst.split(lane)
+
+        if (step := factor.as_int()) is None:
+            return None
+
+        worst += min(0, step * (max(lane.shape) - 1))
+
+    return None if worst.level is Level.LANE else worst

@@ -1,0 +1,84 @@
+"""One specialized source, with the guard under which it may run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ninetoothed_spec.arith.prover import MAX_STEPS
+from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.guards.predicates import Predicate
+from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.write import Widths, Writer, Written
+from ninetoothed_spec.passes import pipeline
+from ninetoothed_spec.passes.branches import live_kernel
+from ninetoothed_spec.remarks import Remark
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    name: str
+    written: Written
+    guard: tuple[Predicate, ...]
+    remarks: tuple[Remark, ...]
+
+
+def specialize(
+    kernel: Kernel, hint: TilingHint, constants: Mapping[str, int], widths: Widths
+) -> Variant:
+    """:param hint: A resolved hint.
+    :param constants: The value of each ``constexpr`` parameter that is an integer.
+    """
+    kernel = live_kernel(kernel, constants)
+    facts = Facts(kernel, hint, constants)
+    remarks: list[Remark] = []
+
+    for step in pipeline.PIPELINE:
+        kernel, made = step.apply(kernel, facts)
+        remarks += made
+
+    if abandoned := facts.prover.effort.abandoned:
+        reason = f"{abandoned} proofs were given up after {MAX_STEPS} steps"
+        remarks.append(Remark("prover", False, reason, "a simpler arrangement"))
+
+    written = Writer(kernel, constants, facts.sizes, facts.lower, widths).write()
+    total = len(kernel.signature.parameters)
+    reason = f"the kernel takes {len(written.inputs)} parameters instead of {total}"
+
+    return Variant(
+        _name(kernel, facts, widths, remarks),
+        written,
+        facts.guard(kernel, widths.index),
+        tuple(dict.fromkeys([*remarks, Remark("cleanup", True, reason)])),
+    )
+
+
+def widen(kernel: Kernel, constants: Mapping[str, int], widths: Widths) -> Variant:
+    """The stock kernel with 64-bit indices. It assumes nothing."""
+    kernel = live_kernel(kernel, constants)
+    lowering = Facts(kernel, TilingHint(), constants).lower
+    remark = Remark("width", True, "an index passes int32, where stock's would wrap")
+
+    return Variant(
+        "stock_int64",
+        Writer(kernel, constants, {}, lowering, widths).write(),
+        (),
+        (remark,),
+    )
+
+
+def _name(
+    kernel: Kernel, facts: Facts, widths: Widths, remarks: Sequence[Remark]
+) -> str:
+    missed = {remark.pass_name for remark in remarks if not remark.fired}
+    is_masked = any(access.terms for access in kernel.accesses)
+    words = [
+        "strided" if "contiguous" in missed and not facts.hint.broadcast_dims else "",
+        "contiguous" if "contiguous" not in missed else "",
+        "broadcast" if facts.hint.broadcast_dims else "",
+        "divisible" if not is_masked else "masked" if "tails" in missed else "tail",
+        "int64" if widths.index == 64 else "",
+    ]
+
+    return "_".join(filter(None, words))
