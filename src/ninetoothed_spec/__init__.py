@@ -1,0 +1,36 @@
+"""Guarded fast paths for NineToothed kernels."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ninetoothed_spec import metrics
+from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.mode import SpecializationWarning
+from ninetoothed_spec.remarks import Remark
+
+if TYPE_CHECKING:
+    from ninetoothed_spec.api import disable, enable, jit, make
+    from ninetoothed_spec.report import Report, explain
+
+__all__ = [
+    "Remark",
+    "Report",
+    "SpecializationWarning",
+    "TilingHint",
+    "disable",
+    "enable",
+    "explain",
+    "jit",
+    "make",
+    "metrics",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Triton chooses its interpreter when it is imported, so importing this package must not.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    module = "report" if name in ("Report", "explain") else "api"
+
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -1,0 +1,101 @@
+"""What a call would run, and why."""
+
+from __future__ import annotations
+
+import pathlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.metrics import measure
+from ninetoothed_spec.remarks import Remark
+from ninetoothed_spec.runtime.handle import Handle
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of :func:`explain`. Print it for a summary.
+
+    :param hit: Whether a specialized variant runs.
+    :param variant_name: ``"stock"``, or words for what the variant gains.
+    :param hint: The facts that were given, or those inferred from the call.
+    :param source: The module that runs.
+    :param stock_source: The module that NineToothed generated.
+    :param remarks: What fired and what did not.
+    :param guard: The conditions under which the variant may run.
+    :param config: The tuned block sizes, ``num_warps`` and ``num_stages``.
+    """
+
+    hit: bool
+    variant_name: str
+    hint: TilingHint
+    source: str = field(repr=False)
+    stock_source: str = field(repr=False)
+    remarks: tuple[Remark, ...]
+    guard: tuple[str, ...] = ()
+    config: dict[str, int] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        before, after = measure(self.stock_source), measure(self.source)
+        sections = {
+            "config": [f"{name} = {value}" for name, value in self.config.items()],
+            "guard": self.guard,
+            "counts": [
+                f"{name:<19}{before[name]:>5} -> {after[name]}" for name in before
+            ],
+            "remarks": sorted(self.remarks, key=lambda remark: not remark.fired),
+        }
+        lines = [f"variant: {self.variant_name} ({'hit' if self.hit else 'fallback'})"]
+
+        for title, items in sections.items():
+            lines += [f"{title}:", *(f"  {item}" for item in items)] if items else []
+
+        return "\n".join(lines)
+
+
+def explain(kernel: Any, /, *args: Any, **kwargs: Any) -> Report:
+    """Say what ``kernel(*args, **kwargs)`` would run, without running it.
+
+    CPU and meta tensors will do. For a layout that is not tuned yet, the report is
+    for the kernel's first configuration.
+    """
+    if not isinstance(getattr(kernel, "_source", None), str):
+        raise TypeError(
+            f"`explain` takes a NineToothed JIT kernel, not {type(kernel).__name__}."
+        )
+
+    stock_source = pathlib.Path(kernel._source).read_text(encoding="utf-8")
+
+    if not isinstance(kernel, Handle):
+        reason = "the kernel was made with the library off"
+        remark = Remark("guard", False, reason, "`enable()` before the kernel is made")
+
+        return Report(
+            False, "stock", TilingHint(), stock_source, stock_source, (remark,)
+        )
+
+    plan, is_provisional = kernel.preview(args, kwargs)
+    selection, variant, signature = (
+        plan.selection,
+        plan.selection.variant,
+        kernel.signature,
+    )
+    remarks = selection.remarks
+
+    if is_provisional:
+        reason = "this layout is not tuned yet, so this is the first configuration"
+        remarks += (Remark("tuning", False, reason, "one call with these arguments"),)
+
+    return Report(
+        hit=selection.hit,
+        variant_name=variant.name if variant else "stock",
+        hint=selection.hint if kernel.hint is None else kernel.hint,
+        source=variant.written.source if variant else stock_source,
+        stock_source=stock_source,
+        remarks=remarks,
+        guard=tuple(p.text(signature.spell) for p in variant.guard) if variant else (),
+        config={
+            signature.parameters[name].label: n for name, n in plan.config.block_sizes
+        }
+        | {"num_warps": plan.config.num_warps, "num_stages": plan.config.num_stages},
+    )

@@ -1,0 +1,147 @@
+"""Binds a call's arguments as the stock launcher does, and rejects bad ones."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+import triton
+
+from ninetoothed_spec.ir.signature import Argument, Role, Signature, launch_call
+from ninetoothed_spec.ir.syntax import map_children, name
+
+
+class Call(NamedTuple):
+    """:param arguments: The launcher's arguments, in order.
+    :param values: The stock kernel's arguments, less the tuned ones.
+    :param grid: Gives the grid for some tuned block sizes.
+    """
+
+    arguments: tuple[Any, ...]
+    values: tuple[Any, ...]
+    grid: Callable[[Mapping[str, int]], tuple[int]]
+
+
+class Binder:
+    def __init__(
+        self, kernel_name: str, launcher: ast.FunctionDef, signature: Signature
+    ) -> None:
+        self._kernel_name = kernel_name
+        self._signature = signature
+        self._bind = _compile_binder(launcher)
+
+        passed = [p for p in signature.parameters.values() if p.role is not Role.TUNED]
+        scalars = [i for i, p in enumerate(passed) if p.role is Role.SCALAR]
+        self._pointers = [i for i, p in enumerate(passed) if p.role is Role.POINTER]
+        self._scalars = scalars
+        self._numbers = [i for i, p in enumerate(passed) if p.is_index]
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
+        try:
+            return Call(*self._bind(*args, **kwargs))
+        except (TypeError, AttributeError, IndexError):
+            self._check_tensors(self._name_arguments(args, kwargs))
+
+            raise
+
+    def layout(self, call: Call) -> Hashable:
+        """Equal for calls that take the same variant and pass the same checks."""
+        values = call.values
+        tensors = [values[i] for i in self._pointers]
+
+        return (
+            *[values[i] for i in self._numbers],
+            *[type(values[i]) for i in self._scalars],
+            *[(t.dtype, t.device, t.shape, t.data_ptr() % 16 == 0) for t in tensors],
+        )
+
+    def check(self, call: Call, numbers: frozenset[str], needs_device: bool) -> None:
+        """:param numbers: The scalar parameters that cannot be pointers."""
+        self._check_tensors(call.arguments)
+
+        for parameter, value in zip(self._signature.parameters.values(), call.values):
+            if not isinstance(value, torch.Tensor):
+                continue
+
+            subject = (
+                f"`{parameter.argument or parameter.label}` of `{self._kernel_name}`"
+            )
+
+            if parameter.role is Role.SCALAR and (
+                parameter.is_constexpr or parameter.name in numbers
+            ):
+                raise TypeError(
+                    f"{subject} is a scalar, but a tensor was passed. Pass `.item()`."
+                )
+
+            # A kernel can reach pinned host memory, and never reads an empty tensor.
+            if (
+                needs_device
+                and value.is_cpu
+                and value.numel()
+                and not value.is_pinned()
+            ):
+                raise ValueError(
+                    f"{subject} is a CPU tensor, but the kernel runs on the GPU."
+                )
+
+    def _name_arguments(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[Any, ...]:
+        signature = inspect.signature(self._bind)
+        readable = dict(zip(signature.parameters, self._signature.launch_names))
+
+        try:
+            return signature.bind(*args, **kwargs).args
+        except TypeError as error:
+            cause = re.sub(
+                r"'(\w+)'", lambda m: f"`{readable.get(m[1], m[1])}`", str(error)
+            )
+            usage = f"{self._kernel_name}({', '.join(readable.values())})"
+
+            raise TypeError(f"Bad call of `{usage}`: {cause}.") from None
+
+    def _check_tensors(self, values: tuple[Any, ...]) -> None:
+        for argument, value in zip(self._signature.arguments.values(), values):
+            if argument.sizes:
+                self._check_tensor(argument, value)
+
+    def _check_tensor(self, argument: Argument, value: Any) -> None:
+        subject, rank = (
+            f"`{argument.name}` of `{self._kernel_name}`",
+            len(argument.sizes),
+        )
+
+        if not hasattr(value, "stride"):
+            raise TypeError(
+                f"{subject} must be a tensor, not {type(value).__name__}."
+            ) from None
+
+        if argument.jagged_dim is not None and not hasattr(value, "offsets"):
+            raise TypeError(f"{subject} must be a jagged tensor.") from None
+
+        # Stock ignores further dims, which loses nothing if each has one element.
+        if len(value.shape) < rank or any(size != 1 for size in value.shape[rank:]):
+            raise ValueError(
+                f"{subject} must have {rank} dim{'s' * (rank > 1)}, "
+                f"but its shape is {tuple(value.shape)}."
+            ) from None
+
+
+def _compile_binder(launcher: ast.FunctionDef) -> Callable[..., Any]:
+    """The stock launcher, returning what it would have launched with."""
+    launch = launch_call(launcher)
+    assert isinstance(launch.func, ast.Subscript)
+    arguments: list[ast.expr] = [name(node.arg) for node in launcher.args.args]
+    parts = [ast.Tuple(arguments, ast.Load()), ast.Tuple(launch.args, ast.Load())]
+    binder = map_children(launcher, lambda child: child)
+    binder.body[-1] = ast.Return(ast.Tuple([*parts, launch.func.slice], ast.Load()))
+    namespace: dict[str, Any] = {"triton": triton}
+    exec(ast.unparse(binder), namespace)
+    bind: Callable[..., Any] = namespace[launcher.name]
+
+    return bind

@@ -1,0 +1,95 @@
+"""Loads variants into Triton and launches kernels."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import linecache
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+
+from ninetoothed_spec.runtime.selection import MAX_VARIANTS, Selection
+from ninetoothed_spec.stock.generate import Config, Stock
+
+_module_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to launch one layout. It holds no tensor.
+
+    :param positions: Where each argument is among the call's values, then ``numbers``.
+    """
+
+    selection: Selection
+    config: Config
+    function: Any
+    grid: int
+    positions: tuple[int, ...]
+    numbers: tuple[int, ...]
+
+    def run(self, values: tuple[Any, ...]) -> None:
+        if self.grid > 0:
+            values += self.numbers
+            self.function[self.grid,](
+                *[values[position] for position in self.positions],
+                num_warps=self.config.num_warps,
+                num_stages=self.config.num_stages,
+            )
+
+
+class Launcher:
+    def __init__(self, stock: Stock) -> None:
+        self._stock = stock
+        # Keyed on the text, so that variants with equal source compile once.
+        self._load = functools.lru_cache(MAX_VARIANTS)(self._define)
+
+    @property
+    def is_interpreted(self) -> bool:
+        return not isinstance(self._stock.function, triton.runtime.JITFunction)
+
+    def plan(
+        self, selection: Selection, config: Config, values: Mapping[str, Any], grid: int
+    ) -> Plan:
+        """:param values: The stock kernel's arguments in order, with the tuned ones last."""
+        function = self._stock.function
+        inputs: Sequence[Any] = list(values)
+
+        if selection.variant is not None:
+            function = self._load(selection.variant.written.definition)
+            inputs = selection.variant.written.inputs
+
+        computed = [value for value in inputs if not isinstance(value, str)]
+        numbers = [size for _, size in config.block_sizes]
+        numbers += [value.evaluate(values) for value in computed]
+        order = {value: position for position, value in enumerate([*values, *computed])}
+
+        return Plan(
+            selection,
+            config,
+            function,
+            grid,
+            tuple(order[v] for v in inputs),
+            tuple(numbers),
+        )
+
+    def _define(self, source: str) -> Any:
+        # Triton reads a kernel's text through `inspect`, which finds it in `linecache`.
+        module = f"ninetoothed_spec_{self._stock.name}_{next(_module_numbers)}"
+        filename = f"{module}.py"
+        linecache.cache[filename] = (
+            len(source),
+            None,
+            source.splitlines(True),
+            filename,
+        )
+        namespace = {**self._stock.helpers, "__name__": module}
+        exec(compile(source, filename, "exec", dont_inherit=True), namespace)
+        function = namespace[self._stock.name]
+        weakref.finalize(function, linecache.cache.pop, filename, None)
+
+        return function

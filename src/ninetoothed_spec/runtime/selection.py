@@ -1,0 +1,170 @@
+"""Chooses the variant for a call, building it if it is new."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ninetoothed_spec.guards.infer import infer_hint
+from ninetoothed_spec.guards.predicates import first_broken
+from ninetoothed_spec.guards.tiles import find_tilings
+from ninetoothed_spec.guards.width import Ranges
+from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.ir.expr import evaluate
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.ir.write import Widths
+from ninetoothed_spec.remarks import Remark
+from ninetoothed_spec.runtime.memory import last_offset
+from ninetoothed_spec.variant import Variant, specialize, widen
+
+MAX_HINTS = 64
+"""Inferred hints per kernel. Further layouts share one variant that assumes no layout."""
+
+MAX_VARIANTS = 1024
+"""Variants kept per kernel, over all hints and constants. The oldest is dropped."""
+
+_Constants = tuple[tuple[str, type, int], ...]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """:param variant: ``None`` for the stock kernel.
+    :param hit: Whether the variant is a fast path, not only stock with wider indices.
+    """
+
+    variant: Variant | None
+    hit: bool
+    hint: TilingHint
+    remarks: tuple[Remark, ...]
+
+
+def stock_selection(
+    hint: TilingHint | None, reason: str, needs: str | None = None
+) -> Selection:
+    return Selection(
+        None, False, hint or TilingHint(), (Remark("guard", False, reason, needs),)
+    )
+
+
+class Selector:
+    """:param hint: The user's facts, resolved, or ``None`` to infer them from each call."""
+
+    def __init__(self, kernel: Kernel, hint: TilingHint | None) -> None:
+        self._kernel = kernel
+        self._given = hint
+        self._tilings = list(find_tilings(kernel))
+        self._hints: set[TilingHint] = set()
+        self._variant = functools.lru_cache(MAX_VARIANTS)(self._build)
+
+    def check_tiles(self, values: Mapping[str, Any]) -> None:
+        """Stock pads each operand of a tile size, not the size, and may pad too little."""
+        for argument, lanes, size in self._kernel.tiles:
+            padded, wanted = evaluate(lanes, values), evaluate(size, values)
+
+            if padded is not None and wanted is not None and padded < wanted:
+                raise ValueError(
+                    f"A tile of `{argument}` has {wanted} elements along one dim, but "
+                    f"NineToothed would visit only {padded}. Pass that size as a symbol of "
+                    "its own instead of computing it in the arrangement."
+                )
+
+    def select(self, values: Mapping[str, Any], grid: int) -> Selection:
+        """:param values: Every parameter of the stock kernel, tuned ones included."""
+        ranges = Ranges(self._kernel, values, grid)
+        widths = self._widths(ranges, values)
+        hint, remarks = self._hint(values, widths)
+
+        if grid <= 0:
+            return stock_selection(self._given, "the grid is empty, so nothing runs")
+
+        if not hint.is_active():
+            return self.fall_back(values, grid, "the hint states no fact")
+
+        if widths.index == 32 and ranges.wraps():
+            return self.fall_back(
+                values, grid, "an index wraps around int32 before it is divided"
+            )
+
+        if hint.index_width is not None:
+            widths = Widths(
+                hint.index_width,
+                widths.wide_indices if hint.index_width == 64 else frozenset(),
+            )
+
+        variant = self._variant(hint, self._constants(values), widths)
+
+        if broken := first_broken(variant.guard, values):
+            return self.fall_back(
+                values,
+                grid,
+                "the call breaks the guard",
+                broken.text(self._kernel.signature.spell),
+            )
+
+        return Selection(variant, True, hint, variant.remarks + remarks)
+
+    def fall_back(
+        self,
+        values: Mapping[str, Any],
+        grid: int,
+        reason: str,
+        needs: str | None = None,
+    ) -> Selection:
+        """The stock kernel, with 64-bit indices if its own would wrap."""
+        stock = stock_selection(self._given, reason, needs)
+        widths = self._widths(Ranges(self._kernel, values, grid), values)
+
+        if widths.index == 32:
+            return stock
+
+        variant = self._variant(None, self._constants(values), widths)
+
+        return Selection(variant, False, stock.hint, stock.remarks + variant.remarks)
+
+    def _widths(self, ranges: Ranges, values: Mapping[str, Any]) -> Widths:
+        parameters = self._kernel.signature.parameters.values()
+
+        return ranges.widths(
+            last_offset(values[p.name]) for p in parameters if p.role is Role.POINTER
+        )
+
+    def _constants(self, values: Mapping[str, Any]) -> _Constants:
+        # `1` and `True` are equal as keys, but not to Triton.
+        return tuple(
+            (p.name, type(values[p.name]), values[p.name])
+            for p in self._kernel.signature.parameters.values()
+            if p.is_constexpr and type(values[p.name]) in (int, bool)
+        )
+
+    def _hint(
+        self, values: Mapping[str, Any], widths: Widths
+    ) -> tuple[TilingHint, tuple[Remark, ...]]:
+        if self._given is not None:
+            return self._given, ()
+
+        hint = infer_hint(self._kernel, self._tilings, values, widths.index)
+
+        if hint in self._hints or len(self._hints) < MAX_HINTS:
+            self._hints.add(hint)
+
+            return hint, ()
+
+        reason = f"the kernel has met {MAX_HINTS} layouts already, so this one is not specialized on"
+
+        return TilingHint(index_width=widths.index), (
+            Remark("limit", False, reason, "a kernel of its own"),
+        )
+
+    def _build(
+        self, hint: TilingHint | None, constants: _Constants, widths: Widths
+    ) -> Variant:
+        known = {name: value for name, _, value in constants}
+
+        return (
+            widen(self._kernel, known, widths)
+            if hint is None
+            else specialize(self._kernel, hint, known, widths)
+        )

@@ -1,0 +1,1 @@
+"""The only code that imports NineToothed's internals or patches Triton's."""

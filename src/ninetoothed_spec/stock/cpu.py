@@ -1,0 +1,69 @@
+"""Lets NineToothed generate without a GPU, and Triton's interpreter run the result."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+
+
+class AbsentDevice:
+    """A Triton driver that describes an H100 and can launch nothing."""
+
+    @property
+    def utils(self) -> AbsentDevice:
+        return self
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+    def get_current_target(self) -> Any:
+        return GPUTarget("cuda", 90, 32)
+
+    def get_device_properties(self, device: int) -> dict[str, int]:
+        return {"max_num_regs": 65536, "max_shared_mem": 232448}
+
+    def get_benchmarker(self) -> Callable[..., list[float]]:
+        return _time_nothing
+
+
+def _time_nothing(run: Callable[[], Any], quantiles: Sequence[float]) -> list[float]:
+    """The interpreter's speed means nothing. With equal times the first candidate wins."""
+    return [0.0] * len(quantiles)
+
+
+def has_device() -> bool:
+    return not isinstance(triton.runtime.driver.active, AbsentDevice)
+
+
+def prepare() -> None:
+    try:
+        triton.runtime.driver.active  # noqa: B018
+    except RuntimeError:
+        triton.runtime.driver.set_active(AbsentDevice())
+
+    if triton.knobs.runtime.interpret:
+        _mend_interpreter()
+
+
+@functools.cache
+def _mend_interpreter() -> None:
+    from triton.runtime import interpreter, jit
+
+    # NineToothed spells the annotation out, and the interpreter knows only `tl.constexpr`.
+    jit.type_canonicalisation_dict["triton.language.constexpr"] = "constexpr"
+
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_with_index(tensor: type, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        # Triton 3.6 calls `int` on a 1-D array here, which NumPy 2.4 refuses.
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_with_index

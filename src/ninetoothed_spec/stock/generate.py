@@ -1,0 +1,246 @@
+"""Runs NineToothed's generator and loads the module that it writes."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import inspect
+import keyword
+import pathlib
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import triton
+
+from ninetoothed_spec.ir.signature import Argument, launch_call
+from ninetoothed_spec.stock.cache import cache_source
+
+# Generation edits the application's annotations and the tensors that they hold.
+LOCK = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of ``ninetoothed.jit``. ``None`` is what the user left open."""
+
+    func: Callable[..., Any]
+    kernel_name: str | None = None
+    num_warps: int | Iterable[int] | None = None
+    num_stages: int | Iterable[int] | None = None
+    max_num_configs: int | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    block_sizes: tuple[tuple[str, int], ...]
+    num_warps: int
+    num_stages: int
+
+
+@dataclass(frozen=True)
+class Stock:
+    """A kernel as NineToothed makes it.
+
+    :param function: The Triton kernel, below any tuner.
+    :param has_open_warps: Whether the user left ``num_warps`` open.
+    :param helpers: ``@triton.jit`` functions that the kernel may call but its source lacks.
+    """
+
+    name: str
+    path: str
+    text: str
+    tree: ast.Module
+    function: Any
+    launch: Callable[..., None]
+    arguments: tuple[Argument, ...]
+    configs: tuple[Config, ...]
+    has_open_warps: bool
+    helpers: Mapping[str, Any]
+
+
+def generate(request: Request) -> Stock:
+    func = request.func
+    name = func.__name__ if request.kernel_name is None else request.kernel_name
+
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise ValueError(
+            f"The kernel's name must be an identifier, and {name!r} is not."
+        )
+
+    defaults = importlib.import_module("ninetoothed.utils").calculate_default_configs()
+    num_warps, num_stages = (
+        default
+        if given is None
+        else tuple(given)
+        if isinstance(given, Iterable)
+        else given
+        for given, default in zip((request.num_warps, request.num_stages), defaults)
+    )
+
+    with LOCK:
+        arguments = tuple(_describe(inspect.get_annotations(func)))
+        text = _run_generator(func, num_warps, num_stages, request.max_num_configs)
+        tree = ast.parse(text)
+        configs = list(_configs(tree))
+
+        # Given one configuration, stock writes no tuner and so loses the block sizes.
+        if not configs and (
+            _has_tuned_sizes(tree) or tuple in map(type, (num_warps, num_stages))
+        ):
+            twice = (num_warps if isinstance(num_warps, tuple) else (num_warps,)) * 2
+            configs = list(
+                _configs(ast.parse(_run_generator(func, twice, num_stages, 2)))
+            )[:1]
+
+    if name != func.__name__:
+        text = _renamed(text, tree, func.__name__, name)
+        tree = ast.parse(text)
+
+    path = str(cache_source(text))
+    module = vars(
+        importlib.import_module("ninetoothed.jit").import_from_path(path, path)
+    )
+    helpers = _interpreted_helpers(func)
+
+    for helper_name, helper in helpers.items():
+        module.setdefault(helper_name, helper)
+
+    return Stock(
+        name,
+        path,
+        text,
+        tree,
+        module[name],
+        module[f"launch_{name}"],
+        arguments,
+        tuple(configs or [Config((), num_warps, num_stages)]),
+        request.num_warps is None,
+        helpers,
+    )
+
+
+def _describe(tensors: Mapping[str, Any]) -> Iterator[Argument]:
+    remove_prefixes = importlib.import_module("ninetoothed.naming").remove_prefixes
+
+    for name, tensor in tensors.items():
+        source = tensor.source
+
+        yield Argument(
+            name,
+            remove_prefixes(source.name),
+            source.name,
+            tuple(map(str, source.shape)),
+            tuple(map(str, tensor.innermost().shape)),
+            source.jagged_dim,
+        )
+
+
+def _run_generator(
+    func: Callable[..., Any],
+    num_warps: Any,
+    num_stages: Any,
+    max_num_configs: int | None,
+) -> str:
+    generation = importlib.import_module("ninetoothed.generation")
+
+    # Stock renames a kernel with `str.replace`, so it is given the name that it has.
+    try:
+        with mock.patch.object(generation, "cache_source", cache_source):
+            path = generation.CodeGenerator()(
+                func,
+                "torch",
+                func.__name__,
+                num_warps,
+                num_stages,
+                max_num_configs,
+                False,
+            )
+    except AttributeError as error:
+        if error.name == "upper_bound":
+            _reject_unbounded_tiles(inspect.get_annotations(func))
+
+        raise
+
+    return pathlib.Path(path).read_text(encoding="utf-8")
+
+
+def _reject_unbounded_tiles(tensors: Mapping[str, Any]) -> None:
+    sizes = {
+        str(size): f"dim {dim} of `{name}`"
+        for name, tensor in tensors.items()
+        for dim, size in enumerate(tensor.source.shape)
+    }
+
+    for name, tensor in tensors.items():
+        for size in tensor.innermost().shape:
+            for symbol in () if isinstance(size, int) else size.names():
+                if not hasattr(symbol, "upper_bound"):
+                    raise ValueError(
+                        f"The innermost tile of `{name}` spans "
+                        f"{sizes.get(str(symbol), f'`{symbol}`')}, whose size must then be "
+                        "`constexpr` and bounded. For a tensor's size, pass "
+                        '`shape_options={"constexpr": True, "upper_bound": ...}`.'
+                    ) from None
+
+
+def _functions(tree: ast.Module) -> list[ast.FunctionDef]:
+    return [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+
+
+def _has_tuned_sizes(tree: ast.Module) -> bool:
+    kernel, launcher, *_ = _functions(tree)
+
+    return len(kernel.args.args) > len(launch_call(launcher).args)
+
+
+def _configs(tree: ast.Module) -> Iterator[Config]:
+    for statement in tree.body:
+        match statement:
+            case ast.Assign(
+                _,
+                ast.Call(ast.Call(_, _, [ast.keyword("configs", ast.List(calls)), _])),
+            ):
+                for call in calls:
+                    assert isinstance(call, ast.Call)
+                    options = (
+                        ast.literal_eval(option.value) for option in call.keywords
+                    )
+
+                    yield Config(
+                        tuple(ast.literal_eval(call.args[0]).items()), *options
+                    )
+
+
+def _renamed(text: str, tree: ast.Module, old: str, new: str) -> str:
+    """Rename the kernel where it is defined, tuned and launched, and nowhere else."""
+    kernel, launcher, *_ = _functions(tree)
+    grid = launch_call(launcher).func
+    assert isinstance(grid, ast.Subscript)
+    uses = [grid.value]
+
+    for statement in tree.body:
+        if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call):
+            uses += [statement.targets[0], statement.value.args[0]]
+
+    places = [(use.lineno, use.col_offset) for use in uses]
+    places += [(kernel.lineno, len("def ")), (launcher.lineno, len("def launch_"))]
+    lines = text.encode().split(b"\n")
+
+    for line, column in sorted(places, reverse=True):
+        before, after = lines[line - 1][:column], lines[line - 1][column:]
+        lines[line - 1] = before + new.encode() + after.removeprefix(old.encode())
+
+    return b"\n".join(lines).decode()
+
+
+def _interpreted_helpers(func: Callable[..., Any]) -> dict[str, Any]:
+    """Stock pastes compiled helpers into the source, but overlooks interpreted ones."""
+    return {
+        name: value
+        for name, value in func.__globals__.items()
+        if isinstance(value, triton.runtime.KernelInterface)
+        and not isinstance(value, triton.runtime.JITFunction)
+    }
