@@ -1,0 +1,42 @@
+"""Tests run on the GPU if there is one, and on Triton's interpreter otherwise."""
+
+import os
+
+import hypothesis
+import pytest
+import torch
+
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
+os.environ["NINETOOTHED_SPEC"] = "strict"
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    from support import DEVICE
+
+    if item.get_closest_marker("gpu") and DEVICE != "cuda":
+        pytest.skip("needs a CUDA GPU")
+
+    if item.get_closest_marker("interpreter") and DEVICE != "cpu":
+        pytest.skip("needs Triton's interpreter")
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_disabled():
+    import ninetoothed_spec
+
+    torch.manual_seed(0)
+
+    yield
+
+    ninetoothed_spec.disable()

@@ -1,0 +1,162 @@
+import dataclasses
+
+import ninetoothed
+import pytest
+import torch
+from support import DEVICE, assert_same_memory, copies, meta, strided
+
+import ninetoothed_spec
+from ninetoothed_spec.metrics import measure
+from ninetoothed_spec.operators import OPERATORS
+
+DTYPE = torch.float16 if DEVICE == "cuda" else torch.float32
+
+
+def row_major(shape):
+    return torch.empty(shape, device="meta").stride()
+
+
+LAYOUTS = {
+    "contiguous": lambda shape: (row_major(shape), 0),
+    "transposed": lambda shape: (row_major(shape[::-1])[::-1], 0),
+    "sliced": lambda shape: (row_major([size + 3 for size in shape]), 16),
+    "stepped": lambda shape: ([2 * stride for stride in row_major(shape)], 0),
+    "expanded": lambda shape: ((0, *row_major(shape)[1:]), 0),
+    "misaligned": lambda shape: (row_major(shape), 1),
+}
+
+# The inputs whose first dim is the output's, which is the one that is made empty.
+BATCHED = {"swiglu": (0, 1), "bmm": (0, 1), "addmm": (1,), "attention": (0, 1, 2)}
+
+DIVISIBLE_SHAPES = {
+    "add": ((2, 4, 8, 16), (2, 4, 8, 16)),
+    "silu": ((4, 256),),
+    "swiglu": ((2, 512), (2, 512)),
+    "softmax": ((3, 1024),),
+    "rms_norm": ((3, 1024), (1024,)),
+    "matmul": ((128, 64), (64, 256)),
+    "bmm": ((2, 128, 64), (2, 64, 256)),
+    "addmm": ((128, 256), (128, 64), (64, 256)),
+    "conv2d": ((2, 32, 8, 8), (64, 32, 3, 3)),
+    "max_pool2d": ((2, 4, 16, 16),),
+    "rope": ((2, 4, 2, 32), (4, 16), (4, 16)),
+    "attention": ((1, 2, 128, 32),) * 3,
+}
+
+
+def one_config(make):
+    """The first configuration alone, so that both sides use it and compile once."""
+
+    def wrapper(*args, **options):
+        kernel = make(
+            *args,
+            **options,
+            max_num_configs=1 if make is not ninetoothed.make else None,
+        )
+
+        for value in kernel._launch.__globals__.values():
+            if hasattr(value, "configs"):
+                value.configs = value.configs[:1]
+
+        return kernel
+
+    return wrapper
+
+
+STOCK, SPECIALIZED = one_config(ninetoothed.make), one_config(ninetoothed_spec.make)
+
+
+def random_inputs(shapes, layout="contiguous"):
+    inputs = [strided(shape, *LAYOUTS[layout](shape), dtype=DTYPE) for shape in shapes]
+
+    for input in inputs:
+        sizes = [
+            n if stride else min(n, 1) for n, stride in zip(input.shape, input.stride())
+        ]
+        input.as_strided(sizes, input.stride()).normal_()
+
+    return inputs
+
+
+def compare(operator, inputs, **options):
+    launch = operator.prepare(*inputs, **options)
+    output = strided(launch.output.shape, launch.output.stride(), dtype=DTYPE)
+    args = [output if arg is launch.output else arg for arg in launch.args]
+    expected = copies(args)
+    dataclasses.replace(launch, args=expected).run(STOCK)
+    dataclasses.replace(launch, args=args).run(SPECIALIZED)
+    assert_same_memory(args, expected, tolerance=2e-3 if DEVICE == "cuda" else 0)
+
+    if output.numel():
+        assert operator.error(output, *inputs, **options) < 2e-3
+
+    return ninetoothed_spec.explain(launch.kernel(SPECIALIZED), *args, **launch.kwargs)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", OPERATORS)
+def test_matches_stock_and_torch(name, layout):
+    operator = OPERATORS[name]
+
+    assert compare(operator, random_inputs(operator.sample_shapes, layout)).hit
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_matches_on_divisible_shapes(name):
+    report = compare(OPERATORS[name], random_inputs(DIVISIBLE_SHAPES[name]))
+
+    # Padding needs its mask at any size.
+    assert (measure(report.source).mask_expr_count > 0) == (
+        name in ("conv2d", "max_pool2d")
+    )
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_empty_input_touches_nothing(name):
+    operator = OPERATORS[name]
+    shapes = [
+        (0, *shape[1:]) if i in BATCHED.get(name, (0,)) else shape
+        for i, shape in enumerate(operator.sample_shapes)
+    ]
+
+    assert not compare(operator, random_inputs(shapes)).hit
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("attention", {"is_causal": True}),
+        ("addmm", {"beta": 0.5, "alpha": -2.0}),
+        ("conv2d", {"stride": 2, "padding": 0}),
+        ("max_pool2d", {"kernel_size": 2, "stride": 1, "padding": 0}),
+    ],
+)
+def test_options(name, options):
+    operator = OPERATORS[name]
+
+    assert compare(operator, random_inputs(operator.sample_shapes), **options).hit
+
+
+@pytest.mark.parametrize("divisible", [False, True])
+@pytest.mark.parametrize("name", OPERATORS)
+def test_three_quarters_of_the_comparisons_go(name, divisible):
+    shapes = DIVISIBLE_SHAPES[name] if divisible else OPERATORS[name].sample_shapes
+    launch = OPERATORS[name].prepare(*(meta(*shape) for shape in shapes))
+    kernel = launch.kernel(ninetoothed_spec.make)
+    report = ninetoothed_spec.explain(kernel, *launch.args, **launch.kwargs)
+
+    assert (
+        4 * measure(report.source).mask_complexity
+        <= measure(report.stock_source).mask_complexity
+    )
+
+
+def test_an_operator_is_called_like_its_reference():
+    x, y = random_inputs([(3, 40), (40,)])
+
+    torch.testing.assert_close(OPERATORS["add"](x, y), x + y)
+
+
+def test_mismatched_factors_are_refused():
+    with pytest.raises(ValueError, match=r"\(2, 3\) and \(4, 2\)"):
+        OPERATORS["matmul"](meta(2, 3), meta(4, 2))
