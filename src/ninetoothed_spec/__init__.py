@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ninetoothed_spec import metrics
 from ninetoothed_spec.hint import TilingHint
-from ninetoothed_spec.mode import SpecializationWarning
+from ninetoothed_spec.mode import SpecializationWarning, VerificationError
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ __all__ = [
     "Report",
     "SpecializationWarning",
     "TilingHint",
+    "VerificationError",
     "disable",
     "enable",
     "explain",

@@ -39,7 +39,8 @@ class TilingHint:
 
     :param contiguous_dims: Dims whose stride is 1.
     :param known_strides: The stride of each of these dims.
-    :param has_divisible_tiles: No tile anywhere runs past the end of its dim.
+    :param has_divisible_tiles: Every tile lies within its tensor: none has a tail, and
+        ``covers_grid`` holds.
     :param exact_innermost_sizes: No innermost tile is padded to a power of two.
     :param dense_dims: Dims whose stride is the next dim's stride times its size, or 1
         for a last dim. ``(name, dim, inner)`` puts ``inner`` in the next dim's place.
@@ -48,6 +49,10 @@ class TilingHint:
     :param equal_sizes: Groups of dims that have one size.
     :param divisible_dims: Dims whose tiles leave no tail. Dims that are flattened
         before they are tiled form one group.
+    :param unaligned_dims: Dims or groups, as in ``divisible_dims``, that a loop walks and
+        whose size is no multiple of 16. A mask on one forbids vector loads, so the loop
+        is split.
+    :param covers_grid: Every tensor has a tile for each program and each loop step.
     :param index_width: 32 or 64 bits. ``None`` takes what each call needs.
     """
 
@@ -60,6 +65,8 @@ class TilingHint:
     known_sizes: Mapping[Dim, int] = dataclasses.field(default_factory=dict)
     equal_sizes: Collection[Collection[Dim]] = frozenset()
     divisible_dims: Collection[Dim | Collection[Dim]] = frozenset()
+    unaligned_dims: Collection[Dim | Collection[Dim]] = frozenset()
+    covers_grid: bool = False
     index_width: int | None = None
 
     def __post_init__(self) -> None:
@@ -85,7 +92,7 @@ class TilingHint:
         for name, *dims in self.dense_dims:
             yield from ((name, dim) for dim in dims)
 
-        for group in (*self.equal_sizes, *self.divisible_dims):
+        for group in (*self.equal_sizes, *self.divisible_dims, *self.unaligned_dims):
             yield from as_group(group)
 
     def __repr__(self) -> str:
@@ -118,6 +125,10 @@ def as_group(value: Any) -> frozenset[Dim]:
     is_single = isinstance(value, tuple | list) and isinstance(value[0], str)
 
     return _dims([value] if is_single else value)
+
+
+def _dims_or_groups(values: Any) -> frozenset[frozenset[Dim]]:
+    return frozenset(map(as_group, values))
 
 
 def _groups(values: Any) -> frozenset[frozenset[Dim]]:
@@ -161,6 +172,8 @@ _FREEZERS: dict[str, Any] = {
     "broadcast_dims": _dims,
     "known_sizes": _numbers,
     "equal_sizes": _groups,
-    "divisible_dims": lambda values: frozenset(map(as_group, values)),
+    "divisible_dims": _dims_or_groups,
+    "unaligned_dims": _dims_or_groups,
+    "covers_grid": _flag,
     "index_width": _width,
 }

@@ -20,6 +20,10 @@ class SpecializationWarning(RuntimeWarning):
     """The library could not do its work, and NineToothed's own kernel runs."""
 
 
+class VerificationError(RuntimeError):
+    """Under ``NINETOOTHED_SPEC=verify``, a variant's result differs from stock's."""
+
+
 def current_mode() -> Mode:
     value = os.environ.get("NINETOOTHED_SPEC", "").strip().lower()
 

@@ -71,14 +71,17 @@ def widen(kernel: Kernel, constants: Mapping[str, int], widths: Widths) -> Varia
 def _name(
     kernel: Kernel, facts: Facts, widths: Widths, remarks: Sequence[Remark]
 ) -> str:
-    missed = {remark.pass_name for remark in remarks if not remark.fired}
-    is_masked = any(access.terms for access in kernel.accesses)
-    words = [
-        "strided" if "contiguous" in missed and not facts.hint.broadcast_dims else "",
-        "contiguous" if "contiguous" not in missed else "",
-        "broadcast" if facts.hint.broadcast_dims else "",
-        "divisible" if not is_masked else "masked" if "tails" in missed else "tail",
-        "int64" if widths.index == 64 else "",
-    ]
+    outcomes = {(remark.pass_name, remark.fired) for remark in remarks}
+    words = ["strided" if ("contiguous", False) in outcomes else "contiguous"]
 
-    return "_".join(filter(None, words))
+    if facts.hint.broadcast_dims:
+        words = ["broadcast"]
+
+    if not any(access.terms for access in kernel.accesses):
+        words.append("divisible")
+    else:
+        words.append(
+            "tail" if {("tails", True), ("loops", True)} & outcomes else "masked"
+        )
+
+    return "_".join(words + ["int64"] * (widths.index == 64))

@@ -162,10 +162,13 @@ def _defining_bounds(atom: Atom, is_lower: bool) -> Iterator[_Bound]:
         slack = atom.divisor - 1 if is_lower else 0
 
         yield _Bound(atom.divisor, atom.numerator - slack)
-    elif isinstance(atom, Remainder) and not is_lower:
+    elif (
+        isinstance(atom, Remainder)
+        and not is_lower
+        and atom.numerator.is_plainly_nonnegative()
+    ):
         # x % d <= x, if x >= 0
-        if atom.numerator.is_plainly_nonnegative():
-            yield _Bound(ONE, atom.numerator)
+        yield _Bound(ONE, atom.numerator)
 
 
 def _substitute(factor: Polynomial, rest: Polynomial, bound: _Bound) -> Polynomial:

@@ -14,7 +14,7 @@ from ninetoothed_spec.guards.predicates import (
     Nonnegative,
     Predicate,
 )
-from ninetoothed_spec.guards.tiles import find_tilings
+from ninetoothed_spec.guards.tiles import ALIGNMENT, find_coverages, find_tilings
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import Expr, Normal, Param, evaluate
 from ninetoothed_spec.ir.kernel import Kernel, normal_forms
@@ -57,7 +57,14 @@ class Facts:
         strides = {p.name for p in parameters if p.role is Role.STRIDE}
         self.lower = Lowering(self._simplifier, self._replaced, strides)
         self.lower.settle(kernel.parts, kernel.grid, self._require)
-        self._state_tiles()
+        self.unaligned_counts: set[Expr] = set()
+        self._state_tilings()
+
+        if hint.has_divisible_tiles or hint.covers_grid:
+            self._state_coverage()
+
+        if hint.exact_innermost_sizes:
+            self._state_exact_tiles()
 
         self.sizes = {
             argument: tuple(self.lower(size) or ZERO for size in sizes)
@@ -73,7 +80,7 @@ class Facts:
         """What the facts make of a stride, if the kernel takes it."""
         parameter = self._kernel.signature.find(Role.STRIDE, argument, dim)
 
-        return parameter and self._replaced[parameter.name]
+        return None if parameter is None else self._replaced[parameter.name]
 
     def guard(self, rewritten: Kernel, width: int) -> tuple[Predicate, ...]:
         """The facts, and that what the prover took for integers does not overflow.
@@ -169,13 +176,13 @@ class Facts:
         ]
         inner_dims: list[tuple[Dim, Dim]] = []
 
-        for name, dim, *given in sorted(hint.dense_dims):
-            inner = given[0] if given else dim + 1
+        for name, axis, *given in sorted(hint.dense_dims):
+            inner_axis = given[0] if given else axis + 1
 
-            if inner == len(self._kernel.sizes[name]):
-                known.append(((name, dim), 1))
+            if inner_axis == len(self._kernel.sizes[name]):
+                known.append(((name, axis), 1))
             else:
-                inner_dims.append(((name, dim), (name, inner)))
+                inner_dims.append(((name, axis), (name, inner_axis)))
 
         for dim, value in sorted(known):
             self._check(
@@ -234,27 +241,43 @@ class Facts:
 
         return True
 
-    def _state_tiles(self) -> None:
-        hint = self.hint
-
+    def _state_tilings(self) -> None:
         for tiling in find_tilings(self._kernel):
-            if hint.has_divisible_tiles or tiling.dims in hint.divisible_dims:
-                span, step, count = map(
-                    self.lower, (tiling.span, tiling.step, tiling.count)
-                )
+            span, step, count = map(
+                self.lower, (tiling.span, tiling.step, tiling.count)
+            )
 
-                if span is None or step is None or count is None:
-                    continue
+            if span is None or step is None or count is None:
+                continue
 
+            if self.hint.has_divisible_tiles or tiling.dims in self.hint.divisible_dims:
                 rest = span.split(step)[1] if len(step.terms) == 1 else span
 
                 if rest:
                     self._check(Divisible(rest, step))
                     self._simplifier.learn(span - count * step)
 
-        if hint.exact_innermost_sizes:
-            for _, lanes, size in self._kernel.tiles:
-                padded, actual = self.lower(lanes), self.lower(size)
+            if tiling.is_looped and tiling.dims in self.hint.unaligned_dims:
+                alignment = Polynomial.of(ALIGNMENT)
+                self._check(
+                    Divisible(span.split(alignment)[1], alignment, expected=False)
+                )
+                self.unaligned_counts.add(tiling.count)
 
-                if padded is not None and actual is not None and padded != actual:
-                    self._check(Equal(actual, padded))
+    def _state_coverage(self) -> None:
+        for coverage in find_coverages(self._kernel):
+            demand = self.lower(coverage.demand)
+            tiles, repeats = map(self.lower.factor, (coverage.tiles, coverage.repeats))
+
+            if demand is not None and tiles is not None and repeats is not None:
+                spare = tiles * repeats - demand
+
+                if not self._require(spare):
+                    self._check(Nonnegative(spare))
+
+    def _state_exact_tiles(self) -> None:
+        for _, lanes, size in self._kernel.tiles:
+            padded, actual = self.lower(lanes), self.lower(size)
+
+            if padded is not None and actual is not None and padded != actual:
+                self._check(Equal(actual, padded))

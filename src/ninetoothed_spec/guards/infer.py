@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from ninetoothed_spec.guards.tiles import Tiling
+from ninetoothed_spec.guards.tiles import (
+    ALIGNMENT,
+    Coverage,
+    Tiling,
+    find_coverages,
+    find_tilings,
+)
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
 
 
-def infer_hint(
-    kernel: Kernel, tilings: Sequence[Tiling], values: Mapping[str, int], width: int
-) -> TilingHint:
+def infer_hint(kernel: Kernel, values: Mapping[str, int], width: int) -> TilingHint:
     """State relations rather than numbers, so that other shapes share the variant."""
     sizes: dict[Dim, int] = {}
     strides: dict[Dim, int] = {}
 
     for name, argument in kernel.signature.arguments.items():
-        for dim, expr in enumerate(kernel.sizes[name]):
+        for axis, expr in enumerate(kernel.sizes[name]):
             size = evaluate(expr, values)
 
-            if size is not None and dim != argument.jagged_dim:
-                sizes[name, dim] = size
+            if size is not None and axis != argument.jagged_dim:
+                sizes[name, axis] = size
 
     for parameter in kernel.signature.parameters.values():
         if parameter.role is Role.STRIDE:
@@ -39,8 +43,19 @@ def infer_hint(
     for dim, size in sizes.items():
         by_size[size].append(dim)
 
+    tilings = list(find_tilings(kernel))
+    covers_grid = all(_covers(coverage, values) for coverage in find_coverages(kernel))
     has_tail = {tiling.dims for tiling in tilings if not _divides(tiling, values)}
     divisible = {tiling.dims for tiling in tilings if tiling.dims} - has_tail
+    looped = {
+        tiling.dims for tiling in tilings if tiling.is_looped and tiling.dims
+    } & has_tail
+    aligned = {
+        tiling.dims
+        for tiling in tilings
+        if tiling.is_looped and not (evaluate(tiling.span, values) or 0) % ALIGNMENT
+    }
+    all_inside = bool(tilings) and covers_grid and not has_tail
 
     return TilingHint(
         contiguous_dims=[dim for dim, stride in strides.items() if stride == 1],
@@ -50,8 +65,10 @@ def infer_hint(
         equal_sizes=[
             dims for size, dims in by_size.items() if size > 1 and len(dims) > 1
         ],
-        has_divisible_tiles=bool(tilings) and not has_tail,
-        divisible_dims=divisible if has_tail else (),
+        has_divisible_tiles=all_inside,
+        divisible_dims=() if all_inside else divisible,
+        unaligned_dims=looped - aligned,
+        covers_grid=covers_grid,
         exact_innermost_sizes=all(
             evaluate(lanes, values) == evaluate(size, values)
             for _, lanes, size in kernel.tiles
@@ -64,6 +81,14 @@ def _divides(tiling: Tiling, values: Mapping[str, int]) -> bool:
     span, step = evaluate(tiling.span, values), evaluate(tiling.step, values)
 
     return span is not None and step is not None and step > 0 and span % step == 0
+
+
+def _covers(coverage: Coverage, values: Mapping[str, int]) -> bool:
+    demand, tiles, repeats = (
+        evaluate(expr, values) for expr in vars(coverage).values()
+    )
+
+    return demand is not None and demand <= (tiles or 0) * (repeats or 0)
 
 
 def _dense_dims(

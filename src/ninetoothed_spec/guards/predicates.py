@@ -41,14 +41,17 @@ class Nonnegative:
 class Divisible:
     value: Polynomial
     divisor: Polynomial
+    expected: bool = True
 
     def holds(self, values: Values) -> bool:
-        return self.value.evaluate(values) % self.divisor.evaluate(values) == 0
+        remainder = self.value.evaluate(values) % self.divisor.evaluate(values)
+
+        return (remainder == 0) == self.expected
 
     def text(self, spell: Spelling) -> str:
-        return (
-            f"{as_operand(self.value, spell)} % {as_operand(self.divisor, spell)} == 0"
-        )
+        operands = (as_operand(value, spell) for value in (self.value, self.divisor))
+
+        return f"{' % '.join(operands)} {'==' if self.expected else '!='} 0"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from ninetoothed_spec.hint import TilingHint, as_group
+from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.signature import Argument
 
 
@@ -55,7 +55,8 @@ def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
 
         return numbers
 
-    equal_sizes = (set(map(absolute, group)) for group in hint.equal_sizes)
+    def absolute_groups(field: str) -> list[set[Any]]:
+        return [set(map(absolute, group)) for group in getattr(hint, field)]
 
     return dataclasses.replace(
         hint,
@@ -64,6 +65,7 @@ def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
         broadcast_dims=list(map(absolute, hint.broadcast_dims)),
         known_strides=absolute_keys("known_strides"),
         known_sizes=absolute_keys("known_sizes"),
-        equal_sizes=[group for group in equal_sizes if len(group) > 1],
-        divisible_dims=[list(map(absolute, as_group(g))) for g in hint.divisible_dims],
+        equal_sizes=[g for g in absolute_groups("equal_sizes") if len(g) > 1],
+        divisible_dims=absolute_groups("divisible_dims"),
+        unaligned_dims=absolute_groups("unaligned_dims"),
     )

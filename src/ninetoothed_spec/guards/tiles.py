@@ -1,4 +1,4 @@
-"""Finds where an arrangement cuts a size into tiles."""
+"""Finds where an arrangement cuts a size into tiles, and what indexes them."""
 
 from __future__ import annotations
 
@@ -6,8 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ninetoothed_spec.hint import Dim
-from ninetoothed_spec.ir.expr import Binary, Const, Expr, Param, walk
-from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.expr import (
+    Binary,
+    Const,
+    Counter,
+    Expr,
+    Param,
+    ProgramId,
+    walk,
+)
+from ninetoothed_spec.ir.kernel import Comparison, Kernel
+
+ALIGNMENT = 16
+"""Triton keeps vector loads under a mask whose bound is a multiple of this."""
 
 
 @dataclass(frozen=True)
@@ -15,12 +26,41 @@ class Tiling:
     """``count`` is ``ceil(span / step)``. There is no tail if ``step`` divides ``span``.
 
     :param dims: The dims whose sizes ``span`` is computed from.
+    :param is_looped: Whether a loop steps through the tiles.
     """
 
     count: Expr
     span: Expr
     step: Expr
     dims: frozenset[Dim]
+    is_looped: bool
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """``demand`` programs or steps index ``tiles`` tiles, ``repeats`` times each."""
+
+    demand: Expr
+    tiles: Expr
+    repeats: Expr
+
+
+def find_coverages(kernel: Kernel) -> Iterator[Coverage]:
+    once = Const(1)
+
+    for term in dict.fromkeys(t for access in kernel.accesses for t in access.terms):
+        match term:
+            case Comparison(ProgramId(), True, tiles):
+                coverage = Coverage(kernel.grid, tiles, once)
+            case Comparison(Binary("//", ProgramId(), repeats), True, tiles):
+                coverage = Coverage(kernel.grid, tiles, repeats)
+            case Comparison(Counter(_, Const(0), stop, Const(1)), True, tiles):
+                coverage = Coverage(stop, tiles, once)
+            case _:
+                continue
+
+        if all(expr.is_uniform for expr in vars(coverage).values()):
+            yield coverage
 
 
 def find_tilings(kernel: Kernel) -> Iterator[Tiling]:
@@ -31,6 +71,8 @@ def find_tilings(kernel: Kernel) -> Iterator[Tiling]:
             if isinstance(size, Param):
                 owners.setdefault(size, (argument, dim))
 
+    limits = set(walk(e.stop for e in kernel.parts if isinstance(e, Counter)))
+
     for expr in kernel.parts:
         match expr:
             case Binary("//", Binary("-", Binary("+", a, b), Const(1)), step) if (
@@ -39,4 +81,4 @@ def find_tilings(kernel: Kernel) -> Iterator[Tiling]:
                 span = a if step is b else b
                 dims = frozenset(owners[e] for e in walk([span]) if e in owners)
 
-                yield Tiling(expr, span, step, dims)
+                yield Tiling(expr, span, step, dims, expr in limits)

@@ -69,9 +69,7 @@ class Arithmetic:
     def enter_loop(self, counter: Counter, depth: int) -> None:
         """A loop that a pass has split is entered twice, with separate temporaries."""
         self._counters[counter] = Value(self._fill(name(counter.name)), depth, None)
-        self._written = {
-            e: v for e, v in self._written.items() if Counter not in e.kinds
-        }
+        self._written.clear()
 
     def call(
         self, function: str, *arguments: ast.expr, **keywords: ast.expr
@@ -86,7 +84,7 @@ class Arithmetic:
         return ast.Attribute(name(self._language), member, ast.Load())
 
     def constant(self, value: int) -> Value:
-        return self._graph.value((type(value), value), literal(value), None)
+        return self._graph.value(("constant", repr(value)), literal(value), None)
 
     def input(self, value: Input) -> Value:
         identifier = self._inputs.use(value)
@@ -214,7 +212,7 @@ class Arithmetic:
         tree: ast.expr = self.call("arange", literal(0), size)
 
         if rank > 1:
-            slices = [
+            slices: list[ast.expr] = [
                 ast.Slice() if d == axis else ast.Constant(None) for d in range(rank)
             ]
             tree = ast.Subscript(tree, ast.Tuple(slices, ast.Load()), ast.Load())

@@ -84,10 +84,10 @@ class Inputs:
         if isinstance(atom := value.as_atom(), Quotient):
             tiled = _as_input(atom.numerator - atom.numerator.constant)
 
+            noun = "_tiles" if atom.numerator.constant else "_whole_tiles"
+
             if tiled in self._labels:
-                return re.sub(
-                    r"_(numel|size)(?=(_\d+)*$)", "_tiles", self._labels[tiled]
-                )
+                return re.sub(r"_(numel|size)(?=(_\d+)*$)", noun, self._labels[tiled])
 
         return "extent"
 

@@ -123,6 +123,10 @@ class Lowering:
 
         return self._values[expr]
 
+    def factor(self, expr: Expr) -> Polynomial | None:
+        """``expr`` in the form that it has in products and as a divisor."""
+        return self._factors.get(expr) or self(expr)
+
     def shape(self, expr: Expr) -> Shape | None:
         """The shape that the lanes of ``expr`` give it. Opaque parts count as scalar."""
         if expr not in self._shapes:
@@ -186,8 +190,10 @@ class Lowering:
             return None
 
         if expr.symbol == "*" and left.as_int() is None and right.as_int() is None:
-            left = self._factors.get(expr.left) or left
-            right = self._factors.get(expr.right) or right
+            left, right = (
+                self.factor(expr.left) or left,
+                self.factor(expr.right) or right,
+            )
 
         if expr.symbol in "+-*":
             result: Polynomial = HOST_OPERATIONS[expr.symbol](left, right)

@@ -349,8 +349,10 @@ class _BodyReader:
 
         match node:
             # `x[i].dtype` needs no load.
-            case ast.Attribute(ast.Call() as call, "dtype") if self._address(call):
-                pointer = self._pointers[self._address(call)[0]]
+            case ast.Attribute(ast.Call() as call, "dtype") if address := self._address(
+                call
+            ):
+                pointer = self._pointers[address[0]]
 
                 return ast.parse(f"{pointer}.type.element_ty", mode="eval").body
 

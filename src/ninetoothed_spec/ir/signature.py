@@ -159,8 +159,9 @@ def _classify(
             role, label, dim = Role.POINTER, f"{owner}_starts", 0
         case ast.Call(
             ast.Attribute(ast.Name(), "size" | "stride" as method),
-            [ast.Constant(int(dim))],
+            [index],
         ):
+            dim = ast.literal_eval(index)
             role, label = Role[method.upper()], f"{owner}_{method}_{dim}"
 
     is_constexpr = node.annotation is not None

@@ -94,4 +94,4 @@ def _needs(access: Access, facts: Facts) -> str:
     if not facts.hint.has_divisible_tiles:
         return "sizes that the tiles divide (has_divisible_tiles)"
 
-    return "sizes that match those of the first argument, which sets the grid (equal_sizes)"
+    return "an index that stays within the tensor"

@@ -10,6 +10,7 @@ from ninetoothed_spec.passes.broadcast import Broadcast
 from ninetoothed_spec.passes.cleanup import Cleanup
 from ninetoothed_spec.passes.contiguous import Contiguous
 from ninetoothed_spec.passes.divisible import Divisible
+from ninetoothed_spec.passes.loops import Loops
 from ninetoothed_spec.passes.tails import Tails
 from ninetoothed_spec.remarks import Remark
 
@@ -25,6 +26,7 @@ PIPELINE: tuple[Pass, ...] = (
     Contiguous(),
     Divisible(),
     Tails(),
+    Loops(),
     Broadcast(),
     Cleanup(),
 )

@@ -27,11 +27,17 @@ class Tails:
     name: str = "tails"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
-        if not any(access.terms for access in kernel.accesses):
+        nodes = (statement.node for statement in statements_of(kernel.body))
+        has_loop = any(isinstance(node, ast.For | ast.While) for node in nodes)
+
+        # Loops have a pass of their own.
+        if has_loop or not any(access.terms for access in kernel.accesses):
             return kernel, []
 
-        if obstacle := _obstacle(kernel):
-            return kernel, [Remark(self.name, False, *obstacle)]
+        if any(a.jagged_dim is not None for a in kernel.signature.arguments.values()):
+            reason = "the tail of a jagged tensor depends on data"
+
+            return kernel, [Remark(self.name, False, reason, "a strided tensor")]
 
         tests = dict.fromkeys(
             test
@@ -63,16 +69,6 @@ class Tails:
         )
 
         return replace(kernel, body=(branch, *kernel.body)), [remark]
-
-
-def _obstacle(kernel: Kernel) -> tuple[str, str] | None:
-    if any(isinstance(s.node, ast.For | ast.While) for s in statements_of(kernel.body)):
-        return "a kernel with a loop is not split", "sizes that the tiles divide"
-
-    if any(a.jagged_dim is not None for a in kernel.signature.arguments.values()):
-        return "the tail of a jagged tensor depends on data", "a strided tensor"
-
-    return None
 
 
 def in_every_lane(bound: Bound, access: Access) -> Polynomial | None:

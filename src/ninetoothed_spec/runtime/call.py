@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -48,7 +48,7 @@ class Binder:
 
             raise
 
-    def layout(self, call: Call) -> Hashable:
+    def layout(self, call: Call) -> tuple[Any, ...]:
         """Equal for calls that take the same variant and pass the same checks."""
         values = call.values
         tensors = [values[i] for i in self._pointers]

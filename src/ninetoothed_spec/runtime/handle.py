@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -11,12 +12,14 @@ from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.effects import find_effects, unknown_effects
 from ninetoothed_spec.ir.read import find_functions, read_kernel
 from ninetoothed_spec.ir.signature import UnsupportedKernelError, read_signature
-from ninetoothed_spec.mode import current_mode, warn_of_fault
+from ninetoothed_spec.mode import Mode, current_mode, warn_of_fault
 from ninetoothed_spec.runtime.call import Binder, Call
 from ninetoothed_spec.runtime.launch import Launcher, Plan
 from ninetoothed_spec.runtime.memory import Snapshot
 from ninetoothed_spec.runtime.selection import Selection, Selector, stock_selection
+from ninetoothed_spec.runtime.tally import TALLY
 from ninetoothed_spec.runtime.tuning import UNUSABLE, tune
+from ninetoothed_spec.runtime.verify import run_verified
 from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Config, Stock
 
@@ -63,21 +66,15 @@ class Handle:
         layout = self._binder.layout(call)
         plan = self._plans.get(layout)
 
-        if plan is not None:
-            plan.run(call.values)
+        if plan is None:
+            with self._lock:
+                if (plan := self._plans.get(layout)) is None:
+                    self._remember(layout, self._run_first(call))
 
-            return
+                    return
 
-        with self._lock:
-            if (plan := self._plans.get(layout)) is not None:
-                plan.run(call.values)
-
-                return
-
-            if len(self._plans) >= MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
-
-            self._plans[layout] = self._run_first(call)
+        plan.run(call.values)
+        TALLY["hits" if plan.selection.hit else "fallbacks"] += 1
 
     def preview(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -95,6 +92,13 @@ class Handle:
             return self._plan(call, self._select, self._stock.configs[0]), len(
                 self._stock.configs
             ) > 1
+
+    def _remember(self, layout: Hashable, plan: Plan) -> None:
+        if len(self._plans) >= MAX_PLANS:
+            del self._plans[next(iter(self._plans))]
+
+        self._plans[layout] = plan
+        TALLY["hits" if plan.selection.hit else "fallbacks"] += 1
 
     def _run_first(self, call: Call) -> Plan:
         is_interpreted = self._launcher.is_interpreted
@@ -155,7 +159,20 @@ class Handle:
         else:
             plan = self._plan(call, choose, configs[0])
 
-        plan.run(call.values)
+        if plan.selection.hit and current_mode() is Mode.VERIFY:
+            reference = self._plan(
+                call, functools.partial(self._fall_back, reason=""), plan.config
+            )
+            run_verified(
+                self._stock.name,
+                self.signature,
+                self._effects,
+                plan,
+                reference,
+                call.values,
+            )
+        else:
+            plan.run(call.values)
 
         return plan
 

@@ -43,7 +43,7 @@ class Snapshot:
     def __init__(self, values: Mapping[str, Any], effects: Effects) -> None:
         read = tensors_among(values, effects.reads).values()
         views = [
-            _distinct_elements(tensor)
+            distinct_elements(tensor)
             for tensor in tensors_among(values, effects.writes).values()
             if any(_overlap(tensor, other) for other in read)
         ]
@@ -56,7 +56,7 @@ class Snapshot:
                 view.copy_(saved)
 
 
-def _distinct_elements(tensor: torch.Tensor) -> torch.Tensor:
+def distinct_elements(tensor: torch.Tensor) -> torch.Tensor:
     """A view without expanded dims, whose changes autograd does not count."""
     shape = [
         size if stride else 1 for size, stride in zip(tensor.shape, tensor.stride())

@@ -9,7 +9,6 @@ from typing import Any
 
 from ninetoothed_spec.guards.infer import infer_hint
 from ninetoothed_spec.guards.predicates import first_broken
-from ninetoothed_spec.guards.tiles import find_tilings
 from ninetoothed_spec.guards.width import Ranges
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.expr import evaluate
@@ -55,7 +54,6 @@ class Selector:
     def __init__(self, kernel: Kernel, hint: TilingHint | None) -> None:
         self._kernel = kernel
         self._given = hint
-        self._tilings = list(find_tilings(kernel))
         self._hints: set[TilingHint] = set()
         self._variant = functools.lru_cache(MAX_VARIANTS)(self._build)
 
@@ -145,7 +143,7 @@ class Selector:
         if self._given is not None:
             return self._given, ()
 
-        hint = infer_hint(self._kernel, self._tilings, values, widths.index)
+        hint = infer_hint(self._kernel, values, widths.index)
 
         if hint in self._hints or len(self._hints) < MAX_HINTS:
             self._hints.add(hint)

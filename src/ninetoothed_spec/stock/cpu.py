@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -67,3 +68,13 @@ def _mend_interpreter() -> None:
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     interpreter._patch_lang_tensor = patch_with_index
+
+    execute = interpreter.GridExecutor.__call__
+    lock = threading.Lock()
+
+    # The interpreter keeps the running program's index in a global.
+    def execute_alone(*args: Any, **kwargs: Any) -> None:
+        with lock:
+            execute(*args, **kwargs)
+
+    interpreter.GridExecutor.__call__ = execute_alone

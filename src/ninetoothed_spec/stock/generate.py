@@ -71,6 +71,8 @@ def generate(request: Request) -> Stock:
         )
 
     defaults = importlib.import_module("ninetoothed.utils").calculate_default_configs()
+    num_warps: Any
+    num_stages: Any
     num_warps, num_stages = (
         default
         if given is None

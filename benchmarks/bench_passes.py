@@ -1,0 +1,33 @@
+"""Host time of reading a kernel and running the passes: ``pytest benchmarks/bench_passes.py``."""
+
+from typing import Any
+
+import ninetoothed
+import pytest
+import torch
+
+import ninetoothed_spec
+from ninetoothed_spec.operators import OPERATORS
+from ninetoothed_spec.runtime.handle import Handle
+from ninetoothed_spec.stock import cpu, hook
+from ninetoothed_spec.stock.generate import generate
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_first_variant(benchmark: Any, name: str) -> None:
+    """All that the library adds between stock's generator and Triton's compiler."""
+    operator = OPERATORS[name]
+    launch = operator.prepare(
+        *(torch.empty(s, device="meta") for s in operator.sample_shapes)
+    )
+    cpu.prepare()
+
+    with hook.install(generate):
+        stock = launch.build(ninetoothed.make, *launch.build_args)
+
+    def specialize() -> ninetoothed_spec.Report:
+        return ninetoothed_spec.explain(
+            Handle(stock, None), *launch.args, **launch.kwargs
+        )
+
+    assert benchmark.pedantic(specialize, rounds=7).hit

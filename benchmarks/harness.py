@@ -1,0 +1,293 @@
+"""Checks, times and records benchmark cases."""
+
+from __future__ import annotations
+
+import argparse
+import concurrent.futures
+import datetime
+import functools
+import importlib.metadata
+import itertools
+import json
+import multiprocessing
+import os
+import pathlib
+import platform
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ninetoothed
+import torch
+import triton
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+import ninetoothed_spec
+from ninetoothed_spec.metrics import measure
+from ninetoothed_spec.operators import Launch, Operator
+from ninetoothed_spec.operators.operator import Make
+
+FORMAT_VERSION = 1
+
+ROUNDS = 3
+
+MAX_ERROR = 2e-3
+
+_SHARDS = 4
+
+Empty = Callable[..., torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Case:
+    """:param inputs: Builds the inputs from a function that makes a tensor of a shape."""
+
+    number: int
+    name: str
+    operator: Operator
+    inputs: Callable[[Empty], Sequence[torch.Tensor]]
+    make: Make = ninetoothed_spec.make
+
+
+def main(title: str, cases: Callable[[], Sequence[Case]]) -> None:
+    """:param cases: A top-level function, so that compiling processes can call it too."""
+    parser = argparse.ArgumentParser(description=title)
+    parser.add_argument(
+        "--output", type=pathlib.Path, help="write the results here as JSON"
+    )
+    numbers = [case.number for case in cases()]
+    parser.add_argument(
+        "--cases", type=int, nargs="+", choices=numbers, default=numbers
+    )
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="processes that compile ahead"
+    )
+    options = parser.parse_args()
+
+    if options.output is not None:
+        options.output.parent.mkdir(parents=True, exist_ok=True)
+
+    chosen = [case for case in cases() if case.number in options.cases]
+    has_gpu = torch.cuda.is_available() and not triton.knobs.runtime.interpret
+    console = Console(stderr=True)
+
+    if has_gpu and options.jobs > 1:
+        _compile_ahead(cases, options.cases, options.jobs, console)
+
+    document: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "benchmark": title,
+        "date": datetime.date.today().isoformat(),
+        "hardware": {
+            "gpu": torch.cuda.get_device_name() if has_gpu else None,
+            "machine": platform.machine(),
+        },
+        "versions": {"python": platform.python_version(), "cuda": torch.version.cuda}
+        | {
+            name: importlib.metadata.version(name)
+            for name in ("ninetoothed", "ninetoothed-spec", "torch", "triton")
+        },
+        "results": [],
+    }
+
+    for case in track(chosen, "Measuring", console=console):
+        document["results"].append(_measure(case, has_gpu))
+
+        # A failure in a later case should not cost the earlier ones.
+        if options.output is not None:
+            options.output.write_text(json.dumps(document, indent=2) + "\n")
+
+    Console().print(_table(title, document["results"]))
+
+
+def _inputs(case: Case, device: str) -> Sequence[torch.Tensor]:
+    return case.inputs(
+        lambda *shape: torch.randn(shape, dtype=torch.float16, device=device)
+    )
+
+
+def _new_kernel(launch: Launch, make: Make) -> Any:
+    # Stock's source holds this counter, and Triton's cache is keyed on the source.
+    ninetoothed.Tensor.num_instances = 0
+
+    return launch.build(make, *launch.build_args)
+
+
+def _contenders(
+    case: Case, inputs: Sequence[torch.Tensor]
+) -> dict[str, Callable[[], torch.Tensor]]:
+    launch = case.operator.prepare(*inputs)
+    stock = _new_kernel(launch, ninetoothed.make)
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda *args: case.operator.reference(*args), dynamic=False
+    )
+
+    def run(kernel: Any) -> torch.Tensor:
+        kernel(*launch.args, **launch.kwargs)
+
+        return launch.output
+
+    return {
+        "baseline": functools.partial(run, stock),
+        "submitted": functools.partial(run, launch.kernel(case.make)),
+        "eager": lambda: case.operator.reference(*inputs),
+        "compiled": lambda: compiled(*inputs),
+    }
+
+
+def _measure(case: Case, has_gpu: bool) -> dict[str, Any]:
+    inputs = _inputs(case, "cuda" if has_gpu else "meta")
+    launch = case.operator.prepare(*inputs)
+    kernel = launch.kernel(case.make)
+    samples: dict[str, list[float]] = {
+        name: [] for name in ("baseline", "submitted", "eager", "compiled", "copy")
+    }
+    errors = {}
+
+    if has_gpu:
+        contenders = _contenders(case, inputs)
+
+        for name, run in contenders.items():
+            # The first call tunes, and another configuration may have written the output.
+            run().fill_(float("nan"))
+            errors[name] = case.operator.error(run(), *inputs)
+
+            if not errors[name] < MAX_ERROR:
+                raise SystemExit(f"{case.name}: `{name}` is off by {errors[name]:.2g}.")
+
+        contenders["copy"] = _copy_of([*inputs, launch.output])
+
+        for _, (name, run) in itertools.product(range(ROUNDS), contenders.items()):
+            samples[name].append(triton.testing.do_bench(run, return_mode="median"))
+
+    times = {
+        name: statistics.median(ms) if ms else None for name, ms in samples.items()
+    }
+    report = ninetoothed_spec.explain(kernel, *launch.args, **launch.kwargs)
+    baseline, submitted = times["baseline"], times["submitted"]
+
+    return {
+        "case": case.number,
+        "name": case.name,
+        **{f"{name}_runtime_ms": time for name, time in times.items()},
+        "speedup": baseline / submitted if baseline and submitted else None,
+        "specialization_hit": report.hit,
+        "variant_name": report.variant_name,
+        "config": report.config,
+        "baseline_counts": dict(measure(report.stock_source)),
+        "submitted_counts": dict(measure(report.source)),
+        "relative_errors": errors,
+        "rounds_ms": samples,
+    }
+
+
+def _copy_of(tensors: Sequence[torch.Tensor]) -> Callable[[], torch.Tensor]:
+    """A device copy that moves as many bytes as the tensors hold."""
+    size = sum(min(t.nbytes, t.untyped_storage().nbytes()) for t in tensors) // 2
+    source = torch.randint(256, (size,), dtype=torch.uint8, device="cuda")
+    target = torch.empty_like(source)
+
+    return lambda: target.copy_(source)
+
+
+def _compile_ahead(
+    cases: Callable[[], Sequence[Case]],
+    numbers: Sequence[int],
+    jobs: int,
+    console: Console,
+) -> None:
+    """Fill Triton's and Inductor's caches, so that timing waits for no compiler."""
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    parts = [
+        ("compiled", 0),
+        *itertools.product(("baseline", "submitted"), range(_SHARDS)),
+    ]
+    context = multiprocessing.get_context("spawn")
+
+    with concurrent.futures.ProcessPoolExecutor(jobs, context, _skip_timing) as pool:
+        futures = [
+            pool.submit(_compile, cases, n, *part)
+            for n in numbers[::-1]
+            for part in parts
+        ]
+
+        for future in track(futures, "Compiling", console=console):
+            future.result()
+
+
+_turns = itertools.count()
+
+
+def _skip_timing() -> None:
+    """Make the tuners of this process run every ``_SHARDS``-th candidate, once."""
+
+    def run_in_turn(run: Callable[[], None], quantiles: Sequence[float]) -> list[float]:
+        turn = next(_turns)
+
+        if turn % _SHARDS:
+            return [float("inf")] * len(quantiles)
+
+        run()
+
+        return [float(turn)] * len(quantiles)
+
+    triton.runtime.driver.active.get_benchmarker = lambda: run_in_turn
+
+
+def _compile(
+    cases: Callable[[], Sequence[Case]], number: int, side: str, shard: int
+) -> None:
+    global _turns
+
+    _turns = itertools.count(shard)
+    case = next(case for case in cases() if case.number == number)
+    inputs = _inputs(case, "cuda")
+
+    if side == "compiled":
+        _contenders(case, inputs)[side]()
+    else:
+        # A new kernel, since one that this process has tuned would compile nothing.
+        launch = case.operator.prepare(*inputs)
+        make = ninetoothed.make if side == "baseline" else case.make
+        _new_kernel(launch, make)(*launch.args, **launch.kwargs)
+
+    torch.cuda.empty_cache()
+
+
+def _table(title: str, results: Sequence[dict[str, Any]]) -> Table:
+    times = {
+        "Stock": "baseline",
+        "Spec": "submitted",
+        "Eager": "eager",
+        "Compiled": "compiled",
+        "Copy": "copy",
+    }
+    table = Table(
+        "#",
+        "Case",
+        "Variant",
+        *times,
+        "Speed-up",
+        "Masks",
+        "Strides",
+        title=f"{title} (µs)",
+    )
+
+    for result in results:
+        before, after = result["baseline_counts"], result["submitted_counts"]
+        runtimes = (result[f"{key}_runtime_ms"] for key in times.values())
+        table.add_row(
+            *(str(result[key]) for key in ("case", "name", "variant_name")),
+            *("-" if ms is None else f"{ms * 1000:.1f}" for ms in runtimes),
+            "-" if result["speedup"] is None else f"{result['speedup']:.2f}",
+            *(
+                f"{before[key]}→{after[key]}"
+                for key in ("mask_expr_count", "stride_expr_count")
+            ),
+        )
+
+    return table

@@ -1,0 +1,5 @@
+import sys
+
+from ninetoothed_spec.cli import main
+
+sys.exit(main())

@@ -1,0 +1,58 @@
+"""``pytest --ninetoothed-spec``: runs any suite with the library on."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import pytest
+
+import ninetoothed_spec
+from ninetoothed_spec.runtime.tally import TALLY
+
+_MODES = {
+    "--ninetoothed-spec": ("on", "specialize every NineToothed kernel"),
+    "--ninetoothed-spec=strict": ("strict", "also raise the library's own faults"),
+    "--ninetoothed-spec=verify": (
+        "verify",
+        "also compare each distinct launch with stock",
+    ),
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    # Separate flags, since an optional value would swallow the path in `--flag tests/`.
+    for flag, (mode, effect) in _MODES.items():
+        parser.getgroup("ninetoothed-spec").addoption(
+            flag, action="store_const", const=mode, dest="ninetoothed_spec", help=effect
+        )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.ninetoothed_spec is None:
+        return
+
+    if config.option.ninetoothed_spec != "on":
+        os.environ["NINETOOTHED_SPEC"] = config.option.ninetoothed_spec
+
+    ninetoothed_spec.enable()
+    config.add_cleanup(ninetoothed_spec.disable)
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    # Under pytest-xdist, each worker sends its counts to the controller.
+    getattr(session.config, "workeroutput", {})["ninetoothed_spec"] = dict(TALLY)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    TALLY.update(getattr(node, "workeroutput", {}).get("ninetoothed_spec", {}))
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if config.option.ninetoothed_spec is not None:
+        hits, fallbacks, verified = (
+            TALLY[key] for key in ("hits", "fallbacks", "verified")
+        )
+        line = f"ninetoothed-spec: {hits + fallbacks} launches, {hits} hits, {fallbacks} fallbacks"
+        terminalreporter.write_line(line + f", {verified} verified" * bool(verified))

@@ -1,0 +1,104 @@
+"""Runs stock on copies beside a variant, and compares all the memory that they write."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import triton
+
+from ninetoothed_spec.ir.effects import Effects
+from ninetoothed_spec.ir.signature import Signature
+from ninetoothed_spec.mode import VerificationError
+from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.runtime.memory import distinct_elements, tensors_among
+from ninetoothed_spec.runtime.tally import TALLY
+
+
+def run_verified(
+    kernel_name: str,
+    signature: Signature,
+    effects: Effects,
+    plan: Plan,
+    reference: Plan,
+    values: tuple[Any, ...],
+) -> None:
+    """:raises VerificationError: After ``plan`` has run, if ``reference`` disagrees."""
+    named = dict(zip(signature.parameters, values))
+    written = tensors_among(named, effects.writes)
+
+    # Comparing waits for the GPU, which a graph that is being captured forbids.
+    if (
+        any(t.is_cuda for t in written.values())
+        and torch.cuda.is_current_stream_capturing()
+    ):
+        plan.run(values)
+
+        return
+
+    storages = {_address(t): t.untyped_storage().clone() for t in written.values()}  # type: ignore[no-untyped-call]
+
+    def twin(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or _address(value) not in storages:
+            return value
+
+        storage = storages[_address(value)]
+
+        return value.new_empty(0).set_(
+            storage, value.storage_offset(), value.shape, value.stride()
+        )
+
+    def fail(name: str, how: str) -> VerificationError:
+        assert plan.selection.variant is not None
+
+        return VerificationError(
+            f"Variant `{plan.selection.variant.name}` of `{kernel_name}` and the stock kernel "
+            f"differ {how} `{signature.parameters[name].label}` "
+            f"(shape {tuple(named[name].shape)}, strides {named[name].stride()})."
+        )
+
+    with torch.inference_mode():
+        reference.run(tuple(map(twin, values)))
+        plan.run(values)
+
+        for name, tensor in written.items():
+            if count := _count_differences(tensor.data, twin(tensor)):
+                raise fail(name, f"in {count} of the elements of")
+
+        # With the elements made equal, any difference that is left lies outside them.
+        for tensor in written.values():
+            distinct_elements(twin(tensor)).copy_(distinct_elements(tensor))
+
+        for name, tensor in written.items():
+            if not torch.equal(_bytes_around(tensor), _bytes_around(twin(tensor))):
+                raise fail(name, "in the memory around")
+
+    TALLY["verified"] += 1
+
+
+def _address(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _bytes_around(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+
+
+def _count_differences(actual: torch.Tensor, expected: torch.Tensor) -> int:
+    if not actual.is_floating_point():
+        return int((actual != expected).sum())
+
+    # A GPU may reorder a reduction or fuse a multiply-add. The interpreter does neither.
+    tolerance = (
+        0 if triton.knobs.runtime.interpret else torch.finfo(actual.dtype).eps ** 0.5
+    )
+
+    if actual.element_size() == 1:
+        actual, expected = actual.float(), expected.float()
+
+    typical = float(expected.nan_to_num(0, 0, 0).abs().median())
+    close = torch.isclose(
+        actual, expected, tolerance, tolerance * typical, equal_nan=True
+    )
+
+    return int(close.logical_not().sum())
