@@ -101,7 +101,10 @@ class Facts:
             if isinstance(atom, Division) and atom.level
             for part in (atom.numerator, atom.divisor)
         ]
-        indices = dict.fromkeys([*self._last_offsets(), *compared, *divided])
+        # Triton refuses a literal that its operand's type cannot hold.
+        factors = (f for value in normal_forms(rewritten) for f in value.terms.values())
+        literal = Polynomial.of(max(map(abs, factors), default=0))
+        indices = dict.fromkeys([*self._last_offsets(), *compared, *divided, literal])
 
         return (*self._predicates, Fit(tuple(indices), width))
 

@@ -6,7 +6,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.guards.tiles import find_tilings
+from ninetoothed_spec.hint import TilingHint, as_group
+from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Argument
 
 
@@ -69,3 +71,15 @@ def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
         divisible_dims=absolute_groups("divisible_dims"),
         unaligned_dims=absolute_groups("unaligned_dims"),
     )
+
+
+def check_tiled_dims(hint: TilingHint, kernel: Kernel) -> None:
+    """:raises ValueError: If a resolved hint speaks of tiles that the kernel lacks."""
+    valid = {tiling.dims for tiling in find_tilings(kernel) if tiling.dims}
+
+    for group in map(as_group, (*hint.divisible_dims, *hint.unaligned_dims)):
+        if group not in valid:
+            raise ValueError(
+                f"No tile of the kernel spans exactly {sorted(group)}; "
+                f"the tiled dims are {sorted(map(sorted, valid))}."
+            )

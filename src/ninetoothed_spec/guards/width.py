@@ -38,11 +38,16 @@ class Ranges:
         self._ranges: dict[Expr, Interval | None] = {}
 
     def widths(self, last_offsets: Iterable[int]) -> Widths:
-        """64 bits if an element's offset, a size or a product of sizes needs them."""
+        """64 bits if an element's offset, a stride, a size or their product needs them."""
         if all(Interval(0, offset).fits(32) for offset in last_offsets) and not any(
-            self._overflows(expr) for expr in self._kernel.parts if expr.is_uniform
+            map(self._overflows, self._kernel.extents)
         ):
             return Widths()
+
+        indices = {
+            site.original for site in self._kernel.sites if isinstance(site, Index)
+        }
+        overflowing = {i for i in indices if any(map(self._overflows, walk([i])))}
 
         def is_wide(index: Expr) -> bool:
             # Stock too holds in 64 bits whatever it computes from a 64-bit parameter.
@@ -50,17 +55,23 @@ class Ranges:
 
             return self._overflows(index) or any(map(self._overflows, parameters))
 
-        indices = (
-            site.original for site in self._kernel.sites if isinstance(site, Index)
+        return Widths(
+            64, frozenset(overflowing), frozenset(filter(is_wide, overflowing))
         )
 
-        return Widths(64, frozenset(filter(is_wide, indices)))
+    def wraps(self, width: int) -> bool:
+        """Whether a numerator passes int32, as that of a hash in an index is meant to.
 
-    def wraps(self) -> bool:
-        """Whether a numerator passes int32, as that of a hash in an index is meant to."""
+        With 64 bits, stock's own numerators are expected to, and only the
+        application's count.
+        """
         return any(
             isinstance(expr, Binary)
             and expr.symbol in ("//", "%")
+            and (
+                width == 32
+                or (not expr.is_tensor and expr.left.kinds & {Alias, Counter})
+            )
             and self._overflows(expr.left)
             for expr in self._kernel.parts
         )

@@ -64,7 +64,7 @@ class Arithmetic:
         self._quotients = {(q.numerator, q.divisor): q for q in quotients}
         self._fill = fill
         self._counters: dict[Counter, Value] = {}
-        self._written: dict[Expr, Value] = {}
+        self._written: dict[tuple[Expr, bool], Value] = {}
 
     def enter_loop(self, counter: Counter, depth: int) -> None:
         """A loop that a pass has split is entered twice, with separate temporaries."""
@@ -123,6 +123,9 @@ class Arithmetic:
 
     def polynomial(self, value: Polynomial) -> Value:
         """Sums by loop depth, so that the part which a loop leaves alone is one value."""
+        if (number := value.as_int()) is not None:
+            return self.constant(number)
+
         groups: dict[tuple[int, Level, Monomial], dict[Monomial, int]] = {}
         levels = _group_levels(value)
 
@@ -147,15 +150,19 @@ class Arithmetic:
 
         return self._sum(summands)
 
-    def expression(self, expr: Expr) -> Value:
-        """An expression as stock wrote it, with any simplified parts in their places."""
+    def expression(self, expr: Expr, widen: bool = True) -> Value:
+        """An expression as stock wrote it, with any simplified parts in their places.
+
+        :param widen: Whether sizes and strides take the kernel's index width. The
+            application's own variables never do, so its arithmetic stays as it is.
+        """
         if expr.is_opaque:
-            return self._expression(expr)
+            return self._expression(expr, widen)
 
-        if expr not in self._written:
-            self._written[expr] = self._expression(expr)
+        if (expr, widen) not in self._written:
+            self._written[expr, widen] = self._expression(expr, widen)
 
-        return self._written[expr]
+        return self._written[expr, widen]
 
     def tensor(self, normal: Normal) -> Value:
         """A simplified expression that Triton must hold as a tensor of its old shape."""
@@ -166,7 +173,7 @@ class Arithmetic:
 
         return value if normal.shape else self.cast(value, self._width)
 
-    def _expression(self, expr: Expr) -> Value:
+    def _expression(self, expr: Expr, widen: bool) -> Value:
         if (
             Alias not in expr.kinds
             and (number := evaluate(expr, self._constants)) is not None
@@ -175,7 +182,7 @@ class Arithmetic:
 
         match expr:
             case Binary(symbol, left, right):
-                operands = self.expression(left), self.expression(right)
+                operands = self.expression(left, widen), self.expression(right, widen)
 
                 return self.binary(symbol, *operands, label_for(expr))
             case Normal():
@@ -183,15 +190,17 @@ class Arithmetic:
             case Code(node):
                 return Value(self._fill(node), 0, None)
             case Alias(local):
-                return self._widened(Value(self._fill(name(local)), 0, None), None)
+                return Value(self._fill(name(local)), 0, None)
             case Param(parameter) if parameter in self._constants:
                 return self.constant(self._constants[parameter])
             case Param(parameter):
-                return self._widened(self.input(parameter), None)
+                value = self.input(parameter)
+
+                return self._widened(value, None) if widen else value
             case Counter():
-                return self._widened(self._counters[expr], None)
+                return self._counters[expr]
             case Lane(size, axis, rank):
-                return self._lane(self.expression(size), axis, rank)
+                return self._lane(self.expression(size, False), axis, rank, None)
 
         assert not isinstance(expr, Const)
 
@@ -208,7 +217,7 @@ class Arithmetic:
 
         return value
 
-    def _lane(self, size: Value, axis: int, rank: int) -> Value:
+    def _lane(self, size: Value, axis: int, rank: int, label: str | None) -> Value:
         tree: ast.expr = self.call("arange", literal(0), size)
 
         if rank > 1:
@@ -217,17 +226,16 @@ class Arithmetic:
             ]
             tree = ast.Subscript(tree, ast.Tuple(slices, ast.Load()), ast.Load())
 
-        label = "lanes" if rank == 1 else f"lanes_{axis}"
+        key = ("lane", size, axis, rank, label)
 
-        return self._widened(
-            self._graph.value(("lane", size, axis, rank), tree, label), label
-        )
+        return self._widened(self._graph.value(key, tree, label), label)
 
     def _atom(self, atom: Atom) -> Value:
         if isinstance(atom, LaneVariable):
-            return self._lane(
-                self.constant(max(atom.shape)), atom.axis, len(atom.shape)
-            )
+            rank = len(atom.shape)
+            label = "lanes" if rank == 1 else f"lanes_{atom.axis}"
+
+            return self._lane(self.constant(max(atom.shape)), atom.axis, rank, label)
 
         if isinstance(atom, CounterVariable):
             return self._widened(self._counters[atom.counter])
@@ -307,13 +315,13 @@ class Arithmetic:
 def label_for(*parts: Expr, label: str = "index") -> str | None:
     """``None`` if what is computed from ``parts`` must stay where it is.
 
-    Assignment would turn a constant into a tensor, and the application's own
-    locals and loads cannot move.
+    Assignment would turn a constant into a tensor. The application's own locals and
+    loads cannot move, and an unproved ``arange`` may be valid only inside its branch.
     """
     kinds = frozenset().union(*(part.kinds for part in parts))
     is_tensor = Normal in kinds or any(part.is_tensor for part in parts)
 
-    return label if is_tensor and not kinds & {Alias, Code} else None
+    return label if is_tensor and not kinds & {Alias, Code, Lane} else None
 
 
 def shape_tuple(shape: Shape) -> ast.expr:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from ninetoothed_spec.ir.expr import Code
-from ninetoothed_spec.ir.kernel import Kernel, statements_of
+from ninetoothed_spec.ir.expr import Counter, Expr, Lane, Param, walk
+from ninetoothed_spec.ir.kernel import Access, Kernel
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.ir.syntax import callee
 
@@ -26,48 +26,45 @@ _PYTHON_FUNCTIONS = (
 class Effects:
     """Sets of the stock kernel's parameters.
 
+    :param partials: The outputs of which the tuned block sizes decide how much is
+        written, such as one sum for each block.
     :param values: The scalars that can only be meant as numbers, not as pointers.
     """
 
     reads: frozenset[str]
     writes: frozenset[str]
+    partials: frozenset[str]
     values: frozenset[str]
 
 
 def unknown_effects(signature: Signature) -> Effects:
     everything = frozenset(signature.parameters)
 
-    return Effects(everything, everything, frozenset())
+    return Effects(everything, everything, everything, frozenset())
 
 
 def find_effects(kernel: Kernel) -> Effects:
     """A pointer that the application handles itself may do all that its own calls do."""
     parameters = kernel.signature.parameters
-    trees: list[ast.AST] = [statement.node for statement in statements_of(kernel.body)]
-    trees += [part.node for part in kernel.parts if isinstance(part, Code)]
-    parents = {
-        child: node
-        for tree in trees
-        for node in ast.walk(tree)
-        for child in ast.iter_child_nodes(node)
-    }
-    anywhere = {effect for node in parents for effect in _effects_of(node)}
+    nodes = [node for tree in kernel.syntax for node in ast.walk(tree)]
+    parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+    anywhere = {effect for node in nodes for effect in _effects_of(node)}
     found = {(a.pointer, "write" if a.is_store else "read") for a in kernel.accesses}
     mentioned = set()
 
-    for node, parent in parents.items():
+    for node in nodes:
         if (
             isinstance(node, ast.Name)
             and node.id in parameters
             and parameters[node.id].role in (Role.POINTER, Role.SCALAR)
-            and getattr(parent, "attr", None) != "type"
+            and getattr(parents.get(node), "attr", None) != "type"
         ):
             address: ast.AST = node
 
-            while isinstance(parents[address], ast.BinOp):
+            while isinstance(parents.get(address), ast.BinOp):
                 address = parents[address]
 
-            user = parents[address]
+            user = parents.get(address)
             is_direct = isinstance(user, ast.Call) and user.args[:1] == [address]
             found |= {
                 (node.id, e) for e in (is_direct and _effects_of(user)) or anywhere
@@ -77,11 +74,33 @@ def find_effects(kernel: Kernel) -> Effects:
     return Effects(
         frozenset(name for name, effect in found if effect == "read"),
         frozenset(name for name, effect in found if effect == "write"),
+        _partials(kernel),
         frozenset(() if anywhere else mentioned),
     )
 
 
-def _effects_of(node: ast.AST) -> tuple[str, ...]:
+def _partials(kernel: Kernel) -> frozenset[str]:
+    def tuned_in(*roots: Expr) -> set[str]:
+        names = (part.name for part in walk(roots) if isinstance(part, Param))
+
+        return {
+            name
+            for name in names
+            if kernel.signature.parameters[name].role is Role.TUNED
+        }
+
+    def is_partial(store: Access) -> bool:
+        lanes = [part.size for part in walk([store.offset]) if isinstance(part, Lane)]
+        limits = [
+            part.stop for part in walk([store.offset]) if isinstance(part, Counter)
+        ]
+
+        return bool(tuned_in(kernel.grid, *limits) - tuned_in(*lanes))
+
+    return frozenset(a.pointer for a in kernel.accesses if a.is_store and is_partial(a))
+
+
+def _effects_of(node: ast.AST | None) -> tuple[str, ...]:
     if not isinstance(node, ast.Call):
         return ()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ninetoothed_spec.arith.polynomial import Level, Polynomial
-from ninetoothed_spec.ir.expr import Counter, Expr, Normal, Shape, walk
+from ninetoothed_spec.ir.expr import Code, Counter, Expr, Normal, Param, Shape, walk
 from ninetoothed_spec.ir.signature import Signature
 
 
@@ -86,8 +86,8 @@ class Index:
     """An index that the application sees: ``.offsets()``, ``.shape`` or a loop limit.
 
     :param original: As stock wrote it.
-    :param is_limit: Whether it is an argument of ``range``, where it is all one whether
-        Triton holds it as a constant or a tensor.
+    :param is_limit: Whether it is the start or stop of a run-time loop, where it is
+        all one whether Triton holds it as a constant or a tensor.
     """
 
     value: Expr
@@ -132,6 +132,7 @@ class Kernel:
     :param helpers: The ``@triton.jit`` functions that stock pasted beside the kernel.
     :param sizes: Each tensor's sizes before the arrangement.
     :param tiles: ``(argument, lanes, size)`` for each dim of an innermost tile.
+    :param rebinds: Whether the body assigns to a parameter, as a jagged one does.
     :param names: Every name that the application's code uses or binds.
     """
 
@@ -141,6 +142,7 @@ class Kernel:
     grid: Expr
     sizes: Mapping[str, tuple[Expr, ...]]
     tiles: tuple[tuple[str, Expr, Expr], ...]
+    rebinds: bool
     names: frozenset[str]
     preamble: tuple[ast.stmt, ...]
     helpers: tuple[ast.FunctionDef, ...]
@@ -163,6 +165,25 @@ class Kernel:
     def parts(self) -> list[Expr]:
         """Every distinct expression and subexpression, operands first."""
         return list(walk(self.expressions))
+
+    @cached_property
+    def extents(self) -> list[Expr]:
+        """The parameters, and all that stock computes from sizes alone."""
+        terms = (term for access in self.accesses for term in access.terms)
+        limits = [term.right for term in terms if isinstance(term, Comparison)]
+        parameters = [part for part in self.parts if isinstance(part, Param)]
+
+        return [e for e in walk([self.grid, *limits, *parameters]) if e.is_uniform]
+
+    @cached_property
+    def syntax(self) -> list[ast.AST]:
+        """The trees that hold the application's own code."""
+        statements = [statement.node for statement in statements_of(self.body)]
+
+        return [
+            *statements,
+            *(part.node for part in self.parts if isinstance(part, Code)),
+        ]
 
     def rewrite(self, rule: Callable[[Site], Site]) -> Kernel:
         return replace(self, body=rewrite_sites(self.body, rule))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import collections
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -78,6 +79,7 @@ def read_kernel(module: ast.Module, name: str, arguments: Sequence[Argument]) ->
         grid=reader.read_grid(launcher),
         sizes={a.name: tuple(map(reader.read_size, a.sizes)) for a in arguments},
         tiles=tuple(dict.fromkeys(reader.find_tiles(body))),
+        rebinds=not reader.bindings.keys().isdisjoint(signature.parameters),
         names=frozenset(reader.names),
         preamble=tuple(imports),
         helpers=tuple(helpers),
@@ -92,7 +94,7 @@ class _BodyReader:
 
         names = [n for n in ast.walk(function) if isinstance(n, ast.Name)]
         self.names = {node.id for node in names}
-        self._bindings = collections.Counter(
+        self.bindings = collections.Counter(
             node.id for node in names if not isinstance(node.ctx, ast.Load)
         )
         self._parameters: Scope = {
@@ -101,8 +103,17 @@ class _BodyReader:
             if p.is_index
         }
         prefixes = "|".join(re.escape(a.prefix) for a in signature.arguments.values())
-        self._prologue = re.compile(
-            rf"ninetoothed_pid|({prefixes})_(index_\d+|pointers)"
+        generated = re.compile(
+            rf"ninetoothed_pid|(ninetoothed_)?({prefixes})_(index_\d+|pointers|seq_\w+)"
+        )
+        self._prologue = set(
+            itertools.takewhile(
+                lambda node: (
+                    isinstance(node, ast.Assign)
+                    and generated.fullmatch(ast.unparse(node.targets[0]))
+                ),
+                function.body,
+            )
         )
         self._pointers: dict[str, str] = {}
         self._counters: dict[ast.For, Counter] = {}
@@ -112,10 +123,15 @@ class _BodyReader:
     def read(self) -> Block:
         parameters = self._signature.parameters.values()
 
-        if any(p.is_constexpr and p.name in self._bindings for p in parameters):
+        if self._function.args.kwonlyargs or self._function.args.posonlyargs:
+            raise UnsupportedKernelError(
+                "it has keyword-only or positional-only parameters"
+            )
+
+        if any(p.is_constexpr and p.name in self.bindings for p in parameters):
             raise UnsupportedKernelError("it assigns to a `constexpr` parameter")
 
-        scope = {k: v for k, v in self._parameters.items() if k not in self._bindings}
+        scope = {k: v for k, v in self._parameters.items() if k not in self.bindings}
 
         # The application's own arithmetic may wrap on purpose, so an expression outside
         # an access is an index only if stock also wrote it inside one. The first
@@ -141,7 +157,7 @@ class _BodyReader:
         passed = {
             ast.unparse(value): parameter
             for value, parameter in zip(call.args, self._signature.parameters)
-            if parameter not in self._bindings
+            if parameter not in self.bindings
         }
 
         def restore(node: ast.expr) -> ast.expr:
@@ -207,7 +223,7 @@ class _BodyReader:
             case ast.Assign([ast.Name(target)], value) | ast.AnnAssign(
                 ast.Name(target), _, ast.expr() as value
             ) if (
-                self._bindings[target] == 1 and target not in self._signature.parameters
+                self.bindings[target] == 1 and target not in self._signature.parameters
             ):
                 return target, value
 
@@ -217,7 +233,7 @@ class _BodyReader:
         """Absorb one of the assignments that stock puts before the application."""
         binding = self._only_binding(node)
 
-        if binding is None or not self._prologue.fullmatch(binding[0]):
+        if binding is None or node not in self._prologue:
             return False
 
         target, value = binding
@@ -257,7 +273,7 @@ class _BodyReader:
             return replace(self._statement(header, scope), blocks=blocks)
 
         assert isinstance(header, ast.For) and isinstance(header.iter, ast.Call)
-        limits = (counter.start, counter.stop, counter.step)
+        ends = (counter.start, counter.stop)
         self._sites = {}
         keywords = [self._template(keyword, scope) for keyword in header.iter.keywords]
 
@@ -270,7 +286,11 @@ class _BodyReader:
 
         return Statement(
             header,
-            tuple(Index(limit, limit, is_limit=True) for limit in limits),
+            (
+                *(Index(end, end, is_limit=not counter.is_static) for end in ends),
+                # Triton reverses a loop only for a constant step.
+                Index(counter.step, counter.step),
+            ),
             (
                 self._block(node.body, {**scope, counter.name: counter}),
                 self._block(bodies[1], scope),
@@ -287,7 +307,7 @@ class _BodyReader:
 
         function = dotted(node.iter.func)
         limits = [self._indices.read(argument, scope) for argument in node.iter.args]
-        is_rebound = self._bindings[node.target.id] > 1 and any(
+        is_rebound = self.bindings[node.target.id] > 1 and any(
             isinstance(inner, ast.Name)
             and inner.id == node.target.id
             and not isinstance(inner.ctx, ast.Load)
@@ -297,7 +317,7 @@ class _BodyReader:
 
         if (
             function not in _RANGES
-            or function in self._bindings
+            or function in self.bindings
             or is_rebound
             or not 1 <= len(limits) <= 3
             or any(limit is None or Lane in limit.kinds for limit in limits)

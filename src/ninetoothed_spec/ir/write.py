@@ -13,7 +13,6 @@ from ninetoothed_spec.arith.polynomial import Polynomial, Quotient
 from ninetoothed_spec.arith.text import as_python
 from ninetoothed_spec.ir.arithmetic import Arithmetic, label_for, shape_tuple
 from ninetoothed_spec.ir.expr import (
-    Alias,
     Binary,
     Const,
     Expr,
@@ -46,12 +45,16 @@ _LINE_LENGTH = 88
 
 @dataclass(frozen=True)
 class Widths:
-    """:param index: The bits that indices are computed in.
-    :param wide_indices: The indices that the application must see in 64 bits too.
+    """How many bits a launch's indices need.
+
+    :param index: The bits that indices are computed in.
+    :param overflowing: The indices that the application sees and that pass int32 on the way.
+    :param wide: Those of them that it must see in 64 bits.
     """
 
     index: int = 32
-    wide_indices: frozenset[Expr] = frozenset()
+    overflowing: frozenset[Expr] = frozenset()
+    wide: frozenset[Expr] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -220,24 +223,22 @@ class Writer:
         return ast.Name(self._locals[node.id], node.ctx)
 
     def _index(self, site: Index) -> Value:
-        value = site.value
-        width = 64 if site.original in self._widths.wide_indices else 32
+        value, arithmetic = site.value, self._arithmetic
+        width = 64 if site.original in self._widths.wide else 32
 
         if isinstance(value, Normal) and site.is_limit:
-            result = self._arithmetic.polynomial(value.value)
-            is_constant = value.value.as_int() is not None
+            result = arithmetic.polynomial(value.value)
+            is_widened = value.value.as_int() is None or width == 64
         else:
-            result = self._arithmetic.expression(value)
-            is_constant = (
-                Alias not in value.kinds
-                and evaluate(value, self._constants) is not None
+            is_widened = site.original.is_tensor or (
+                site.original in self._widths.overflowing
+                and evaluate(value, self._constants) is None
             )
+            result = arithmetic.expression(value, is_widened)
 
         # The application's variables keep their types: Triton cannot widen one in a loop.
-        if self._widths.index == 64 and (
-            not is_constant or (site.is_limit and width == 64)
-        ):
-            return self._arithmetic.cast(result, width, None)
+        if self._widths.index == 64 and is_widened:
+            return arithmetic.cast(result, width, None)
 
         return result
 

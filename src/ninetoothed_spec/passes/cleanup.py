@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.expr import Alias, Code
+from ninetoothed_spec.ir.expr import Alias
 from ninetoothed_spec.ir.kernel import Block, Kernel, statements_of
 from ninetoothed_spec.remarks import Remark
 
@@ -35,12 +35,9 @@ class Cleanup:
 
 
 def _reads(kernel: Kernel) -> Iterator[str]:
-    trees: list[ast.AST] = [statement.node for statement in statements_of(kernel.body)]
-    trees += [part.node for part in kernel.parts if isinstance(part, Code)]
-
     yield from (part.name for part in kernel.parts if isinstance(part, Alias))
 
-    for tree in trees:
+    for tree in kernel.syntax:
         for node in ast.walk(tree):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
                 yield node.id

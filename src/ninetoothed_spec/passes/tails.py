@@ -34,10 +34,12 @@ class Tails:
         if has_loop or not any(access.terms for access in kernel.accesses):
             return kernel, []
 
-        if any(a.jagged_dim is not None for a in kernel.signature.arguments.values()):
-            reason = "the tail of a jagged tensor depends on data"
+        if kernel.rebinds:
+            reason = (
+                "a parameter is assigned to, and Triton fixes its type across a branch"
+            )
 
-            return kernel, [Remark(self.name, False, reason, "a strided tensor")]
+            return kernel, [Remark(self.name, False, reason, "no jagged tensor")]
 
         tests = dict.fromkeys(
             test

@@ -12,7 +12,7 @@ import torch
 import triton
 
 from ninetoothed_spec.ir.signature import Argument, Role, Signature, launch_call
-from ninetoothed_spec.ir.syntax import map_children, name
+from ninetoothed_spec.ir.syntax import dotted, map_children, name
 
 
 class Call(NamedTuple):
@@ -38,7 +38,15 @@ class Binder:
         scalars = [i for i, p in enumerate(passed) if p.role is Role.SCALAR]
         self._pointers = [i for i, p in enumerate(passed) if p.role is Role.POINTER]
         self._scalars = scalars
-        self._numbers = [i for i, p in enumerate(passed) if p.is_index]
+        launch = launch_call(launcher)
+        in_grid = {
+            node.id for node in ast.walk(launch.func) if isinstance(node, ast.Name)
+        }
+        self._numbers = [
+            i
+            for i, p in enumerate(passed)
+            if p.is_index or (i in scalars and dotted(launch.args[i]) in in_grid)
+        ]
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
         try:

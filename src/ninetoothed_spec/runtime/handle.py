@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ninetoothed_spec.guards.resolve import resolve
+from ninetoothed_spec.guards.resolve import check_tiled_dims, resolve
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.effects import find_effects, unknown_effects
 from ninetoothed_spec.ir.read import find_functions, read_kernel
@@ -55,11 +55,16 @@ class Handle:
         try:
             kernel = read_kernel(stock.tree, stock.name, stock.arguments)
             self._effects = find_effects(kernel)
-            self._selector = Selector(kernel, resolved)
         except UnsupportedKernelError as error:
             self._obstacle = str(error)
         except Exception as error:
             self._obstacle = self._fault(error)
+        else:
+            check_tiled_dims(resolved or TilingHint(), kernel)
+            self._selector = Selector(kernel, resolved)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Handle:
+        return self
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         call = self._binder.bind(args, kwargs)

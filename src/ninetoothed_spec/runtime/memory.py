@@ -38,14 +38,18 @@ def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 class Snapshot:
-    """Copies of the tensors that a kernel writes and that overlap one that it reads."""
+    """Copies of the tensors that a kernel writes and that overlap one that it reads.
+
+    An output of which each configuration writes another part is saved too.
+    """
 
     def __init__(self, values: Mapping[str, Any], effects: Effects) -> None:
         read = tensors_among(values, effects.reads).values()
         views = [
             distinct_elements(tensor)
-            for tensor in tensors_among(values, effects.writes).values()
-            if any(_overlap(tensor, other) for other in read)
+            for name, tensor in tensors_among(values, effects.writes).items()
+            if name in effects.partials
+            or any(_overlap(tensor, other) for other in read)
         ]
         self._saved = [(view, view.clone()) for view in views]
 

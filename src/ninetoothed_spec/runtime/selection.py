@@ -81,16 +81,13 @@ class Selector:
         if not hint.is_active():
             return self.fall_back(values, grid, "the hint states no fact")
 
-        if widths.index == 32 and ranges.wraps():
+        if ranges.wraps(widths.index):
             return self.fall_back(
                 values, grid, "an index wraps around int32 before it is divided"
             )
 
-        if hint.index_width is not None:
-            widths = Widths(
-                hint.index_width,
-                widths.wide_indices if hint.index_width == 64 else frozenset(),
-            )
+        if hint.index_width not in (None, widths.index):
+            widths = Widths(hint.index_width)
 
         variant = self._variant(hint, self._constants(values), widths)
 
