@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Sequence
@@ -59,6 +60,12 @@ def _mend_interpreter() -> None:
 
     # NineToothed spells the annotation out, and the interpreter knows only `tl.constexpr`.
     jit.type_canonicalisation_dict["triton.language.constexpr"] = "constexpr"
+
+    # Outside debug mode the overflow checks are computed and dropped, at 60% of the time.
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(
+        builder.options, sanitize_overflow=builder.options.debug
+    )
 
     patch_tensor = interpreter._patch_lang_tensor
 

@@ -1,0 +1,1 @@
+"""A differential fuzzer: random kernels and calls, run by stock and by the library."""

@@ -1,0 +1,82 @@
+"""Runs one fuzzed kernel through its calls, beside stock."""
+
+import collections
+import dataclasses
+
+import ninetoothed
+import torch
+from support import DEVICE, assert_same_memory, copies
+
+import ninetoothed_spec
+from ninetoothed_spec import TilingHint
+
+MAX_PROGRAMS = 6 if DEVICE == "cpu" else 512
+
+BUFFER, MARGIN = 4096, 1024
+
+
+def arguments(call, order):
+    generator = torch.Generator().manual_seed(0)
+
+    def buffer():
+        return torch.randint(
+            -99, 99, (BUFFER,), generator=generator, dtype=torch.int32
+        ).to(DEVICE)
+
+    common = buffer()
+    views = [
+        (common if name in call["shared"] else buffer()).as_strided(
+            *call[name][:2], MARGIN + call[name][2]
+        )
+        for name in order
+    ]
+    table = (buffer() % 5 - 1)[MARGIN : MARGIN + 3]
+
+    return [*views, table, buffer()[MARGIN : MARGIN + 1], call["k"]]
+
+
+def compare(arrangement, application, tensors, order, hint, calls):
+    """:param hint: ``"first"`` keeps the facts of the first call for all that follow."""
+    stock = ninetoothed.make(arrangement, application, tensors, num_warps=1)
+    given = {
+        "divisible": TilingHint(has_divisible_tiles=True, contiguous_dims={("x", -1)}),
+        "wide": TilingHint(index_width=64),
+    }.get(hint)
+    kernel = ninetoothed_spec.make(
+        arrangement, application, tensors, num_warps=1, hint=given
+    )
+    tally = collections.Counter()
+
+    for call in calls:
+        args = arguments(call, order)
+        kwargs = {"B": call["B"]} if "B" in call else {}
+        expected = copies(args)
+
+        # Only a program that works on stock is owed the same result.
+        try:
+            if kernel._binder.bind(args, kwargs).grid({})[0] > MAX_PROGRAMS:
+                continue
+
+            stock(*expected, **kwargs)
+        except Exception:
+            tally["refused by stock"] += 1
+
+            continue
+
+        if hint == "first" and not tally["calls"]:
+            facts = ninetoothed_spec.explain(kernel, *args, **kwargs).hint
+            facts = dataclasses.replace(facts, exact_innermost_sizes=False)
+            kernel = ninetoothed_spec.make(
+                arrangement, application, tensors, num_warps=1, hint=facts
+            )
+
+        try:
+            kernel(*args, **kwargs)
+            assert_same_memory(args, expected)
+        except Exception as error:
+            raise AssertionError(f"The call {call} differs from stock.") from error
+
+        tally["calls"] += 1
+        tally["hits"] += ninetoothed_spec.explain(kernel, *args, **kwargs).hit
+
+    return tally
