@@ -2,20 +2,21 @@
 
 import re
 
-import torch
 
-
-def ptx_of(kernel, *args, **kwargs):
+def compiled(kernel, *args, **kwargs):
     plan, _ = kernel.preview(args, kwargs)
     values = kernel._binder.bind(args, kwargs).values + plan.numbers
-    compiled = plan.function.warmup(
+
+    return plan.function.warmup(
         *(values[position] for position in plan.positions),
         grid=(1,),
         num_warps=plan.config.num_warps,
         num_stages=plan.config.num_stages,
     )
 
-    return compiled.asm["ptx"]
+
+def ptx_of(kernel, *args, **kwargs):
+    return compiled(kernel, *args, **kwargs).asm["ptx"]
 
 
 def summary(ptx):
@@ -24,7 +25,3 @@ def summary(ptx):
         "vector_loads": len(re.findall(r"ld\.global\S*\.v[248]", ptx)),
         "scalar_loads": len(re.findall(r"ld\.global(?!\S*\.v[248])", ptx)),
     }
-
-
-def meta(*shape):
-    return torch.empty(shape, dtype=torch.float16, device="meta")

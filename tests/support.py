@@ -118,6 +118,7 @@ def run_script(folder, script, **environment):
     """Run Python in a process of its own. A variable that is ``None`` is removed."""
     path = folder / "script.py"
     path.write_text(textwrap.dedent(script))
+    environment.setdefault("PYTHONPATH", os.pathsep.join(sys.path))
     variables = {
         k: v for k, v in {**os.environ, **environment}.items() if v is not None
     }

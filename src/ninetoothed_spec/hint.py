@@ -82,15 +82,19 @@ class TilingHint:
         """Whether the hint states any fact."""
         return any(getattr(self, field) for field in _FREEZERS)
 
-    def named_dims(self) -> Iterator[Dim]:
-        """Every dim that the hint mentions."""
+    def strided_dims(self) -> Iterator[Dim]:
+        """The dims whose strides the hint speaks of."""
         yield from self.contiguous_dims
         yield from self.broadcast_dims
         yield from self.known_strides
-        yield from self.known_sizes
 
         for name, *dims in self.dense_dims:
             yield from ((name, dim) for dim in dims)
+
+    def named_dims(self) -> Iterator[Dim]:
+        """Every dim that the hint mentions."""
+        yield from self.strided_dims()
+        yield from self.known_sizes
 
         for group in (*self.equal_sizes, *self.divisible_dims, *self.unaligned_dims):
             yield from as_group(group)

@@ -37,7 +37,11 @@ def arguments(call, order):
 
 def compare(arrangement, application, tensors, order, hint, calls):
     """:param hint: ``"first"`` keeps the facts of the first call for all that follow."""
-    stock = ninetoothed.make(arrangement, application, tensors, num_warps=1)
+    try:
+        stock = ninetoothed.make(arrangement, application, tensors, num_warps=1)
+    except TypeError:
+        return collections.Counter({"refused by stock": len(calls)})
+
     given = {
         "divisible": TilingHint(has_divisible_tiles=True, contiguous_dims={("x", -1)}),
         "wide": TilingHint(index_width=64),

@@ -19,6 +19,8 @@ def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
     """
     ranks = {name: len(a.sizes) for name, a in arguments.items() if a.sizes}
 
+    strided = set(hint.strided_dims())
+
     for name, dim in hint.named_dims():
         if name not in ranks:
             valid = ", ".join(f"`{name}`" for name in ranks)
@@ -27,13 +29,12 @@ def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
                 f"The hint names `{name}`; the application's tensors are {valid}."
             )
 
-        jagged = (
-            ()
-            if arguments[name].jagged_dim is None
-            else (0, arguments[name].jagged_dim)
+        # A jagged dim has no single size, and the batch around it no single stride.
+        jagged_dim, rank = arguments[name].jagged_dim, ranks[name]
+        lacking = (
+            [jagged_dim, 0] if jagged_dim and (name, dim) in strided else [jagged_dim]
         )
-        rank = ranks[name]
-        dims = [d for d in range(-rank, rank) if d % rank not in jagged]
+        dims = [d for d in range(-rank, rank) if d % rank not in lacking]
 
         if dim not in dims:
             raise ValueError(

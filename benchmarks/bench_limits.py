@@ -1,0 +1,127 @@
+"""Memory over many shapes, and pass time against the size of the source. Needs no GPU."""
+
+import argparse
+import gc
+import inspect
+import json
+import os
+import pathlib
+import platform
+import runpy
+import sys
+import tempfile
+import time
+from typing import Any
+from unittest import mock
+
+os.environ["TRITON_INTERPRET"] = "1"
+
+import ninetoothed
+import torch
+from rich.progress import track
+
+import ninetoothed_spec
+from ninetoothed_spec.operators import add, attention
+from ninetoothed_spec.runtime.handle import Handle
+from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.stock import cpu, hook
+from ninetoothed_spec.stock.generate import generate
+
+FORMAT_VERSION = 1
+
+
+def live_blocks_over_shapes(count: int) -> list[dict[str, Any]]:
+    """Everything of a call but the launch itself runs."""
+    samples = []
+    kernel = add.prepare(*[torch.empty(1, 1, 1)] * 2).kernel(ninetoothed_spec.make)
+    start = time.perf_counter()
+
+    with mock.patch.object(Plan, "run", lambda self, values: None):
+        for index in track(range(1, count + 1), "Shapes"):
+            x = torch.empty((1 + index % 7, index, 48), device="meta")
+            kernel(x, x, x)
+
+            if index % (count // 10) == 0:
+                gc.collect()
+                seconds = time.perf_counter() - start
+                samples.append(
+                    {
+                        "shapes": index,
+                        "live_blocks": sys.getallocatedblocks(),
+                        "seconds": seconds,
+                    }
+                )
+
+    return samples
+
+
+def pass_time(copies: int, folder: pathlib.Path) -> dict[str, Any]:
+    """Attention, with its body written ``copies`` times."""
+    launch = attention.prepare(
+        *[torch.empty((2, 4, 200, 64), device="meta")] * 3, is_causal=True
+    )
+
+    def make_longer(
+        arrangement: Any, application: Any, *args: Any, **options: Any
+    ) -> Any:
+        head, body = inspect.getsource(application).split('-> "None":\n')
+        path = folder / f"attention_{copies}.py"
+        path.write_text(
+            f"from typing import Any\nimport ninetoothed.language as ntl\n{head}:\n{body * copies}"
+        )
+
+        return ninetoothed.make(
+            arrangement,
+            runpy.run_path(str(path))[application.__name__],
+            *args,
+            **options,
+        )
+
+    with hook.install(generate):
+        stock = launch.build(make_longer)
+
+    times = []
+
+    for _ in range(3):
+        start = time.perf_counter()
+        report = ninetoothed_spec.explain(Handle(stock, None), *launch.args)
+        times.append(time.perf_counter() - start)
+
+    return {
+        "copies": copies,
+        "source_bytes": len(stock.text),
+        "seconds": min(times),
+        "hit": report.hit,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--output", type=pathlib.Path, help="write the results here as JSON"
+    )
+    options = parser.parse_args()
+    cpu.prepare()
+
+    with tempfile.TemporaryDirectory() as folder:
+        passes = [
+            pass_time(n, pathlib.Path(folder))
+            for n in track((1, 2, 5, 10, 20), "Passes")
+        ]
+
+    document = {
+        "format_version": FORMAT_VERSION,
+        "hardware": {"machine": platform.machine(), "cores": os.cpu_count()},
+        "versions": {"python": platform.python_version()},
+        "passes": passes,
+        "memory": live_blocks_over_shapes(100_000),
+    }
+    text = json.dumps(document, indent=2)
+    print(text)
+
+    if options.output is not None:
+        options.output.write_text(text + "\n")
+
+
+if __name__ == "__main__":
+    main()

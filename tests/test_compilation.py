@@ -1,0 +1,109 @@
+"""Compiles for an H100 and reads the PTX. The interpreter would hide these faults."""
+
+import json
+
+import pytest
+from support import run_script
+
+SCRIPT = """
+import json
+
+import ninetoothed_spec
+import offline
+import triton
+from kernels import add, copy, tensors, tiles_of
+from ninetoothed import Tensor
+from ninetoothed_spec import TilingHint
+from ninetoothed_spec.operators import OPERATORS
+from support import flat, meta, tiled
+from test_traps import reversed_tiles, shadowing
+
+results = {}
+
+
+def record(name, kernel, *args, **kwargs):
+    hit = ninetoothed_spec.explain(kernel, *args, **kwargs).hit
+    results[name] = offline.summary(offline.ptx_of(kernel, *args, **kwargs)) | {"hit": hit}
+
+
+kernel = ninetoothed_spec.make(flat(2048), add, tensors(4, 4, 4))
+x, odd, huge = meta(8, 16, 32, 64), meta(3, 5, 7, 111), meta(3, 1025, 1025, 1025)
+record("divisible", kernel, x, x, x)
+record("tail", kernel, odd, odd, odd)
+record("bias", kernel, x, meta(64).expand_as(x), x)
+record("slice", kernel, meta(8, 16, 32, 192)[..., 64:128], x, x)
+record("huge", kernel, huge, huge, huge)
+
+stock = ninetoothed_spec.make(flat(2048), add, tensors(4, 4, 4), hint=TilingHint())
+record("stock", stock, x, x, x)
+record("huge stock", stock, huge, huge, huge)
+
+for name, hint in (("reversed", None), ("reversed wide", TilingHint(index_width=64))):
+    loops = ninetoothed_spec.make(tiles_of(2), reversed_tiles, tensors(1, 1), hint=hint)
+    record(name, loops, meta(6).float(), meta(2).float())
+
+record("names", ninetoothed_spec.make(tiled(4), shadowing, tensors(1, 1)), meta(7), meta(7))
+rows = [Tensor(2, shape_options=(None, {"constexpr": True})) for _ in range(2)]
+record("literal", ninetoothed_spec.make(tiled(64, 16), copy, rows), *[meta(3, 2**25)] * 2)
+
+for name, operator in OPERATORS.items():
+    launch = operator.prepare(*(meta(*shape) for shape in operator.sample_shapes))
+    record(name, launch.kernel(ninetoothed_spec.make), *launch.args, **launch.kwargs)
+
+compiled = [offline.compiled(kernel, x, x, x)]
+triton.runtime.driver.active.get_current_device = lambda: 1
+triton.runtime.driver.active.get_current_stream = lambda device: 0
+results["devices share"] = offline.compiled(kernel, x, x, x) is compiled[0]
+print(json.dumps(results))
+"""
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compilation")
+
+    return json.loads(
+        run_script(folder, SCRIPT, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES="")
+    )
+
+
+def test_stock_divides_and_loads_scalars(compiled):
+    assert compiled["stock"]["divisions"] > 0 and compiled["stock"]["vector_loads"] == 0
+
+
+def test_a_divisible_add_has_only_vector_loads(compiled):
+    assert compiled["divisible"] == {
+        "divisions": 0,
+        "vector_loads": 2,
+        "scalar_loads": 0,
+        "hit": True,
+    }
+
+
+@pytest.mark.parametrize("name", ["tail", "huge"])
+def test_interior_tiles_use_vector_loads(compiled, name):
+    assert (compiled[name]["divisions"], compiled[name]["vector_loads"]) == (0, 2)
+
+
+@pytest.mark.parametrize("name", ["bias", "slice"])
+def test_one_division_serves_a_whole_vector(compiled, name):
+    assert (compiled[name]["divisions"], compiled[name]["scalar_loads"]) == (1, 0)
+
+
+@pytest.mark.parametrize("name", ["reversed", "reversed wide"])
+def test_a_reversed_loop_keeps_its_load(compiled, name):
+    assert compiled[name]["scalar_loads"] + compiled[name]["vector_loads"] >= 3
+
+
+def test_all_else_compiles_specialized(compiled):
+    misses = [
+        name
+        for name, result in compiled.items()
+        if isinstance(result, dict) and not result["hit"]
+    ]
+
+    assert misses == ["stock", "huge stock", "literal"]
+
+
+def test_two_devices_do_not_share_a_compiled_kernel(compiled):
+    assert compiled["devices share"] is False

@@ -1,0 +1,84 @@
+"""A short seeded run of the fuzzer, and planted faults that it must catch."""
+
+import dataclasses
+
+import pytest
+from fuzz.run import fuzz
+
+from ninetoothed_spec.arith.polynomial import Polynomial
+from ninetoothed_spec.guards import facts, infer, predicates
+from ninetoothed_spec.ir.expr import evaluate
+from ninetoothed_spec.passes import contiguous
+from ninetoothed_spec.runtime.call import Binder
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_no_difference_from_stock(seed):
+    tally = fuzz(15, seed)
+
+    assert tally["calls"] >= 60 and 2 * tally["hits"] > tally["calls"]
+
+
+def remove_the_equalities_from_the_guard(monkeypatch):
+    check = facts.Facts._check
+
+    def check_others(self, predicate):
+        if not isinstance(predicate, predicates.Equal):
+            check(self, predicate)
+
+    monkeypatch.setattr(facts.Facts, "_check", check_others)
+
+
+def drop_the_lower_bounds(monkeypatch):
+    rewrite = contiguous._access
+
+    def without(access, lower):
+        terms = tuple(term for term in access.terms if term.is_upper)
+
+        return rewrite(dataclasses.replace(access, terms=terms), lower)
+
+    monkeypatch.setattr(contiguous, "_access", without)
+
+
+def take_16_for_the_block_size(monkeypatch):
+    def divides(tiling, values):
+        span, step = evaluate(tiling.span, values), evaluate(tiling.step, values)
+
+        return span is not None and (step or 0) > 0 and span % min(step, 16) == 0
+
+    def holds(self, values):
+        divisor = Polynomial.of(min(self.divisor.evaluate(values), 16))
+
+        return honest(dataclasses.replace(self, divisor=divisor), values)
+
+    honest = predicates.Divisible.holds
+    monkeypatch.setattr(infer, "_divides", divides)
+    monkeypatch.setattr(predicates.Divisible, "holds", holds)
+
+
+def remember_layouts_by_shape_alone(monkeypatch):
+    def layout(self, call):
+        return tuple(getattr(argument, "shape", None) for argument in call.arguments)
+
+    monkeypatch.setattr(Binder, "layout", layout)
+
+
+# On a GPU, a stray access could take the whole process down.
+@pytest.mark.interpreter
+@pytest.mark.parametrize(
+    ("plant", "seed"),
+    [
+        (remove_the_equalities_from_the_guard, 0),
+        (drop_the_lower_bounds, 0),
+        (take_16_for_the_block_size, 0),
+        (remember_layouts_by_shape_alone, 0),
+    ],
+)
+def test_a_planted_fault_is_caught_with_a_reproducer(monkeypatch, plant, seed):
+    plant(monkeypatch)
+
+    with pytest.raises(AssertionError, match="differs from stock") as caught:
+        fuzz(100, seed)
+
+    # Python 3.10 has no notes of its own, and Hypothesis sets the attribute there too.
+    assert any("def application(" in note for note in caught.value.__notes__)
