@@ -209,7 +209,7 @@ def emit_broken_source(monkeypatch):
         written = write(self)
 
         return dataclasses.replace(
-            written, definition=written.definition + "    undefined()\n"
+            written, definition=written.definition.replace("tl.store(", "undefined(")
         )
 
     monkeypatch.setattr(Writer, "write", broken)

@@ -204,6 +204,17 @@ def test_an_unbounded_tile_names_the_size():
         make(tiled(block_size(), -1), copy, tensors(2, 2))
 
 
+def test_an_output_without_tiles_is_not_divided_by():
+    def arrangement(x, y):
+        return x.tile((2, 4)), y[:, 1:].tile((2, 4))
+
+    x, y = counting(4, 4), tensor([[0]] * 4)
+    kernel = make(arrangement, copy, tensors(2, 2))
+    kernel(x, y)
+
+    assert not y.any() and "mask=False" in explain(kernel, x, y).source
+
+
 def exp(x, y):
     y = ntl.exp(x)
 

@@ -9,6 +9,7 @@ from support import DEVICE, assert_same_memory, copies
 
 import ninetoothed_spec
 from ninetoothed_spec import TilingHint
+from ninetoothed_spec.ir.expr import Binary, evaluate
 
 MAX_PROGRAMS = 6 if DEVICE == "cpu" else 512
 
@@ -35,6 +36,21 @@ def arguments(call, order):
     return [*views, table, buffer()[MARGIN : MARGIN + 1], call["k"]]
 
 
+def refuse_undefined_division(kernel, call):
+    """Stock divides by a tensor's tile count. If that is 0, a GPU may do anything."""
+    values = dict(zip(kernel.signature.parameters, call.values))
+
+    for part in kernel._selector._kernel.parts:
+        divides = isinstance(part, Binary) and part.symbol in ("//", "%")
+
+        if (
+            divides
+            and part.right.is_uniform
+            and (evaluate(part.right, values) or 0) <= 0
+        ):
+            raise ZeroDivisionError
+
+
 def compare(arrangement, application, tensors, order, hint, calls):
     """:param hint: ``"first"`` keeps the facts of the first call for all that follow."""
     try:
@@ -58,8 +74,13 @@ def compare(arrangement, application, tensors, order, hint, calls):
 
         # Only a program that works on stock is owed the same result.
         try:
-            if kernel._binder.bind(args, kwargs).grid({})[0] > MAX_PROGRAMS:
+            bound = kernel._binder.bind(args, kwargs)
+
+            if bound.grid({})[0] > MAX_PROGRAMS:
                 continue
+
+            if DEVICE == "cuda":
+                refuse_undefined_division(kernel, bound)
 
             stock(*expected, **kwargs)
         except Exception:

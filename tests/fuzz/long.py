@@ -10,7 +10,7 @@ import traceback
 
 import torch
 
-KERNELS_PER_BATCH = 10
+KERNELS_PER_BATCH = 3
 
 
 def batch(seed):

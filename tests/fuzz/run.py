@@ -2,6 +2,7 @@
 
 import collections
 import pathlib
+import random
 import runpy
 import tempfile
 import uuid
@@ -28,8 +29,10 @@ def fuzz(kernels, seed):
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(strategies.randoms(use_true_random=True))
-    def check(rng):
+    @hypothesis.given(strategies.integers(0, 2**32))
+    def check(number):
+        # Hypothesis always starts at 0, so the seed is mixed in to keep runs distinct.
+        rng = random.Random(f"{seed}/{number}")
         script = draw_script(rng, is_sequential=DEVICE == "cpu")
         hypothesis.note(script)
 

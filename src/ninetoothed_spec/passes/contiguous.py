@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ninetoothed_spec.arith.polynomial import ONE, Level, Polynomial, Variable
+from ninetoothed_spec.arith.polynomial import ONE, ZERO, Level, Polynomial, Variable
 from ninetoothed_spec.arith.simplifier import varying_divisions
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Binary, Expr, Normal, broadcast
@@ -145,11 +145,28 @@ def _bound(term: Comparison, lower: Lowering) -> Bound | None:
     return Bound(lower.simplifier.recombine(slack))
 
 
+def _is_empty(access: Access, lower: Lowering) -> bool:
+    """Whether the mask asks for an index that is below 0 and also at least 0."""
+    terms = [term for term in access.terms if isinstance(term, Comparison)]
+    at_zero = {(t.left, t.is_upper) for t in terms if lower(t.right) == ZERO}
+
+    return any(
+        is_upper and not index.is_opaque and (index, False) in at_zero
+        for index, is_upper in at_zero
+    )
+
+
 def _access(access: Access, lower: Lowering) -> Access:
     shapes = [lower.shape(expr) for expr in expressions_of(access)]
 
     if None in shapes:
         return access
+
+    shape = broadcast(*filter(None, shapes))
+
+    # Stock would divide by the tile count of an empty tensor, which is undefined on a GPU.
+    if _is_empty(access, lower):
+        return replace(access, offset=Normal(ZERO), terms=(Bound(-ONE),), shape=shape)
 
     terms: list[Term] = []
     premises: list[Polynomial] = []
@@ -175,7 +192,7 @@ def _access(access: Access, lower: Lowering) -> Access:
         access,
         offset=_offset(access.offset, lower, premises),
         terms=tuple(terms),
-        shape=broadcast(*filter(None, shapes)),
+        shape=shape,
         is_chained=is_chained,
     )
 

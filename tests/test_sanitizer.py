@@ -1,0 +1,89 @@
+"""Every configuration of every operator, at awkward shapes, under ``compute-sanitizer``."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from ninetoothed_spec.operators import OPERATORS
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(
+        not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer"
+    ),
+]
+
+SCRIPT = """
+import dataclasses
+import sys
+
+import torch
+import triton
+
+import ninetoothed_spec
+from ninetoothed_spec.operators import OPERATORS
+from ninetoothed_spec.passes import divisible
+
+
+def run_once(run, quantiles):
+    run()
+
+    return [0.0] * len(quantiles)
+
+
+def ending_at_its_allocation(shape, strides, offset):
+    span = sum((size - 1) * stride for size, stride in zip(shape, strides)) + 1
+
+    return torch.randn(span + offset, dtype=torch.float16).cuda().as_strided(shape, strides, offset)
+
+
+triton.runtime.driver.active.get_benchmarker = lambda: run_once
+operator = OPERATORS[sys.argv[1]]
+shapes = {"add": [(3, 5, 211), (211,)], "softmax": [(5, 1099)]}.get(operator.name, operator.sample_shapes)
+
+if sys.argv[2] == "planted":
+    divisible._pruned = lambda access, prover: dataclasses.replace(access, terms=())
+
+for padding, offset in ((0, 0), (3, 1)):
+    strides = [torch.empty([size + padding for size in shape]).stride() for shape in shapes]
+    launch = operator.prepare(*(ending_at_its_allocation(*view, offset) for view in zip(shapes, strides)))
+    launch.run(ninetoothed_spec.make)
+    torch.cuda.synchronize()
+    kernel = launch.kernel(ninetoothed_spec.make)
+    assert ninetoothed_spec.explain(kernel, *launch.args, **launch.kwargs).hit
+"""
+
+
+def sanitize(folder, *arguments):
+    script = folder / "sanitized.py"
+    script.write_text(SCRIPT)
+    command = [
+        "compute-sanitizer",
+        "--padding",
+        "4096",
+        "--print-limit",
+        "1",
+        sys.executable,
+        script,
+    ]
+    # The caching allocator would hide an overrun inside one of its large blocks.
+    environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+
+    return subprocess.run(
+        [*command, *arguments], env=environment, capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_no_access_out_of_bounds(tmp_path, name):
+    result = sanitize(tmp_path, name, "sound")
+
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "ERROR SUMMARY: 0 errors" in result.stdout
+
+
+def test_a_dropped_mask_is_noticed(tmp_path):
+    assert "Invalid __global__" in sanitize(tmp_path, "silu", "planted").stdout
