@@ -360,6 +360,19 @@ def test_a_bad_call_names_the_parameter_and_launches_nothing(call, error, messag
     assert not y.any()
 
 
+def scale_and_count(x, y, factor):
+    ntl.atomic_add(y.source.data_ptr(), ntl.sum(x * factor))
+
+
+def test_a_tensor_for_a_scalar_is_named_beside_raw_pointers_too():
+    y = tensor([0] * 4)
+
+    with pytest.raises(TypeError, match=r"`factor`.*`\.item\(\)`"):
+        make(tiled(4), scale_and_count, tensors(1, 1, 0))(counting(4), y, tensor(2.0))
+
+    assert not y.any()
+
+
 def test_a_missing_symbol_is_named():
     kernel = make(tiled(Symbol("B", constexpr=True)), copy, tensors(1, 1))
 

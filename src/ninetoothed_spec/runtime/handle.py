@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from triton.errors import TritonError
+
 from ninetoothed_spec.guards.resolve import check_tiled_dims, resolve
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.effects import find_effects, unknown_effects
@@ -74,7 +76,7 @@ class Handle:
         if plan is None:
             with self._lock:
                 if (plan := self._plans.get(layout)) is None:
-                    self._remember(layout, self._run_first(call))
+                    self._remember(layout, self._check_and_run(call))
 
                     return
 
@@ -105,20 +107,29 @@ class Handle:
         self._plans[layout] = plan
         TALLY["hits" if plan.selection.hit else "fallbacks"] += 1
 
-    def _run_first(self, call: Call) -> Plan:
-        is_interpreted = self._launcher.is_interpreted
+    def _check_and_run(self, call: Call) -> Plan:
+        needs_device = not self._launcher.is_interpreted
 
-        if not is_interpreted and not has_device():
+        if needs_device and not has_device():
             raise RuntimeError(
                 f"`{self._stock.name}` cannot run, since Triton found no GPU. To run on the "
                 "CPU, set TRITON_INTERPRET=1 before Triton is imported."
             )
 
-        self._binder.check(call, self._effects.values, needs_device=not is_interpreted)
+        self._binder.check(call, self._effects.values, needs_device)
         self._check_tiles(call)
 
+        try:
+            return self._run_first(call)
+        except TritonError:
+            # A tensor passed for a scalar might have been a pointer. Now it is the likely cause.
+            self._binder.check(call, frozenset(self.signature.parameters), needs_device)
+
+            raise
+
+    def _run_first(self, call: Call) -> Plan:
         # The interpreter can fail halfway through a kernel; a compiler fails before it.
-        may_rerun = is_interpreted or len(self._stock.configs) > 1
+        may_rerun = self._launcher.is_interpreted or len(self._stock.configs) > 1
         values = dict(zip(self.signature.parameters, call.values)) if may_rerun else {}
         snapshot = Snapshot(values, self._effects)
         hits = []

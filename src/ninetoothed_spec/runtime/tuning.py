@@ -21,6 +21,8 @@ UNUSABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 # Stock's 8 warps give a thread 8 bytes of a 1024-element fp16 tile; a load can take 16.
 _OTHER_WARP_COUNTS = (4, 2)
 
+_CLEARLY_SLOWER = 1.1
+
 
 def tune(
     stock: Stock,
@@ -46,8 +48,13 @@ def tune(
 
     best = min(stock.configs, key=duration)
 
-    if stock.has_open_warps:
-        others = (dataclasses.replace(best, num_warps=n) for n in _OTHER_WARP_COUNTS)
-        best = min([best, *others], key=duration)
+    for count in _OTHER_WARP_COUNTS if stock.has_open_warps else ():
+        other = dataclasses.replace(best, num_warps=count)
+
+        # Still fewer warps would only spill registers, which is slow to compile.
+        if duration(other) > _CLEARLY_SLOWER * duration(best):
+            break
+
+        best = min(best, other, key=duration)
 
     return plan_for(best)
