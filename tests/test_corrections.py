@@ -89,6 +89,22 @@ def test_tuning_leaves_no_partial_sums_of_other_block_sizes(real_tuning):
     assert y.tolist() == [64, 64, 0, 0]
 
 
+@pytest.mark.parametrize(
+    ("options", "size", "written"),
+    [({}, 96, 128), ({"floor_mode": True}, 96, 64), ({"strides": (256,)}, 64, 64)],
+)
+def test_tuning_leaves_only_what_the_winner_writes(real_tuning, options, size, written):
+    block = block_size(32, 256)
+    y = tensor([-1] * 256)
+    make(
+        lambda *ts: tuple(t.tile((block,), **options) for t in ts),
+        copy,
+        tensors(1, 1, other=0),
+    )(counting(size), y)
+
+    assert (y != -1).sum() == written
+
+
 def test_tuning_copies_only_what_is_both_read_and_written(real_tuning, monkeypatch):
     saved = []
     monkeypatch.setattr(memory, "distinct_elements", lambda t: saved.append(t) or t)
@@ -146,6 +162,57 @@ def test_widening_leaves_offsets_that_fit_narrow(hint):
     )
 
     assert y.flatten().tolist() == [32] * 3
+
+
+def chosen_tile(y, x, k):
+    j = k
+    y = x[j]
+
+
+def offsets_of_chosen_tile(y, x, k):
+    j = k
+    y = x[j].offsets()
+
+
+def all_tiles(y, x, k):
+    x = x.tile((1, 1024)).tile((1, -1)).squeeze(1)
+    x.dtype = x.dtype.squeeze(0)
+
+    return y.tile((1, 1024)), x, k
+
+
+@pytest.mark.parametrize("hint", HINTS[:2])
+@pytest.mark.parametrize(
+    ("application", "expected"), [(chosen_tile, 7), (offsets_of_chosen_tile, 2**31)]
+)
+def test_an_index_from_data_is_widened(hint, application, expected):
+    x = torch.empty((1, 2**31 + 1024), dtype=torch.int8, device=DEVICE)
+    x[:, 2**31 :] = 7
+    y = strided((1, 1024), dtype=torch.int64)
+    declared = (
+        Tensor(2),
+        Tensor(2, other=-1, shape_options={"constexpr": True}),
+        Tensor(0),
+    )
+    make(all_tiles, application, declared, hint=hint)(y, x, 2**21)
+
+    assert y[0, 0] == expected
+
+
+def unreadable(x, y):
+    try:
+        y = x
+    finally:
+        pass
+
+
+def test_a_kernel_that_cannot_be_widened_refuses_a_wide_call():
+    kernel = make(tiled(1, 1), unreadable, tensors(2, 2))
+
+    assert "`Try`" in explain(kernel, meta(3, 1), meta(3, 1)).remarks[0].reason
+
+    with pytest.raises(OverflowError, match="`x` needs 64-bit indices"):
+        kernel(far_rows(3, 2**30), strided((3, 1), dtype=torch.int8))
 
 
 def first_tile(y, x):

@@ -2,13 +2,14 @@
 
 import ast
 import dataclasses
+import functools
 import runpy
 
 import ninetoothed
 import ninetoothed.language as ntl
 import pytest
 import torch
-from kernels import add, copy, row_sum, rows, tensors
+from kernels import add, copy, row_sum, rows, tensors, tiles_of
 from ninetoothed import Symbol, Tensor
 from support import Pair, body_of, counting, flat, meta, strided, tensor, tiled
 
@@ -246,6 +247,37 @@ def test_a_tuned_block_size_becomes_a_constant():
 
     assert torch.equal(x, y) and report.variant_name == "contiguous_divisible"
     assert f"tl.arange(0, {next(iter(report.config.values()))})" in report.source
+
+
+def leading_tiles(x, y, count):
+    total = x[0]
+    last = min(x.shape[0], count)
+
+    for i in range(1, last):
+        total += x[i]
+
+    y = total
+
+
+@pytest.mark.parametrize(("count", "expected"), [(2, [4, 6]), (9, [9, 12])])
+def test_a_constant_index_and_a_loop_up_to_a_minimum_need_no_mask(count, expected):
+    y = strided((2,))
+    report = Pair(tiles_of(2), leading_tiles, tensors(1, 1, 0))(counting(6), y, count)
+
+    assert y.tolist() == expected and measure(report.source).mask_expr_count == 0
+
+
+@pytest.mark.parametrize("operator", [operators.matmul, operators.attention])
+def test_divisible_tiles_alone_remove_every_mask(operator):
+    shapes = (
+        [(128, 64), (64, 256)]
+        if operator is operators.matmul
+        else [(2, 3, 128, 32)] * 3
+    )
+    launch = operator.prepare(*(meta(*shape) for shape in shapes))
+    kernel = launch.kernel(functools.partial(ninetoothed_spec.make, hint=DIVISIBLE))
+
+    assert measure(explain(kernel, *launch.args).source).mask_expr_count == 0
 
 
 def optional_addend(x, z, y, with_z):

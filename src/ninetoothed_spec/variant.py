@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ninetoothed_spec.arith.polynomial import ONE, Level
 from ninetoothed_spec.arith.prover import MAX_STEPS
+from ninetoothed_spec.arith.simplifier import varying_divisions
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.predicates import Predicate
 from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.write import Widths, Writer, Written
 from ninetoothed_spec.passes import pipeline
@@ -72,7 +75,21 @@ def _name(
     kernel: Kernel, facts: Facts, widths: Widths, remarks: Sequence[Remark]
 ) -> str:
     outcomes = {(remark.pass_name, remark.fired) for remark in remarks}
-    words = ["strided" if ("contiguous", False) in outcomes else "contiguous"]
+    offsets = [access.offset for access in kernel.accesses]
+    is_linear = all(
+        isinstance(offset, Normal)
+        and all(
+            atom.level is not Level.LANE for atom in varying_divisions(offset.value)
+        )
+        for offset in offsets
+    )
+    has_unit_stride = any(
+        facts.stride(*dim) == ONE for dim in facts.hint.strided_dims()
+    )
+    is_contiguous = ("contiguous", False) not in outcomes or (
+        is_linear and has_unit_stride
+    )
+    words = ["contiguous" if is_contiguous else "strided"]
 
     if facts.hint.broadcast_dims:
         words = ["broadcast"]

@@ -11,6 +11,7 @@ LOOPS = [
     "range(x.shape[0] - 1, -1, -1)",
     "range(2, -1, -1)",
     "range(k)",
+    "range(min(x.shape[0], k + 1))",
     "ntl.static_range(3)",
     "ntl.static_range(2, -1, -1)",
 ]

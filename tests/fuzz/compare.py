@@ -40,7 +40,7 @@ def refuse_undefined_division(kernel, call):
     """Stock divides by a tensor's tile count. If that is 0, a GPU may do anything."""
     values = dict(zip(kernel.signature.parameters, call.values))
 
-    for part in kernel._selector._kernel.parts:
+    for part in kernel._selector.kernel.parts:
         divides = isinstance(part, Binary) and part.symbol in ("//", "%")
 
         if (

@@ -80,6 +80,12 @@ class Prover:
 
         factor, rest = premise.split(atom)
 
+        # a * p >= 0 means p >= 0, if a > 0
+        if not rest and atom.is_at_least(1):
+            self._learn(factor)
+
+            return
+
         is_lower = factor.is_positive_monomial()
         bound = _Bound(factor, -rest) if is_lower else _Bound(-factor, rest)
         known = self._bounds.get((atom, is_lower), ())
@@ -93,10 +99,11 @@ class Prover:
 
         self._bounds[atom, is_lower] = (bound, *known)
 
-        # What the premise says of the other atoms: `tile * 8 + lane < n` bounds `tile`.
+        # What the premise says of the other atoms: `tile * 8 + lane < n` bounds `tile`,
+        # and `tiles * 8 <= n` bounds `n`.
         extreme = atom.upper if is_lower else atom.lower
 
-        if isinstance(atom, Variable) and atom.level and extreme is not None:
+        if extreme is not None and bool(atom.level) == isinstance(atom, Variable):
             self._learn(factor * extreme + rest)
 
     def _prove(self, goal: Polynomial, depth: int) -> bool:

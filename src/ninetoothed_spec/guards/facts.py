@@ -8,6 +8,7 @@ from ninetoothed_spec.arith.polynomial import ONE, ZERO, Division, Polynomial, V
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.arith.simplifier import Simplifier
 from ninetoothed_spec.guards.predicates import (
+    Broken,
     Divisible,
     Equal,
     Fit,
@@ -276,11 +277,17 @@ class Facts:
                 spare = tiles * repeats - demand
 
                 if not self._require(spare):
-                    self._check(Nonnegative(spare))
+                    self._check(
+                        Broken("a tile of every tensor for each program and loop step")
+                    )
 
     def _state_exact_tiles(self) -> None:
-        for _, lanes, size in self._kernel.tiles:
+        for argument, lanes, size in self._kernel.tiles:
             padded, actual = self.lower(lanes), self.lower(size)
 
             if padded is not None and actual is not None and padded != actual:
-                self._check(Equal(actual, padded))
+                self._check(
+                    Broken(
+                        f"a tile of `{argument}` that is not padded to a power of two"
+                    )
+                )

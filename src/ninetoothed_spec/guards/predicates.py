@@ -55,6 +55,19 @@ class Divisible:
 
 
 @dataclass(frozen=True)
+class Broken:
+    """A fact that the variant's constants already contradict."""
+
+    fact: str
+
+    def holds(self, values: Values) -> bool:
+        return False
+
+    def text(self, spell: Spelling) -> str:
+        return self.fact
+
+
+@dataclass(frozen=True)
 class Fit:
     """Each value fits ``width`` bits in every program, loop step and lane."""
 
@@ -68,7 +81,7 @@ class Fit:
         return f"every index fits int{self.width}"
 
 
-Predicate = Equal | Nonnegative | Divisible | Fit
+Predicate = Equal | Nonnegative | Divisible | Broken | Fit
 
 
 def first_broken(guard: tuple[Predicate, ...], values: Values) -> Predicate | None:

@@ -47,13 +47,19 @@ class Ranges:
         indices = {
             site.original for site in self._kernel.sites if isinstance(site, Index)
         }
-        overflowing = {i for i in indices if any(map(self._overflows, walk([i])))}
+        overflowing = {
+            i for i in indices if i.is_opaque or any(map(self._overflows, walk([i])))
+        }
 
         def is_wide(index: Expr) -> bool:
             # Stock too holds in 64 bits whatever it computes from a 64-bit parameter.
             parameters = (expr for expr in walk([index]) if isinstance(expr, Param))
 
-            return self._overflows(index) or any(map(self._overflows, parameters))
+            return (
+                index.is_opaque
+                or self._overflows(index)
+                or any(map(self._overflows, parameters))
+            )
 
         return Widths(
             64, frozenset(overflowing), frozenset(filter(is_wide, overflowing))
@@ -77,11 +83,12 @@ class Ranges:
         )
 
     def _overflows(self, expr: Expr) -> bool:
-        found = self._range(expr)
+        found = self.of(expr)
 
         return found is not None and not found.fits(32)
 
-    def _range(self, expr: Expr) -> Interval | None:
+    def of(self, expr: Expr) -> Interval | None:
+        """``None`` if ``expr`` depends on data."""
         if expr not in self._ranges:
             self._ranges[expr] = self._compute(expr)
 
@@ -90,11 +97,11 @@ class Ranges:
     def _compute(self, expr: Expr) -> Interval | None:
         match expr:
             case Binary(symbol, left, right):
-                a, b = self._range(left), self._range(right)
+                a, b = self.of(left), self.of(right)
 
                 return a and b and _OPERATIONS[symbol](a, b)
             case Counter(_, start, stop):
-                a, b = self._range(start), self._range(stop)
+                a, b = self.of(start), self.of(stop)
 
                 if (
                     a
@@ -112,7 +119,7 @@ class Ranges:
             case ProgramId():
                 return Interval(0, self._grid - 1)
             case Alias(_, value):
-                return self._range(value)
+                return self.of(value)
 
         number = evaluate(expr, self._values)
 

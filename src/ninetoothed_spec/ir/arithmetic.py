@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import enum
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping
@@ -37,6 +38,17 @@ from ninetoothed_spec.ir.syntax import literal, name
 _OPERATORS: Mapping[str, type[ast.operator]] = {**OPERATORS, "&": ast.BitAnd}
 
 
+class Widening(enum.IntEnum):
+    """What a 64-bit kernel widens in an expression that it could not simplify."""
+
+    NONE = 0
+
+    SIZES = 1
+    """For a division that may be the application's, which must wrap and round as before."""
+
+    ALL = 2
+
+
 class Arithmetic:
     """Builds the values of one kernel.
 
@@ -64,7 +76,7 @@ class Arithmetic:
         self._quotients = {(q.numerator, q.divisor): q for q in quotients}
         self._fill = fill
         self._counters: dict[Counter, Value] = {}
-        self._written: dict[tuple[Expr, bool], Value] = {}
+        self._written: dict[tuple[Expr, Widening], Value] = {}
 
     def enter_loop(self, counter: Counter, depth: int) -> None:
         """A loop that a pass has split is entered twice, with separate temporaries."""
@@ -150,19 +162,15 @@ class Arithmetic:
 
         return self._sum(summands)
 
-    def expression(self, expr: Expr, widen: bool = True) -> Value:
-        """An expression as stock wrote it, with any simplified parts in their places.
-
-        :param widen: Whether sizes and strides take the kernel's index width. The
-            application's own variables never do, so its arithmetic stays as it is.
-        """
+    def expression(self, expr: Expr, widening: Widening = Widening.ALL) -> Value:
+        """An expression as stock wrote it, with any simplified parts in their places."""
         if expr.is_opaque:
-            return self._expression(expr, widen)
+            return self._expression(expr, widening)
 
-        if (expr, widen) not in self._written:
-            self._written[expr, widen] = self._expression(expr, widen)
+        if (expr, widening) not in self._written:
+            self._written[expr, widening] = self._expression(expr, widening)
 
-        return self._written[expr, widen]
+        return self._written[expr, widening]
 
     def tensor(self, normal: Normal) -> Value:
         """A simplified expression that Triton must hold as a tensor of its old shape."""
@@ -173,7 +181,7 @@ class Arithmetic:
 
         return value if normal.shape else self.cast(value, self._width)
 
-    def _expression(self, expr: Expr, widen: bool) -> Value:
+    def _expression(self, expr: Expr, widening: Widening) -> Value:
         if (
             Alias not in expr.kinds
             and (number := evaluate(expr, self._constants)) is not None
@@ -182,25 +190,30 @@ class Arithmetic:
 
         match expr:
             case Binary(symbol, left, right):
-                operands = self.expression(left, widen), self.expression(right, widen)
+                is_own = symbol in ("//", "%") and not expr.is_tensor
+                inner = min(widening, Widening.SIZES) if is_own else widening
+                operands = self.expression(left, inner), self.expression(right, inner)
+                value = self.binary(symbol, *operands, label_for(expr))
 
-                return self.binary(symbol, *operands, label_for(expr))
+                return self._promoted(value, widening) if is_own else value
             case Normal():
                 return self.tensor(expr)
             case Code(node):
-                return Value(self._fill(node), 0, None)
+                return self._promoted(Value(self._fill(node), 0, None), widening)
             case Alias(local):
-                return Value(self._fill(name(local)), 0, None)
+                return self._promoted(Value(self._fill(name(local)), 0, None), widening)
+            case Counter():
+                return self._promoted(self._counters[expr], widening)
             case Param(parameter) if parameter in self._constants:
                 return self.constant(self._constants[parameter])
             case Param(parameter):
                 value = self.input(parameter)
 
-                return self._widened(value, None) if widen else value
-            case Counter():
-                return self._counters[expr]
+                return self._widened(value, None) if widening else value
             case Lane(size, axis, rank):
-                return self._lane(self.expression(size, False), axis, rank, None)
+                return self._lane(
+                    self.expression(size, Widening.NONE), axis, rank, None
+                )
 
         assert not isinstance(expr, Const)
 
@@ -208,6 +221,13 @@ class Arithmetic:
 
     def _widened(self, value: Value, label: str | None = "index") -> Value:
         return self.cast(value, 64, label) if self._width == 64 else value
+
+    def _promoted(self, value: Value, widening: Widening) -> Value:
+        """Widen a value of unknown type. A cast would truncate a float; a sum does not."""
+        if self._width == 32 or widening is not Widening.ALL:
+            return value
+
+        return self.binary("+", value, self.cast(self.constant(0), 64, None), None)
 
     def _program_id(self) -> Value:
         tree = self.call("program_id", literal(0))

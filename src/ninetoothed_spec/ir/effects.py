@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from ninetoothed_spec.ir.expr import Counter, Expr, Lane, Param, walk
-from ninetoothed_spec.ir.kernel import Access, Kernel
+from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.ir.syntax import callee
 
@@ -26,21 +25,18 @@ _PYTHON_FUNCTIONS = (
 class Effects:
     """Sets of the stock kernel's parameters.
 
-    :param partials: The outputs of which the tuned block sizes decide how much is
-        written, such as one sum for each block.
     :param values: The scalars that can only be meant as numbers, not as pointers.
     """
 
     reads: frozenset[str]
     writes: frozenset[str]
-    partials: frozenset[str]
     values: frozenset[str]
 
 
 def unknown_effects(signature: Signature) -> Effects:
     everything = frozenset(signature.parameters)
 
-    return Effects(everything, everything, everything, frozenset())
+    return Effects(everything, everything, frozenset())
 
 
 def find_effects(kernel: Kernel) -> Effects:
@@ -74,30 +70,8 @@ def find_effects(kernel: Kernel) -> Effects:
     return Effects(
         frozenset(name for name, effect in found if effect == "read"),
         frozenset(name for name, effect in found if effect == "write"),
-        _partials(kernel),
         frozenset(() if anywhere else mentioned),
     )
-
-
-def _partials(kernel: Kernel) -> frozenset[str]:
-    def tuned_in(*roots: Expr) -> set[str]:
-        names = (part.name for part in walk(roots) if isinstance(part, Param))
-
-        return {
-            name
-            for name in names
-            if kernel.signature.parameters[name].role is Role.TUNED
-        }
-
-    def is_partial(store: Access) -> bool:
-        lanes = [part.size for part in walk([store.offset]) if isinstance(part, Lane)]
-        limits = [
-            part.stop for part in walk([store.offset]) if isinstance(part, Counter)
-        ]
-
-        return bool(tuned_in(kernel.grid, *limits) - tuned_in(*lanes))
-
-    return frozenset(a.pointer for a in kernel.accesses if a.is_store and is_partial(a))
 
 
 def _effects_of(node: ast.AST | None) -> tuple[str, ...]:

@@ -82,13 +82,17 @@ class Lane(Expr):
 
 @dataclass(eq=False)
 class Counter(Expr):
-    """The variable of a ``range`` loop whose body does not rebind it."""
+    """The variable of a ``range`` loop whose body does not rebind it.
+
+    :param reaches_stop: ``False`` if ``stop`` is only an upper bound on the loop's end.
+    """
 
     name: str
     start: Expr
     stop: Expr
     step: Expr
     is_static: bool
+    reaches_stop: bool
 
 
 @dataclass(eq=False)

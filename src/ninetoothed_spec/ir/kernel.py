@@ -109,7 +109,8 @@ Site = Access | Index | Test
 class Statement:
     """One statement. A compound one has its ``body`` and ``orelse`` in ``blocks``.
 
-    :param counter: Set on a loop whose sites are its start, stop and step.
+    :param counter: Set on a loop. If it reaches its stop, the sites are its start, stop
+        and step.
     :param alias: Set on an assignment of an index expression, which has no effect
         but to bind this name.
     """
@@ -159,7 +160,17 @@ class Kernel:
     def expressions(self) -> list[Expr]:
         sites = dict.fromkeys(self.sites)
 
-        return [self.grid, *(expr for site in sites for expr in expressions_of(site))]
+        # These bounds appear in no site, but the facts must cover them too.
+        counters = (statement.counter for statement in statements_of(self.body))
+        bounds = [
+            counter.stop for counter in counters if counter and not counter.reaches_stop
+        ]
+
+        return [
+            self.grid,
+            *bounds,
+            *(expr for site in sites for expr in expressions_of(site)),
+        ]
 
     @cached_property
     def parts(self) -> list[Expr]:

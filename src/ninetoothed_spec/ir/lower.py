@@ -77,7 +77,7 @@ class Lowering:
         step that adds conditions.
         """
         for expr in parts:
-            if not isinstance(expr, Binary) or expr.symbol in "+-":
+            if not isinstance(expr, Binary) or expr.symbol in ("+", "-"):
                 continue
 
             left, right = expr.operands

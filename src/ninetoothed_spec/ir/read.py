@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from ninetoothed_spec.ir.expr import (
     Alias,
@@ -44,13 +44,18 @@ from ninetoothed_spec.ir.signature import (
 )
 from ninetoothed_spec.ir.syntax import LANGUAGE, dotted, map_children, name
 
-_SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Assert)
+_SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Assert, ast.Delete)
 
 _JUMPS = (ast.Pass, ast.Return, ast.Break, ast.Continue)
 
 _COMPOUND = (ast.For, ast.While, ast.If, ast.With)
 
 _RANGES = ("range", f"{LANGUAGE}.range", f"{LANGUAGE}.static_range")
+
+_MINIMA = ("min", f"{LANGUAGE}.minimum")
+
+_CEILING = "at most "
+"""Marks the scope's entry for an upper bound on a local. No identifier has a space."""
 
 
 def find_functions(
@@ -169,12 +174,21 @@ class _BodyReader:
 
             return map_children(node, restore)
 
-        match call.func:
-            case ast.Subscript(_, ast.Lambda(_, ast.Tuple([size]))):
-                if grid := self._indices.read(restore(size), self._parameters):
-                    return grid
+        assert isinstance(call.func, ast.Subscript) and isinstance(
+            call.func.slice, ast.Lambda
+        )
+        size = cast(ast.Tuple, call.func.slice.body).elts[0]
+        grid = self._indices.read_partly(
+            restore(size), self._parameters, lambda node: node
+        )
 
-        raise UnsupportedKernelError("the grid is not a function of sizes and symbols")
+        if any(
+            isinstance(e, Code) and dotted(e.node) not in self._signature.parameters
+            for e in walk([grid])
+        ):
+            raise UnsupportedKernelError("its grid is not arithmetic on its parameters")
+
+        return grid
 
     def find_tiles(self, body: Block) -> Iterator[tuple[str, Expr, Expr]]:
         for access in sites_of(body):
@@ -213,6 +227,10 @@ class _BodyReader:
                 if alias := self._alias(node, scope):
                     scope[alias.name] = alias
                     statement = replace(statement, alias=alias.name)
+                elif (binding := self._only_binding(node)) and (
+                    ceiling := self._ceiling(binding[1], scope)
+                ):
+                    scope[_CEILING + binding[0]] = ceiling
 
                 statements.append(statement)
 
@@ -267,10 +285,13 @@ class _BodyReader:
         vars(header).update(body=[], orelse=[])
         counter = self._counter(node, scope) if isinstance(node, ast.For) else None
 
-        if counter is None:
-            blocks = tuple(self._block(body, scope) for body in bodies)
+        inner = scope if counter is None else {**scope, counter.name: counter}
+        blocks = (self._block(bodies[0], inner), self._block(bodies[1], scope))
 
-            return replace(self._statement(header, scope), blocks=blocks)
+        if counter is None or not counter.reaches_stop:
+            return replace(
+                self._statement(header, scope), blocks=blocks, counter=counter
+            )
 
         assert isinstance(header, ast.For) and isinstance(header.iter, ast.Call)
         ends = (counter.start, counter.stop)
@@ -291,10 +312,7 @@ class _BodyReader:
                 # Triton reverses a loop only for a constant step.
                 Index(counter.step, counter.step),
             ),
-            (
-                self._block(node.body, {**scope, counter.name: counter}),
-                self._block(bodies[1], scope),
-            ),
+            blocks,
             counter,
         )
 
@@ -307,6 +325,12 @@ class _BodyReader:
 
         function = dotted(node.iter.func)
         limits = [self._indices.read(argument, scope) for argument in node.iter.args]
+        reaches_stop = all(limits)
+
+        # `range(min(a, b))` stays below `a` whatever `b` is. Causal attention loops so.
+        if not reaches_stop and len(limits) <= 2:
+            limits[-1] = limits[-1] or self._ceiling(node.iter.args[-1], scope)
+
         is_rebound = self.bindings[node.target.id] > 1 and any(
             isinstance(inner, ast.Name)
             and inner.id == node.target.id
@@ -331,10 +355,24 @@ class _BodyReader:
         )
         is_static = function == _RANGES[2]
         self._counters[node] = Counter(
-            node.target.id, known[0], known[1], known[2], is_static
+            node.target.id, known[0], known[1], known[2], is_static, reaches_stop
         )
 
         return self._counters[node]
+
+    def _ceiling(self, node: ast.expr, scope: Scope) -> Expr | None:
+        """A uniform upper bound on a minimum, or on a local that holds one."""
+        match node:
+            case ast.Name(local):
+                return scope.get(_CEILING + local)
+            case ast.Call(function, arguments, []) if (
+                dotted(function) in _MINIMA and dotted(function) not in self.bindings
+            ):
+                bounds = (self._indices.read(argument, scope) for argument in arguments)
+
+                return next((b for b in bounds if b and b.is_uniform), None)
+
+        return None
 
     def _statement(self, node: ast.stmt, scope: Scope) -> Statement:
         self._sites = {}
@@ -367,6 +405,14 @@ class _BodyReader:
 
                 return self._template(node.value.elts[chosen.value], scope)
 
+        if isinstance(node, ast.BinOp) and self._is_memory_offset(node):
+            index = self._indices.read_partly(
+                node, scope, lambda n: self._template(n, scope)
+            )
+
+            if index.is_tensor:
+                return self._hole(Index(index, index))
+
         match node:
             # `x[i].dtype` needs no load.
             case ast.Attribute(ast.Call() as call, "dtype") if address := self._address(
@@ -382,17 +428,19 @@ class _BodyReader:
         if isinstance(node, ast.Name):
             return index.is_tensor
 
-        return isinstance(index, Binary) and (
-            self._indices.flattened(index) in self._generated
-            or (index.is_tensor and self._is_memory_offset(index))
+        return (
+            isinstance(index, Binary)
+            and self._indices.flattened(index) in self._generated
         )
 
-    def _is_memory_offset(self, index: Expr) -> bool:
-        """Whether ``index`` is a sum of products with strides, as ``.offsets()`` is."""
-        match index:
-            case Binary("+", left, right):
-                return self._is_memory_offset(left) and self._is_memory_offset(right)
-            case Binary("*", _, Param(factor)):
+    def _is_memory_offset(self, node: ast.expr) -> bool:
+        """Whether ``node`` is a sum of products with strides, as ``.offsets()`` is."""
+        match node:
+            case ast.BinOp(left, ast.Add(), right):
+                return self._is_memory_offset(right) and self._is_memory_offset(left)
+            case ast.BinOp(_, ast.Mult(), ast.Name(factor)) if (
+                factor in self._parameters
+            ):
                 return self._signature.parameters[factor].role is Role.STRIDE
 
         return False

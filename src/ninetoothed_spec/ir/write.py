@@ -11,9 +11,10 @@ from typing import Any
 
 from ninetoothed_spec.arith.polynomial import Polynomial, Quotient
 from ninetoothed_spec.arith.text import as_python
-from ninetoothed_spec.ir.arithmetic import Arithmetic, label_for, shape_tuple
+from ninetoothed_spec.ir.arithmetic import Arithmetic, Widening, label_for, shape_tuple
 from ninetoothed_spec.ir.expr import (
     Binary,
+    Code,
     Const,
     Expr,
     Normal,
@@ -149,6 +150,9 @@ class Writer:
             if isinstance(expr, Normal):
                 return as_python(expr.value, spell)
 
+            if isinstance(expr, Code):
+                return spell(ast.unparse(expr.node))
+
             assert isinstance(expr, Const | Param)
 
             return str(expr.value) if isinstance(expr, Const) else spell(expr.name)
@@ -176,6 +180,8 @@ class Writer:
 
         if statement.counter is not None:
             self._arithmetic.enter_loop(statement.counter, depth + 1)
+
+        if statement.counter is not None and statement.counter.reaches_stop:
             start, _, step = limits = node.iter.args
 
             if step is self._arithmetic.constant(1):
@@ -234,10 +240,12 @@ class Writer:
                 site.original in self._widths.overflowing
                 and evaluate(value, self._constants) is None
             )
-            result = arithmetic.expression(value, is_widened)
+            result = arithmetic.expression(
+                value, Widening.ALL if is_widened else Widening.NONE
+            )
 
         # The application's variables keep their types: Triton cannot widen one in a loop.
-        if self._widths.index == 64 and is_widened:
+        if self._widths.index == 64 and is_widened and not value.is_opaque:
             return arithmetic.cast(result, width, None)
 
         return result

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ninetoothed_spec.arith.polynomial import Level
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.kernel import Access, Block, Bound, Kernel, Term, rewrite_sites
@@ -35,7 +34,10 @@ class Divisible:
 
             remarks.append(
                 Remark(
-                    self.name, False, f"{subject} keeps a mask", _needs(after, facts)
+                    self.name,
+                    False,
+                    f"{subject} keeps a mask",
+                    _needs(after, kernel, facts),
                 )
             )
 
@@ -76,7 +78,7 @@ def _pruned(access: Access, prover: Prover) -> Access:
     return replace(access, terms=tuple(kept))
 
 
-def _needs(access: Access, facts: Facts) -> str:
+def _needs(access: Access, kernel: Kernel, facts: Facts) -> str:
     bounds = [term for term in access.terms if isinstance(term, Bound)]
 
     if len(bounds) < len(access.terms):
@@ -85,10 +87,9 @@ def _needs(access: Access, facts: Facts) -> str:
     if any(not bound.sides()[1] for bound in bounds):
         return "no padding, and no index that starts below 0"
 
-    if any(
-        not b.sides()[2].top and b.slack.level is Level.LANE and len(b.slack.terms) <= 2
-        for b in bounds
-    ):
+    tiles = (tile for argument, *tile in kernel.tiles if argument == access.argument)
+
+    if any(facts.lower(lanes) != facts.lower(size) for lanes, size in tiles):
         return "a tile whose size is a power of two (exact_innermost_sizes)"
 
     if not facts.hint.has_divisible_tiles:

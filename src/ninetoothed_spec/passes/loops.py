@@ -56,6 +56,9 @@ def _split(loop: Statement, facts: Facts) -> tuple[Statement, Statement] | None:
     ):
         return None
 
+    if not counter.reaches_stop:
+        return None
+
     # Under an aligned bound the mask costs less than a second loop does.
     if facts.unaligned_counts.isdisjoint(walk([counter.stop])):
         return None

@@ -87,14 +87,14 @@ class Binder:
                 )
 
             # A kernel can reach pinned host memory, and never reads an empty tensor.
-            is_absent = needs_device and (
-                value.is_meta or (value.is_cpu and not value.is_pinned())
-            )
-
-            if is_absent and value.numel():
+            if (
+                needs_device
+                and value.is_cpu
+                and value.numel()
+                and not value.is_pinned()
+            ):
                 raise ValueError(
-                    f"{subject} is a {'meta' if value.is_meta else 'CPU'} tensor, "
-                    "but the kernel runs on the GPU."
+                    f"{subject} is a CPU tensor, but the kernel runs on the GPU."
                 )
 
     def _name_arguments(

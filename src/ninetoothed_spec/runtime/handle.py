@@ -16,9 +16,15 @@ from ninetoothed_spec.ir.read import find_functions, read_kernel
 from ninetoothed_spec.ir.signature import UnsupportedKernelError, read_signature
 from ninetoothed_spec.mode import Mode, current_mode, warn_of_fault
 from ninetoothed_spec.runtime.call import Binder, Call
+from ninetoothed_spec.runtime.footprint import partial_outputs
 from ninetoothed_spec.runtime.launch import Launcher, Plan
 from ninetoothed_spec.runtime.memory import Snapshot
-from ninetoothed_spec.runtime.selection import Selection, Selector, stock_selection
+from ninetoothed_spec.runtime.selection import (
+    Selection,
+    Selector,
+    reject_wide_tensors,
+    stock_selection,
+)
 from ninetoothed_spec.runtime.tally import TALLY
 from ninetoothed_spec.runtime.tuning import UNUSABLE, tune
 from ninetoothed_spec.runtime.verify import run_verified
@@ -131,7 +137,7 @@ class Handle:
         # The interpreter can fail halfway through a kernel; a compiler fails before it.
         may_rerun = self._launcher.is_interpreted or len(self._stock.configs) > 1
         values = dict(zip(self.signature.parameters, call.values)) if may_rerun else {}
-        snapshot = Snapshot(values, self._effects)
+        snapshot = Snapshot(values, self._effects, self._partial_outputs(call))
         hits = []
 
         def select(values: dict[str, Any], grid: int) -> Selection:
@@ -161,6 +167,19 @@ class Handle:
             self._fault(failure)
 
         return plan
+
+    def _partial_outputs(self, call: Call) -> set[str]:
+        if self._selector is None or len(self._stock.configs) == 1:
+            return set()
+
+        distinct = {
+            config.block_sizes: config for config in self._stock.configs
+        }.values()
+        launches = [
+            (self._values(call, c), call.grid(dict(c.block_sizes))[0]) for c in distinct
+        ]
+
+        return partial_outputs(self._selector.kernel, launches)
 
     def _tune_and_run(self, call: Call, choose: _Choose, snapshot: Snapshot) -> Plan:
         configs = self._stock.configs
@@ -209,6 +228,8 @@ class Handle:
 
     def _select(self, values: dict[str, Any], grid: int) -> Selection:
         if self._selector is None:
+            reject_wide_tensors(self.signature, values, self._obstacle)
+
             return stock_selection(self.hint, self._obstacle)
 
         try:

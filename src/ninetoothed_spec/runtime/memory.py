@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -26,11 +26,14 @@ def tensors_among(
     return {
         name: value
         for name, value in values.items()
-        if name in names and isinstance(value, torch.Tensor) and value.numel()
+        if name in names
+        and isinstance(value, torch.Tensor)
+        and value.numel()
+        and not value.is_meta
     }
 
 
-def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
+def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
     def end(tensor: torch.Tensor) -> int:
         return tensor.data_ptr() + (last_offset(tensor) + 1) * tensor.element_size()
 
@@ -40,16 +43,17 @@ def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
 class Snapshot:
     """Copies of the tensors that a kernel writes and that overlap one that it reads.
 
-    An output of which each configuration writes another part is saved too.
+    :param partial: Outputs to save too, since configurations write different parts.
     """
 
-    def __init__(self, values: Mapping[str, Any], effects: Effects) -> None:
+    def __init__(
+        self, values: Mapping[str, Any], effects: Effects, partial: Collection[str]
+    ) -> None:
         read = tensors_among(values, effects.reads).values()
         views = [
             distinct_elements(tensor)
             for name, tensor in tensors_among(values, effects.writes).items()
-            if name in effects.partials
-            or any(_overlap(tensor, other) for other in read)
+            if name in partial or any(overlap(tensor, other) for other in read)
         ]
         self._saved = [(view, view.clone()) for view in views]
 

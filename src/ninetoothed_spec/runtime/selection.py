@@ -13,7 +13,7 @@ from ninetoothed_spec.guards.width import Ranges
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import Kernel
-from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.ir.write import Widths
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.memory import last_offset
@@ -48,18 +48,33 @@ def stock_selection(
     )
 
 
+def reject_wide_tensors(
+    signature: Signature, values: Mapping[str, Any], obstacle: str
+) -> None:
+    """For a kernel that cannot be rewritten, an error is the only way not to be wrong."""
+    for parameter in signature.parameters.values():
+        if (
+            parameter.role is Role.POINTER
+            and last_offset(values[parameter.name]) >= 2**31
+        ):
+            raise OverflowError(
+                f"`{parameter.argument}` needs 64-bit indices, and the kernel cannot be "
+                f"given them: {obstacle}."
+            )
+
+
 class Selector:
     """:param hint: The user's facts, resolved, or ``None`` to infer them from each call."""
 
     def __init__(self, kernel: Kernel, hint: TilingHint | None) -> None:
-        self._kernel = kernel
+        self.kernel = kernel
         self._given = hint
         self._hints: set[TilingHint] = set()
         self._variant = functools.lru_cache(MAX_VARIANTS)(self._build)
 
     def check_tiles(self, values: Mapping[str, Any]) -> None:
         """Stock pads each operand of a tile size, not the size, and may pad too little."""
-        for argument, lanes, size in self._kernel.tiles:
+        for argument, lanes, size in self.kernel.tiles:
             padded, wanted = evaluate(lanes, values), evaluate(size, values)
 
             if padded is not None and wanted is not None and padded < wanted:
@@ -71,7 +86,7 @@ class Selector:
 
     def select(self, values: Mapping[str, Any], grid: int) -> Selection:
         """:param values: Every parameter of the stock kernel, tuned ones included."""
-        ranges = Ranges(self._kernel, values, grid)
+        ranges = Ranges(self.kernel, values, grid)
         widths = self._widths(ranges, values)
         hint, remarks = self._hint(values, widths)
 
@@ -96,7 +111,7 @@ class Selector:
                 values,
                 grid,
                 "the call breaks the guard",
-                broken.text(self._kernel.signature.spell),
+                broken.text(self.kernel.signature.spell),
             )
 
         return Selection(variant, True, hint, variant.remarks + remarks)
@@ -110,7 +125,7 @@ class Selector:
     ) -> Selection:
         """The stock kernel, with 64-bit indices if its own would wrap."""
         stock = stock_selection(self._given, reason, needs)
-        widths = self._widths(Ranges(self._kernel, values, grid), values)
+        widths = self._widths(Ranges(self.kernel, values, grid), values)
 
         if widths.index == 32:
             return stock
@@ -120,7 +135,7 @@ class Selector:
         return Selection(variant, False, stock.hint, stock.remarks + variant.remarks)
 
     def _widths(self, ranges: Ranges, values: Mapping[str, Any]) -> Widths:
-        parameters = self._kernel.signature.parameters.values()
+        parameters = self.kernel.signature.parameters.values()
 
         return ranges.widths(
             last_offset(values[p.name]) for p in parameters if p.role is Role.POINTER
@@ -130,7 +145,7 @@ class Selector:
         # `1` and `True` are equal as keys, but not to Triton.
         return tuple(
             (p.name, type(values[p.name]), values[p.name])
-            for p in self._kernel.signature.parameters.values()
+            for p in self.kernel.signature.parameters.values()
             if p.is_constexpr and type(values[p.name]) in (int, bool)
         )
 
@@ -140,7 +155,7 @@ class Selector:
         if self._given is not None:
             return self._given, ()
 
-        hint = infer_hint(self._kernel, values, widths.index)
+        hint = infer_hint(self.kernel, values, widths.index)
 
         if hint in self._hints or len(self._hints) < MAX_HINTS:
             self._hints.add(hint)
@@ -159,7 +174,7 @@ class Selector:
         known = {name: value for name, _, value in constants}
 
         return (
-            widen(self._kernel, known, widths)
+            widen(self.kernel, known, widths)
             if hint is None
-            else specialize(self._kernel, hint, known, widths)
+            else specialize(self.kernel, hint, known, widths)
         )

@@ -11,7 +11,7 @@ from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.mode import VerificationError
 from ninetoothed_spec.runtime.launch import Plan
-from ninetoothed_spec.runtime.memory import distinct_elements, tensors_among
+from ninetoothed_spec.runtime.memory import distinct_elements, overlap, tensors_among
 from ninetoothed_spec.runtime.tally import TALLY
 
 
@@ -27,11 +27,7 @@ def run_verified(
     named = dict(zip(signature.parameters, values))
     written = tensors_among(named, effects.writes)
 
-    # Comparing waits for the GPU, which a graph that is being captured forbids.
-    if (
-        any(t.is_cuda for t in written.values())
-        and torch.cuda.is_current_stream_capturing()
-    ):
+    if not _can_compare(written, tensors_among(named, effects.reads | effects.writes)):
         plan.run(values)
 
         return
@@ -74,6 +70,24 @@ def run_verified(
                 raise fail(name, "in the memory around")
 
     TALLY["verified"] += 1
+
+
+def _can_compare(
+    written: dict[str, torch.Tensor], used: dict[str, torch.Tensor]
+) -> bool:
+    # Comparing waits for the GPU, which a graph that is being captured forbids.
+    if (
+        any(t.is_cuda for t in used.values())
+        and torch.cuda.is_current_stream_capturing()
+    ):
+        return False
+
+    # Copies of two storages over the same memory would no longer alias.
+    return not any(
+        _address(a) != _address(b) and overlap(a, b)
+        for a in written.values()
+        for b in used.values()
+    )
 
 
 def _address(tensor: torch.Tensor) -> int:
