@@ -45,11 +45,7 @@ def live_blocks_over_shapes(count: int) -> list[dict[str, Any]]:
                 gc.collect()
                 seconds = time.perf_counter() - start
                 samples.append(
-                    {
-                        "shapes": index,
-                        "live_blocks": sys.getallocatedblocks(),
-                        "seconds": seconds,
-                    }
+                    {"shapes": index, "live_blocks": sys.getallocatedblocks(), "seconds": seconds}
                 )
 
     return samples
@@ -57,13 +53,9 @@ def live_blocks_over_shapes(count: int) -> list[dict[str, Any]]:
 
 def pass_time(copies: int, folder: pathlib.Path) -> dict[str, Any]:
     """Attention, with its body written ``copies`` times."""
-    launch = attention.prepare(
-        *[torch.empty((2, 4, 200, 64), device="meta")] * 3, is_causal=True
-    )
+    launch = attention.prepare(*[torch.empty((2, 4, 200, 64), device="meta")] * 3, is_causal=True)
 
-    def make_longer(
-        arrangement: Any, application: Any, *args: Any, **options: Any
-    ) -> Any:
+    def make_longer(arrangement: Any, application: Any, *args: Any, **options: Any) -> Any:
         head, body = inspect.getsource(application).split('-> "None":\n')
         path = folder / f"attention_{copies}.py"
         path.write_text(
@@ -71,10 +63,7 @@ def pass_time(copies: int, folder: pathlib.Path) -> dict[str, Any]:
         )
 
         return ninetoothed.make(
-            arrangement,
-            runpy.run_path(str(path))[application.__name__],
-            *args,
-            **options,
+            arrangement, runpy.run_path(str(path))[application.__name__], *args, **options
         )
 
     with hook.install(generate):
@@ -97,17 +86,12 @@ def pass_time(copies: int, folder: pathlib.Path) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--output", type=pathlib.Path, help="write the results here as JSON"
-    )
+    parser.add_argument("--output", type=pathlib.Path, help="write the results here as JSON")
     options = parser.parse_args()
     cpu.prepare()
 
     with tempfile.TemporaryDirectory() as folder:
-        passes = [
-            pass_time(n, pathlib.Path(folder))
-            for n in track((1, 2, 5, 10, 20), "Passes")
-        ]
+        passes = [pass_time(n, pathlib.Path(folder)) for n in track((1, 2, 5, 10, 20), "Passes")]
 
     document = {
         "format_version": FORMAT_VERSION,

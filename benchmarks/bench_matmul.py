@@ -8,9 +8,7 @@ from ninetoothed_spec.operators import matmul
 
 
 def cases() -> list[Case]:
-    small = Case(
-        0, "mm, 1024^3", matmul, bench_suite.shapes((1024, 1024), (1024, 1024))
-    )
+    small = Case(0, "mm, 1024^3", matmul, bench_suite.shapes((1024, 1024), (1024, 1024)))
 
     return [small, *(case for case in bench_suite.cases() if case.operator is matmul)]
 

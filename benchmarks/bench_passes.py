@@ -17,17 +17,13 @@ from ninetoothed_spec.stock.generate import generate
 def test_first_variant(benchmark: Any, name: str) -> None:
     """All that the library adds between stock's generator and Triton's compiler."""
     operator = OPERATORS[name]
-    launch = operator.prepare(
-        *(torch.empty(s, device="meta") for s in operator.sample_shapes)
-    )
+    launch = operator.prepare(*(torch.empty(s, device="meta") for s in operator.sample_shapes))
     cpu.prepare()
 
     with hook.install(generate):
         stock = launch.build(ninetoothed.make, *launch.build_args)
 
     def specialize() -> ninetoothed_spec.Report:
-        return ninetoothed_spec.explain(
-            Handle(stock, None), *launch.args, **launch.kwargs
-        )
+        return ninetoothed_spec.explain(Handle(stock, None), *launch.args, **launch.kwargs)
 
     assert benchmark.pedantic(specialize, rounds=7).hit

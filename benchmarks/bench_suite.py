@@ -33,25 +33,16 @@ def cases() -> list[Case]:
             "add, 64x256x56x56, channels-last",
             ops.add,
             lambda new: [
-                new(*images).contiguous(memory_format=torch.channels_last)
-                for _ in range(2)
+                new(*images).contiguous(memory_format=torch.channels_last) for _ in range(2)
             ],
         ),
         ("a + b.T, 8192x8192", ops.add, lambda new: [new(*square), new(*square).T]),
-        (
-            "rope, 8x2048x32x128",
-            ops.rope,
-            shapes((8, 2048, 32, 128), (2048, 64), (2048, 64)),
-        ),
+        ("rope, 8x2048x32x128", ops.rope, shapes((8, 2048, 32, 128), (2048, 64), (2048, 64))),
         ("max_pool2d, 32x64x112x112", ops.max_pool2d, shapes((32, 64, 112, 112))),
         ("softmax, 2048x50257", ops.softmax, shapes((2048, 50257))),
         ("mm, 4096^3", ops.matmul, shapes((4096, 4096), (4096, 4096))),
         ("mm, 4095x4097x4099", ops.matmul, shapes((4095, 4097), (4097, 4099))),
-        (
-            "conv2d, 32x256x56x56",
-            ops.conv2d,
-            shapes((32, 256, 56, 56), (256, 256, 3, 3)),
-        ),
+        ("conv2d, 32x256x56x56", ops.conv2d, shapes((32, 256, 56, 56), (256, 256, 3, 3))),
         ("attention, 4x32x2048x64", ops.attention, shapes(*[(4, 32, 2048, 64)] * 3)),
     ]
 

@@ -55,16 +55,10 @@ class Case:
 def main(title: str, cases: Callable[[], Sequence[Case]]) -> None:
     """:param cases: A top-level function, so that compiling processes can call it too."""
     parser = argparse.ArgumentParser(description=title)
-    parser.add_argument(
-        "--output", type=pathlib.Path, help="write the results here as JSON"
-    )
+    parser.add_argument("--output", type=pathlib.Path, help="write the results here as JSON")
     numbers = [case.number for case in cases()]
-    parser.add_argument(
-        "--cases", type=int, nargs="+", choices=numbers, default=numbers
-    )
-    parser.add_argument(
-        "--jobs", type=int, default=1, help="processes that compile ahead"
-    )
+    parser.add_argument("--cases", type=int, nargs="+", choices=numbers, default=numbers)
+    parser.add_argument("--jobs", type=int, default=1, help="processes that compile ahead")
     options = parser.parse_args()
 
     if options.output is not None:
@@ -104,9 +98,7 @@ def main(title: str, cases: Callable[[], Sequence[Case]]) -> None:
 
 
 def _inputs(case: Case, device: str) -> Sequence[torch.Tensor]:
-    return case.inputs(
-        lambda *shape: torch.randn(shape, dtype=torch.float16, device=device)
-    )
+    return case.inputs(lambda *shape: torch.randn(shape, dtype=torch.float16, device=device))
 
 
 def _new_kernel(launch: Launch, make: Make) -> Any:
@@ -122,9 +114,7 @@ def _contenders(
     launch = case.operator.prepare(*inputs)
     stock = _new_kernel(launch, ninetoothed.make)
     torch.compiler.reset()
-    compiled = torch.compile(
-        lambda *args: case.operator.reference(*args), dynamic=False
-    )
+    compiled = torch.compile(lambda *args: case.operator.reference(*args), dynamic=False)
 
     def run(kernel: Any) -> torch.Tensor:
         kernel(*launch.args, **launch.kwargs)
@@ -164,9 +154,7 @@ def _measure(case: Case, has_gpu: bool) -> dict[str, Any]:
         for _, (name, run) in itertools.product(range(ROUNDS), contenders.items()):
             samples[name].append(triton.testing.do_bench(run, return_mode="median"))
 
-    times = {
-        name: statistics.median(ms) if ms else None for name, ms in samples.items()
-    }
+    times = {name: statistics.median(ms) if ms else None for name, ms in samples.items()}
     report = ninetoothed_spec.explain(kernel, *launch.args, **launch.kwargs)
     baseline, submitted = times["baseline"], times["submitted"]
 
@@ -195,25 +183,15 @@ def _copy_of(tensors: Sequence[torch.Tensor]) -> Callable[[], torch.Tensor]:
 
 
 def _compile_ahead(
-    cases: Callable[[], Sequence[Case]],
-    numbers: Sequence[int],
-    jobs: int,
-    console: Console,
+    cases: Callable[[], Sequence[Case]], numbers: Sequence[int], jobs: int, console: Console
 ) -> None:
     """Fill Triton's and Inductor's caches, so that timing waits for no compiler."""
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    parts = [
-        ("compiled", 0),
-        *itertools.product(("baseline", "submitted"), range(_SHARDS)),
-    ]
+    parts = [("compiled", 0), *itertools.product(("baseline", "submitted"), range(_SHARDS))]
     context = multiprocessing.get_context("spawn")
 
     with concurrent.futures.ProcessPoolExecutor(jobs, context, _skip_timing) as pool:
-        futures = [
-            pool.submit(_compile, cases, n, *part)
-            for n in numbers[::-1]
-            for part in parts
-        ]
+        futures = [pool.submit(_compile, cases, n, *part) for n in numbers[::-1] for part in parts]
 
         for future in track(futures, "Compiling", console=console):
             future.result()
@@ -238,9 +216,7 @@ def _skip_timing() -> None:
     triton.runtime.driver.active.get_benchmarker = lambda: run_in_turn
 
 
-def _compile(
-    cases: Callable[[], Sequence[Case]], number: int, side: str, shard: int
-) -> None:
+def _compile(cases: Callable[[], Sequence[Case]], number: int, side: str, shard: int) -> None:
     global _turns
 
     _turns = itertools.count(shard)
@@ -267,14 +243,7 @@ def _table(title: str, results: Sequence[dict[str, Any]]) -> Table:
         "Copy": "copy",
     }
     table = Table(
-        "#",
-        "Case",
-        "Variant",
-        *times,
-        "Speed-up",
-        "Masks",
-        "Strides",
-        title=f"{title} (µs)",
+        "#", "Case", "Variant", *times, "Speed-up", "Masks", "Strides", title=f"{title} (µs)"
     )
 
     for result in results:
@@ -284,10 +253,7 @@ def _table(title: str, results: Sequence[dict[str, Any]]) -> Table:
             *(str(result[key]) for key in ("case", "name", "variant_name")),
             *("-" if ms is None else f"{ms * 1000:.1f}" for ms in runtimes),
             "-" if result["speedup"] is None else f"{result['speedup']:.2f}",
-            *(
-                f"{before[key]}→{after[key]}"
-                for key in ("mask_expr_count", "stride_expr_count")
-            ),
+            *(f"{before[key]}→{after[key]}" for key in ("mask_expr_count", "stride_expr_count")),
         )
 
     return table

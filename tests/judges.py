@@ -18,11 +18,7 @@ def assert_valid(claim, *premises):
         solver.add(*(z3.simplify(f, som=True) for f in (*premises, *formulas)))
         verdict = solver.check()
 
-        assert verdict == expected, (
-            claim,
-            verdict,
-            verdict == z3.sat and solver.model(),
-        )
+        assert verdict == expected, (claim, verdict, verdict == z3.sat and solver.model())
 
 
 def shift_lemma(first, second, d, k):
@@ -46,9 +42,7 @@ class Machine:
         if key not in self._divisions:
             q, r = z3.Ints(f"q{len(self._divisions)} r{len(self._divisions)}")
             upward = z3.And(r >= 0, r < d)
-            rounding = (
-                upward if floors else z3.If(x >= 0, upward, z3.And(r <= 0, r > -d))
-            )
+            rounding = upward if floors else z3.If(x >= 0, upward, z3.And(r <= 0, r > -d))
             self.premises += [x == q * d + r, rounding]
             self._divisions[key] = d, (x, q, r)
 
@@ -67,31 +61,22 @@ class Machine:
         ]
 
     def __call__(self, value):
-        terms = (
-            z3.Product(z3.IntVal(f), *map(self._atom, m))
-            for m, f in value.terms.items()
-        )
+        terms = (z3.Product(z3.IntVal(f), *map(self._atom, m)) for m, f in value.terms.items())
 
         return z3.Sum(z3.IntVal(0), *terms)
 
     def _atom(self, atom):
         if atom not in self._atoms:
             if isinstance(atom, Division):
-                q, r = self.divide(
-                    self(atom.numerator), self(atom.divisor), not atom.level
-                )
+                q, r = self.divide(self(atom.numerator), self(atom.divisor), not atom.level)
                 self._atoms[atom] = q if isinstance(atom, Quotient) else r
             elif isinstance(atom, Extent):
                 self._atoms[atom] = self(atom.value)
                 self.premises.append(self._atoms[atom] >= 1)
             else:
                 self._atoms[atom] = variable = z3.Int(atom.name)
-                self.premises += (
-                    [variable >= self(atom.lower)] if atom.lower is not None else []
-                )
-                self.premises += (
-                    [variable <= self(atom.upper)] if atom.upper is not None else []
-                )
+                self.premises += [variable >= self(atom.lower)] if atom.lower is not None else []
+                self.premises += [variable <= self(atom.upper)] if atom.upper is not None else []
 
         return self._atoms[atom]
 

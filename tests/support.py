@@ -26,9 +26,7 @@ def strided(shape, strides=None, offset=0, dtype=torch.float32):
     """A view of sentinels with a margin on each side."""
     strides = torch.empty(shape, device="meta").stride() if strides is None else strides
     span = sum((max(size, 1) - 1) * stride for size, stride in zip(shape, strides)) + 1
-    buffer = torch.full(
-        (span + offset + 2 * MARGIN,), SENTINEL, dtype=dtype, device=DEVICE
-    )
+    buffer = torch.full((span + offset + 2 * MARGIN,), SENTINEL, dtype=dtype, device=DEVICE)
 
     return buffer.as_strided(shape, strides, MARGIN + offset)
 
@@ -60,9 +58,7 @@ def copies(args):
         if not isinstance(value, torch.Tensor):
             return value
 
-        buffer = buffers.setdefault(
-            value.untyped_storage().data_ptr(), whole(value).clone()
-        )
+        buffer = buffers.setdefault(value.untyped_storage().data_ptr(), whole(value).clone())
 
         return buffer.as_strided(value.shape, value.stride(), value.storage_offset())
 
@@ -73,11 +69,7 @@ def assert_same_memory(actual, expected, tolerance=0.0):
     for ours, theirs in zip(actual, expected, strict=True):
         if isinstance(ours, torch.Tensor):
             torch.testing.assert_close(
-                whole(ours),
-                whole(theirs),
-                rtol=tolerance,
-                atol=tolerance,
-                equal_nan=True,
+                whole(ours), whole(theirs), rtol=tolerance, atol=tolerance, equal_nan=True
             )
 
 
@@ -86,9 +78,7 @@ class Pair:
 
     def __init__(self, arrangement, application, tensors, hint=None, **options):
         self.stock = ninetoothed.make(arrangement, application, tensors, **options)
-        self.kernel = ninetoothed_spec.make(
-            arrangement, application, tensors, hint=hint, **options
-        )
+        self.kernel = ninetoothed_spec.make(arrangement, application, tensors, hint=hint, **options)
 
     def __call__(self, *args, **kwargs):
         expected = copies(args)
@@ -104,9 +94,7 @@ def tiled(*shape):
 
 
 def flat(size):
-    return lambda *tensors: tuple(
-        t.flatten().tile((size,)) if t.ndim else t for t in tensors
-    )
+    return lambda *tensors: tuple(t.flatten().tile((size,)) if t.ndim else t for t in tensors)
 
 
 def body_of(source):
@@ -119,12 +107,8 @@ def run_script(folder, script, **environment):
     path = folder / "script.py"
     path.write_text(textwrap.dedent(script))
     environment.setdefault("PYTHONPATH", os.pathsep.join(sys.path))
-    variables = {
-        k: v for k, v in {**os.environ, **environment}.items() if v is not None
-    }
-    result = subprocess.run(
-        [sys.executable, path], env=variables, capture_output=True, text=True
-    )
+    variables = {k: v for k, v in {**os.environ, **environment}.items() if v is not None}
+    result = subprocess.run([sys.executable, path], env=variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
     return result.stdout

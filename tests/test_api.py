@@ -23,7 +23,7 @@ import ninetoothed_spec
 from ninetoothed_spec import SpecializationWarning, TilingHint, explain
 from ninetoothed_spec.ir.write import Writer
 from ninetoothed_spec.passes.divisible import Divisible
-from ninetoothed_spec.runtime import handle
+from ninetoothed_spec.runtime import planner
 from ninetoothed_spec.stock import support as stock_support
 
 
@@ -47,11 +47,7 @@ def test_enable_reaches_a_make_that_was_imported_earlier():
     during = new_kernel()
     ninetoothed_spec.disable()
 
-    assert [is_specialized(k) for k in (before, during, new_kernel())] == [
-        False,
-        True,
-        False,
-    ]
+    assert [is_specialized(k) for k in (before, during, new_kernel())] == [False, True, False]
 
 
 def test_the_context_manager_restores_what_it_found():
@@ -73,9 +69,7 @@ def test_jit_works_bare_with_options_and_under_enable():
         return kernel
 
     assert is_specialized(declare(ninetoothed_spec.jit))
-    assert not is_specialized(
-        declare(ninetoothed_spec.jit(num_warps=2, hint=TilingHint()))
-    )
+    assert not is_specialized(declare(ninetoothed_spec.jit(num_warps=2, hint=TilingHint())))
 
     with ninetoothed_spec.enable():
         assert is_specialized(declare(ninetoothed.jit))
@@ -103,9 +97,7 @@ def test_a_handle_keeps_stocks_attributes_and_no_tensor():
     kernel(x, y)
     reference = weakref.ref(x)
 
-    assert (
-        pathlib.Path(kernel._source).read_text() == explain(kernel, x, y).stock_source
-    )
+    assert pathlib.Path(kernel._source).read_text() == explain(kernel, x, y).stock_source
     assert kernel._kernel.__name__ == "copy"
     assert is_specialized(copying.deepcopy(kernel))
 
@@ -116,9 +108,7 @@ def test_a_handle_keeps_stocks_attributes_and_no_tensor():
 
 
 def test_named_tensors_are_passed_by_keyword():
-    kernel = ninetoothed_spec.make(
-        tiled(4), copy, (Tensor(1, name="a"), Tensor(1, name="b"))
-    )
+    kernel = ninetoothed_spec.make(tiled(4), copy, (Tensor(1, name="a"), Tensor(1, name="b")))
     y = strided((5,))
     kernel(b=y, a=counting(5))
 
@@ -171,9 +161,7 @@ def test_explain_refuses_other_objects():
 def test_a_hint_is_frozen_hashable_and_takes_any_collection():
     hint = TilingHint(contiguous_dims=[["x", -1]], known_strides={("x", 0): 4})
 
-    assert hint == TilingHint(
-        contiguous_dims={("x", -1)}, known_strides=[(("x", 0), 4)]
-    )
+    assert hint == TilingHint(contiguous_dims={("x", -1)}, known_strides=[(("x", 0), 4)])
     assert hint.is_active() and not TilingHint().is_active()
     assert {hint: 1}[eval(repr(hint))] == 1 and hint.known_strides == {("x", 0): 4}
 
@@ -216,7 +204,7 @@ def emit_broken_source(monkeypatch):
 
 
 FAULTS = {
-    "reader": lambda monkeypatch: monkeypatch.setattr(handle, "read_kernel", fail),
+    "reader": lambda monkeypatch: monkeypatch.setattr(planner, "read_kernel", fail),
     "pass": lambda monkeypatch: monkeypatch.setattr(Divisible, "apply", fail),
     "source": emit_broken_source,
 }
@@ -268,16 +256,12 @@ def test_the_applications_own_error_is_no_fault(monkeypatch):
 def test_another_compiler_under_the_same_version_is_left_alone(monkeypatch):
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(
-        importlib.util,
-        "find_spec",
-        lambda n, *a: n == "ninetoothed.compiler" or find_spec(n, *a),
+        importlib.util, "find_spec", lambda n, *a: n == "ninetoothed.compiler" or find_spec(n, *a)
     )
     stock_support.is_supported.cache_clear()
 
     try:
-        with pytest.warns(
-            SpecializationWarning, match="ninetoothed.compiler"
-        ) as caught:
+        with pytest.warns(SpecializationWarning, match="ninetoothed.compiler") as caught:
             ninetoothed_spec.enable()
             kernel = new_kernel(ninetoothed_spec.make)
     finally:
@@ -300,15 +284,16 @@ def test_without_a_gpu_or_the_interpreter_a_launch_says_what_to_do(tmp_path):
         import ninetoothed_spec, torch
         from kernels import copy, tensors
 
-        kernel = ninetoothed_spec.make(lambda *ts: tuple(t.tile((4,)) for t in ts), copy, tensors(1, 1))
+        def arrangement(x, y):
+            return x.tile((4,)), y.tile((4,))
+
+        kernel = ninetoothed_spec.make(arrangement, copy, tensors(1, 1))
 
         try:
             kernel(torch.ones(4), torch.ones(4))
         except RuntimeError as error:
             print(error)
     """
-    output = run_script(
-        tmp_path, script, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES=""
-    )
+    output = run_script(tmp_path, script, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES="")
 
     assert "TRITON_INTERPRET=1" in output

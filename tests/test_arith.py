@@ -12,14 +12,7 @@ from judges import Machine, as_sympy, assert_valid, shift_lemma
 
 from ninetoothed_spec.arith import prover as prover_module
 from ninetoothed_spec.arith.interval import Interval, interval
-from ninetoothed_spec.arith.polynomial import (
-    ONE,
-    ZERO,
-    Division,
-    Level,
-    Polynomial,
-    Variable,
-)
+from ninetoothed_spec.arith.polynomial import ONE, ZERO, Division, Level, Polynomial, Variable
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.arith.simplifier import Simplifier
 from ninetoothed_spec.arith.text import as_python
@@ -71,9 +64,7 @@ def test_rules_on_sums(x, divisor, quotient, remainder):
 def test_the_lemma_that_the_other_proofs_use():
     k, divisor, *rest = z3.Ints("k d x q r y p s")
     first, second = rest[:3], rest[3:]
-    divides = [
-        z3.And(x == q * divisor + r, r >= 0, r < divisor) for x, q, r in (first, second)
-    ]
+    divides = [z3.And(x == q * divisor + r, r >= 0, r < divisor) for x, q, r in (first, second)]
 
     assert_valid(shift_lemma(first, second, divisor, k), *divides)
 
@@ -83,20 +74,14 @@ def test_nested_quotients_merge():
 
     check_division("quotient", simplifier.quotient(v, e), d, "v // (d * e)", simplifier)
     check_division(
-        "quotient",
-        u + simplifier.quotient(v, e),
-        d,
-        "(e * u + v) // (d * e)",
-        simplifier,
+        "quotient", u + simplifier.quotient(v, e), d, "(e * u + v) // (d * e)", simplifier
     )
 
 
 def test_a_quotient_of_a_remainder_is_a_digit():
     simplifier = Simplifier(Prover())
 
-    check_division(
-        "quotient", simplifier.remainder(v, d * e), d, "(v // d) % e", simplifier
-    )
+    check_division("quotient", simplifier.remainder(v, d * e), d, "(v // d) % e", simplifier)
 
 
 def test_an_inner_remainder_that_the_divisor_divides_goes():
@@ -104,15 +89,9 @@ def test_an_inner_remainder_that_the_divisor_divides_goes():
 
     check_division("remainder", simplifier.remainder(v, d * e), d, "v % d", simplifier)
     check_division(
-        "remainder",
-        simplifier.remainder(v, of(6)) * 4 + u,
-        12,
-        "(u + v * 4) % 12",
-        simplifier,
+        "remainder", simplifier.remainder(v, of(6)) * 4 + u, 12, "(u + v * 4) % 12", simplifier
     )
-    check_division(
-        "remainder", simplifier.remainder(v, of(6)), 4, "(v % 6) % 4", simplifier
-    )
+    check_division("remainder", simplifier.remainder(v, of(6)), 4, "(v % 6) % 4", simplifier)
 
 
 @pytest.mark.parametrize(
@@ -136,11 +115,7 @@ def test_recombination(build, expected):
 
 @pytest.mark.parametrize(
     ("x", "divisor", "lower", "upper"),
-    [
-        (below_de, d, "0", "e - 1"),
-        (below_8 + 9, of(4), None, None),
-        (v + d - 1 + e, d, None, None),
-    ],
+    [(below_de, d, "0", "e - 1"), (below_8 + 9, of(4), None, None), (v + d - 1 + e, d, None, None)],
 )
 def test_the_bounds_of_divisions(x, divisor, lower, upper):
     simplifier = Simplifier(Prover())
@@ -148,10 +123,7 @@ def test_the_bounds_of_divisions(x, divisor, lower, upper):
     atoms = [a for result in results for a in result.atoms() if isinstance(a, Division)]
 
     assert len(atoms) == 2
-    assert lower is None or (as_python(atoms[0].lower), as_python(atoms[0].upper)) == (
-        lower,
-        upper,
-    )
+    assert lower is None or (as_python(atoms[0].lower), as_python(atoms[0].upper)) == (lower, upper)
 
     for atom, is_lower in itertools.product(atoms, (True, False)):
         for bound in Prover()._bounds_on(atom, is_lower):
@@ -269,9 +241,7 @@ def test_random_expressions_keep_their_value_and_proofs_hold(tree, premise_tree)
     value, tree = simplify(tree, simplifier)
     premise, _ = simplify(premise_tree, simplifier)
     proved = simplifier.prover.assuming(premise).nonnegative(value)
-    numerators = [
-        a.numerator for a in value.walk() if isinstance(a, Division) and a.level
-    ]
+    numerators = [a.numerator for a in value.walk() if isinstance(a, Division) and a.level]
 
     for point in POINTS:
         assert value.evaluate(point) == interpret(tree, point)
@@ -293,9 +263,7 @@ def test_sympy_agrees_with_the_normal_form(tree):
     expected = sympy.expand(interpret(tree, symbols))
 
     assert as_sympy(value) == expected
-    assert len(value.terms) == (
-        len(sympy.Add.make_args(expected)) if expected != 0 else 0
-    )
+    assert len(value.terms) == (len(sympy.Add.make_args(expected)) if expected != 0 else 0)
 
 
 def test_sympy_agrees_with_recombination():
@@ -315,11 +283,7 @@ intervals = st.tuples(st.integers(-40, 40), st.integers(-40, 40)).map(
 def test_intervals_cover_every_result(first, second):
     a, b = z3.Ints("a b")
     inside = [a >= first.low, a <= first.high, b >= second.low, b <= second.high]
-    results = [
-        (first.plus, a + b, []),
-        (first.minus, a - b, []),
-        (first.times, a * b, []),
-    ]
+    results = [(first.plus, a + b, []), (first.minus, a - b, []), (first.times, a * b, [])]
 
     for floors in (False, True) if second.high > 0 else ():
         machine = Machine()
@@ -353,13 +317,8 @@ def test_sums_and_products_may_wrap_on_the_way_to_a_result_that_fits():
     modulus = 2**32
 
     # Each step keeps the value modulo 2**32, and only one int32 has a given residue.
-    for step, carry in (
-        (operator.add, i + j),
-        (operator.mul, a * j + b * i + i * j * modulus),
-    ):
-        assert_valid(
-            step(a + i * modulus, b + j * modulus) == step(a, b) + carry * modulus
-        )
+    for step, carry in ((operator.add, i + j), (operator.mul, a * j + b * i + i * j * modulus)):
+        assert_valid(step(a + i * modulus, b + j * modulus) == step(a, b) + carry * modulus)
 
     in_range = [z3.And(x >= -(2**31), x < 2**31) for x in (a, result)]
 

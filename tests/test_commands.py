@@ -30,14 +30,9 @@ def test_the_demo_checks_results_and_shows_both_sources(capsys, monkeypatch):
 @pytest.mark.interpreter
 @pytest.mark.parametrize(
     ("module", "hits"),
-    [
-        (bench_specialization, [True, True, True, False, True, False]),
-        (bench_suite, [True] * 18),
-    ],
+    [(bench_specialization, [True, True, True, False, True, False]), (bench_suite, [True] * 18)],
 )
-def test_without_a_gpu_a_benchmark_gives_counts_and_no_times(
-    tmp_path, monkeypatch, module, hits
-):
+def test_without_a_gpu_a_benchmark_gives_counts_and_no_times(tmp_path, monkeypatch, module, hits):
     path = tmp_path / "new" / "results.json"
     monkeypatch.setattr(sys, "argv", ["bench", "--output", str(path)])
     harness.main("Test", module.cases)
@@ -61,8 +56,6 @@ def test_without_a_gpu_a_benchmark_gives_counts_and_no_times(
 
 
 def test_the_readmes_example_runs_and_hits(tmp_path):
-    (example,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL
-    )
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
 
     assert "variant: contiguous_divisible (hit)" in run_script(tmp_path, example)

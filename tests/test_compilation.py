@@ -62,9 +62,7 @@ print(json.dumps(results))
 def compiled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("compilation")
 
-    return json.loads(
-        run_script(folder, SCRIPT, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES="")
-    )
+    return json.loads(run_script(folder, SCRIPT, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES=""))
 
 
 def test_stock_divides_and_loads_scalars(compiled):
@@ -97,9 +95,7 @@ def test_a_reversed_loop_keeps_its_load(compiled, name):
 
 def test_all_else_compiles_specialized(compiled):
     misses = [
-        name
-        for name, result in compiled.items()
-        if isinstance(result, dict) and not result["hit"]
+        name for name, result in compiled.items() if isinstance(result, dict) and not result["hit"]
     ]
 
     assert misses == ["stock", "huge stock", "literal"]

@@ -15,12 +15,7 @@ from support import DEVICE, counting, flat, meta, run_script, strided, tensor, t
 from ninetoothed_spec import TilingHint, explain, make
 from ninetoothed_spec.runtime import memory
 
-HINTS = [
-    None,
-    TilingHint(),
-    TilingHint(known_sizes={("x", 0): 7}),
-    TilingHint(index_width=32),
-]
+HINTS = [None, TilingHint(), TilingHint(known_sizes={("x", 0): 7}), TilingHint(index_width=32)]
 
 
 @pytest.fixture
@@ -34,9 +29,7 @@ def real_tuning(monkeypatch):
 
         return [next(times, 3.0)] * len(quantiles)
 
-    monkeypatch.setattr(
-        triton.runtime.driver.active, "get_benchmarker", lambda: benchmark
-    )
+    monkeypatch.setattr(triton.runtime.driver.active, "get_benchmarker", lambda: benchmark)
 
 
 def increment(x, y):
@@ -54,9 +47,7 @@ def beside(size):
 @pytest.mark.parametrize("hint", HINTS[:2])
 def test_tuning_runs_an_in_place_kernel_once(real_tuning, hint):
     x = tensor([0] * 100)
-    make(tiled(block_size(32, 128)), increment, tensors(1, 1), hint=hint)(
-        x, x.view(100)
-    )
+    make(tiled(block_size(32, 128)), increment, tensors(1, 1), hint=hint)(x, x.view(100))
 
     assert x.tolist() == [1] * 100
 
@@ -73,18 +64,14 @@ def test_tuning_runs_an_atomic_kernel_once(real_tuning):
     with torch.inference_mode():
         y = tensor([0])
 
-    make(beside(block_size(32, 128)), accumulate, tensors(1, 1, other=0))(
-        counting(100), y
-    )
+    make(beside(block_size(32, 128)), accumulate, tensors(1, 1, other=0))(counting(100), y)
 
     assert y.item() == 5050
 
 
 def test_tuning_leaves_no_partial_sums_of_other_block_sizes(real_tuning):
     y = tensor([0] * 4)
-    make(beside(block_size(32, 128)), block_sum, tensors(1, 1, other=0))(
-        tensor([1] * 128), y
-    )
+    make(beside(block_size(32, 128)), block_sum, tensors(1, 1, other=0))(tensor([1] * 128), y)
 
     assert y.tolist() == [64, 64, 0, 0]
 
@@ -96,11 +83,9 @@ def test_tuning_leaves_no_partial_sums_of_other_block_sizes(real_tuning):
 def test_tuning_leaves_only_what_the_winner_writes(real_tuning, options, size, written):
     block = block_size(32, 256)
     y = tensor([-1] * 256)
-    make(
-        lambda *ts: tuple(t.tile((block,), **options) for t in ts),
-        copy,
-        tensors(1, 1, other=0),
-    )(counting(size), y)
+    make(lambda *ts: tuple(t.tile((block,), **options) for t in ts), copy, tensors(1, 1, other=0))(
+        counting(size), y
+    )
 
     assert (y != -1).sum() == written
 
@@ -157,9 +142,7 @@ def width_of_row_index(x, y):
 @pytest.mark.parametrize("hint", HINTS[:2])
 def test_widening_leaves_offsets_that_fit_narrow(hint):
     y = strided((3, 1), dtype=torch.int8)
-    make(tiled(4, 1), width_of_row_index, tensors(2, 2), hint=hint)(
-        far_rows(3, 2**30), y
-    )
+    make(tiled(4, 1), width_of_row_index, tensors(2, 2), hint=hint)(far_rows(3, 2**30), y)
 
     assert y.flatten().tolist() == [32] * 3
 
@@ -189,11 +172,7 @@ def test_an_index_from_data_is_widened(hint, application, expected):
     x = torch.empty((1, 2**31 + 1024), dtype=torch.int8, device=DEVICE)
     x[:, 2**31 :] = 7
     y = strided((1, 1024), dtype=torch.int64)
-    declared = (
-        Tensor(2),
-        Tensor(2, other=-1, shape_options={"constexpr": True}),
-        Tensor(0),
-    )
+    declared = (Tensor(2), Tensor(2, other=-1, shape_options={"constexpr": True}), Tensor(0))
     make(all_tiles, application, declared, hint=hint)(y, x, 2**21)
 
     assert y[0, 0] == expected
@@ -222,9 +201,7 @@ def first_tile(y, x):
 @pytest.mark.parametrize("hint", HINTS[:2])
 def test_a_product_of_sizes_of_2_to_the_31(hint):
     y = strided((4,))
-    make(flat(4), first_tile, tensors(1, 2), hint=hint)(
-        y, tensor([[1]]).expand(65536, 32768)
-    )
+    make(flat(4), first_tile, tensors(1, 2), hint=hint)(y, tensor([[1]]).expand(65536, 32768))
 
     assert y.tolist() == [1] * 4
 
@@ -242,8 +219,7 @@ def test_64_bits_only_when_needed(size, is_wide):
 @pytest.mark.parametrize("hint", HINTS[:2])
 def test_an_add_of_more_than_2_to_the_31_elements(hint):
     x, z = (
-        torch.randint(-60, 60, (2, 2**30 + 2048), dtype=torch.int8, device=DEVICE)
-        for _ in "xz"
+        torch.randint(-60, 60, (2, 2**30 + 2048), dtype=torch.int8, device=DEVICE) for _ in "xz"
     )
     y = torch.full_like(x, 127)
     make(flat(1024), add, tensors(2, 2, 2), hint=hint)(x, z, y)
@@ -253,11 +229,7 @@ def test_an_add_of_more_than_2_to_the_31_elements(hint):
 
 @pytest.mark.parametrize(
     ("size", "options"),
-    [
-        (block_size(), {"max_num_configs": 1}),
-        (block_size(32, 32), {}),
-        (32, {"num_warps": (2,)}),
-    ],
+    [(block_size(), {"max_num_configs": 1}), (block_size(32, 32), {}), (32, {"num_warps": (2,)})],
 )
 def test_a_single_configuration(size, options):
     x, y = counting(40), strided((40,))
@@ -351,7 +323,8 @@ def work(barrier):
 
     for ndim in (1, 2, 3):
         barrier.wait(timeout=240)
-        kernel = ninetoothed.make(arrangement, application, [ninetoothed.Tensor(ndim) for _ in "xy"])
+        tensors = [ninetoothed.Tensor(ndim) for _ in "xy"]
+        kernel = ninetoothed.make(arrangement, application, tensors)
         x = torch.rand([3] * ndim, device=device)
         y = torch.empty_like(x)
         kernel(x, y)
@@ -375,8 +348,7 @@ print([worker.exitcode for worker in workers].count(0), sorted(path.suffix for p
 
 def test_sixteen_processes_start_on_a_cold_cache(tmp_path):
     assert (
-        run_script(tmp_path, COLD_START, HOME=str(tmp_path)).strip()
-        == "16 ['.py', '.py', '.py']"
+        run_script(tmp_path, COLD_START, HOME=str(tmp_path)).strip() == "16 ['.py', '.py', '.py']"
     )
 
 
@@ -411,9 +383,7 @@ def scale_through_pointer(x, y, factor):
         (lambda x, y: (x[0], y, 2), ValueError, r"`x`.*2 dims.*\(4,\)"),
         (lambda x, y: (x.view(2, 2, 4), y, 2), ValueError, r"`x`.*2 dims.*\(2, 2, 4\)"),
         (lambda x, y: (3.0, y, 2), TypeError, r"`x`.*tensor, not float"),
-        pytest.param(
-            lambda x, y: (x.cpu(), y, 2), ValueError, "`x`.*CPU", marks=pytest.mark.gpu
-        ),
+        pytest.param(lambda x, y: (x.cpu(), y, 2), ValueError, "`x`.*CPU", marks=pytest.mark.gpu),
     ],
 )
 def test_a_bad_call_names_the_parameter_and_launches_nothing(call, error, message):

@@ -19,10 +19,7 @@ def test_further_layouts_share_a_general_variant(monkeypatch):
     second = kernel(counting(3, 5), strided((3, 5)))
 
     assert first.variant_name == "contiguous_divisible"
-    assert (
-        second.variant_name == "strided_tail"
-        and second.remarks[-1].pass_name == "limit"
-    )
+    assert second.variant_name == "strided_tail" and second.remarks[-1].pass_name == "limit"
     assert kernel(counting(6, 2), strided((6, 2))).variant_name == first.variant_name
 
 
@@ -46,9 +43,7 @@ def test_an_exhausted_prover_keeps_the_masks(monkeypatch):
 
 def test_a_long_expression_does_not_exhaust_the_stack(tmp_path):
     path = tmp_path / "long.py"
-    path.write_text(
-        f"def long(x, y):\n    y = {' + '.join(f'x[{i}]' for i in range(150))}\n"
-    )
+    path.write_text(f"def long(x, y):\n    y = {' + '.join(f'x[{i}]' for i in range(150))}\n")
     kernel = make(tiles_of(2), runpy.run_path(str(path))["long"], tensors(1, 1))
 
     assert explain(kernel, meta(300, dtype=torch.int32), meta(2)).hit

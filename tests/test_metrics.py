@@ -59,9 +59,7 @@ def test_a_term_counts_wherever_it_is_written(source):
 
 
 def test_lines_are_those_of_the_body():
-    assert (
-        measure(INLINE).source_line_count == measure(INLINE)["source_line_count"] == 3
-    )
+    assert measure(INLINE).source_line_count == measure(INLINE)["source_line_count"] == 3
 
 
 @pytest.mark.parametrize(

@@ -48,11 +48,7 @@ def one_config(make):
     """The first configuration alone, so that both sides use it and compile once."""
 
     def wrapper(*args, **options):
-        kernel = make(
-            *args,
-            **options,
-            max_num_configs=1 if make is not ninetoothed.make else None,
-        )
+        kernel = make(*args, **options, max_num_configs=1 if make is not ninetoothed.make else None)
 
         for value in kernel._launch.__globals__.values():
             if hasattr(value, "configs"):
@@ -70,9 +66,7 @@ def random_inputs(shapes, layout="contiguous"):
     inputs = [strided(shape, *LAYOUTS[layout](shape), dtype=DTYPE) for shape in shapes]
 
     for input in inputs:
-        sizes = [
-            n if stride else min(n, 1) for n, stride in zip(input.shape, input.stride())
-        ]
+        sizes = [n if stride else min(n, 1) for n, stride in zip(input.shape, input.stride())]
         input.as_strided(sizes, input.stride()).normal_()
 
     return inputs
@@ -106,9 +100,7 @@ def test_matches_on_divisible_shapes(name):
     report = compare(OPERATORS[name], random_inputs(DIVISIBLE_SHAPES[name]))
 
     # Padding needs its mask at any size.
-    assert (measure(report.source).mask_expr_count > 0) == (
-        name in ("conv2d", "max_pool2d")
-    )
+    assert (measure(report.source).mask_expr_count > 0) == (name in ("conv2d", "max_pool2d"))
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -146,8 +138,7 @@ def test_three_quarters_of_the_comparisons_go(name, divisible):
     report = ninetoothed_spec.explain(kernel, *launch.args, **launch.kwargs)
 
     assert (
-        4 * measure(report.source).mask_complexity
-        <= measure(report.stock_source).mask_complexity
+        4 * measure(report.source).mask_complexity <= measure(report.stock_source).mask_complexity
     )
 
 

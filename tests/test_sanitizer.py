@@ -11,9 +11,7 @@ from ninetoothed_spec.operators import OPERATORS
 
 pytestmark = [
     pytest.mark.gpu,
-    pytest.mark.skipif(
-        not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer"
-    ),
+    pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer"),
 ]
 
 SCRIPT = """
@@ -42,14 +40,16 @@ def ending_at_its_allocation(shape, strides, offset):
 
 triton.runtime.driver.active.get_benchmarker = lambda: run_once
 operator = OPERATORS[sys.argv[1]]
-shapes = {"add": [(3, 5, 211), (211,)], "softmax": [(5, 1099)]}.get(operator.name, operator.sample_shapes)
+longer = {"add": [(3, 5, 211), (211,)], "softmax": [(5, 1099)]}
+shapes = longer.get(operator.name, operator.sample_shapes)
 
 if sys.argv[2] == "planted":
     divisible._pruned = lambda access, prover: dataclasses.replace(access, terms=())
 
 for padding, offset in ((0, 0), (3, 1)):
     strides = [torch.empty([size + padding for size in shape]).stride() for shape in shapes]
-    launch = operator.prepare(*(ending_at_its_allocation(*view, offset) for view in zip(shapes, strides)))
+    inputs = [ending_at_its_allocation(*view, offset) for view in zip(shapes, strides)]
+    launch = operator.prepare(*inputs)
     launch.run(ninetoothed_spec.make)
     torch.cuda.synchronize()
     kernel = launch.kernel(ninetoothed_spec.make)
@@ -72,9 +72,7 @@ def sanitize(folder, *arguments):
     # The caching allocator would hide an overrun inside one of its large blocks.
     environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 
-    return subprocess.run(
-        [*command, *arguments], env=environment, capture_output=True, text=True
-    )
+    return subprocess.run([*command, *arguments], env=environment, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("name", OPERATORS)

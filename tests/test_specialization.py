@@ -23,9 +23,7 @@ BOTH = dataclasses.replace(CONTIGUOUS, has_divisible_tiles=True)
 
 
 def explain_add(*args, block=1024):
-    kernel = ninetoothed_spec.make(
-        flat(block), add, tensors(*(arg.ndim for arg in args))
-    )
+    kernel = ninetoothed_spec.make(flat(block), add, tensors(*(arg.ndim for arg in args)))
 
     return explain(kernel, *args)
 
@@ -48,17 +46,11 @@ def explain_operator(operator, *inputs, **options):
     ],
 )
 def test_reference_scenarios(shape, hint, hit, masks, strides):
-    kernel = Pair(
-        tiled(*[16] * len(shape)), copy, tensors(len(shape), len(shape)), hint
-    )
+    kernel = Pair(tiled(*[16] * len(shape)), copy, tensors(len(shape), len(shape)), hint)
     report = kernel(counting(*shape), strided(shape))
     counts = measure(report.source)
 
-    assert (report.hit, counts.mask_expr_count, counts.stride_expr_count) == (
-        hit,
-        masks,
-        strides,
-    )
+    assert (report.hit, counts.mask_expr_count, counts.stride_expr_count) == (hit, masks, strides)
     assert report.hint == hint
     assert hit or (report.source, report.variant_name) == (report.stock_source, "stock")
 
@@ -136,9 +128,7 @@ def test_a_tail_costs_one_comparison_of_a_block():
     x = meta(3, 5, 7, 111)
     source = explain_add(x, x, x).source
     comparisons = [
-        ast.unparse(n)
-        for n in ast.walk(ast.parse(source))
-        if isinstance(n, ast.Compare)
+        ast.unparse(n) for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Compare)
     ]
     interior = body_of(source).partition("return")[0]
 
@@ -161,12 +151,8 @@ def test_a_tail_costs_one_comparison_of_a_block():
     ],
 )
 def test_any_contiguous_shape_collapses(shape, constexpr):
-    declared = [
-        Tensor(len(shape), shape_options={"constexpr": constexpr}) for _ in range(2)
-    ]
-    report = explain(
-        ninetoothed_spec.make(flat(256), copy, declared), meta(*shape), meta(*shape)
-    )
+    declared = [Tensor(len(shape), shape_options={"constexpr": constexpr}) for _ in range(2)]
+    report = explain(ninetoothed_spec.make(flat(256), copy, declared), meta(*shape), meta(*shape))
     counts = measure(report.source)
 
     assert (counts.div_mod_count, counts.stride_expr_count) == (0, 0)
@@ -204,9 +190,7 @@ def test_other_shapes_and_ranks_share_a_source():
     kernel = ninetoothed_spec.make(flat(64), copy, tensors(3, 3))
     shapes = [(2, 3, 5), (7, 7, 3), (1, 1, 99), (9, 1, 11)]
 
-    assert (
-        len({body_of(explain(kernel, meta(*s), meta(*s)).source) for s in shapes}) == 1
-    )
+    assert len({body_of(explain(kernel, meta(*s), meta(*s)).source) for s in shapes}) == 1
 
 
 def test_a_divisible_matmul_has_no_mask_and_hoists_its_invariants():
@@ -231,16 +215,11 @@ def test_a_loop_is_split_only_under_an_unaligned_bound(width, loops, masks):
     report = Pair(rows(32), row_sum, tensors(2, 1, other=0))(x, y)
 
     assert torch.equal(y, x.sum(1))
-    assert (report.source.count("for i"), measure(report.source).mask_expr_count) == (
-        loops,
-        masks,
-    )
+    assert (report.source.count("for i"), measure(report.source).mask_expr_count) == (loops, masks)
 
 
 def test_a_tuned_block_size_becomes_a_constant():
-    kernel = ninetoothed_spec.make(
-        flat(ninetoothed.block_size(64, 128)), copy, tensors(2, 2)
-    )
+    kernel = ninetoothed_spec.make(flat(ninetoothed.block_size(64, 128)), copy, tensors(2, 2))
     x, y = counting(4, 64), strided((4, 64))
     kernel(x, y)
     report = explain(kernel, x, y)
@@ -269,11 +248,7 @@ def test_a_constant_index_and_a_loop_up_to_a_minimum_need_no_mask(count, expecte
 
 @pytest.mark.parametrize("operator", [operators.matmul, operators.attention])
 def test_divisible_tiles_alone_remove_every_mask(operator):
-    shapes = (
-        [(128, 64), (64, 256)]
-        if operator is operators.matmul
-        else [(2, 3, 128, 32)] * 3
-    )
+    shapes = [(128, 64), (64, 256)] if operator is operators.matmul else [(2, 3, 128, 32)] * 3
     launch = operator.prepare(*(meta(*shape) for shape in shapes))
     kernel = launch.kernel(functools.partial(ninetoothed_spec.make, hint=DIVISIBLE))
 
@@ -290,14 +265,10 @@ def optional_addend(x, z, y, with_z):
 
 
 def test_an_empty_tensor_in_a_dead_branch_costs_nothing():
-    kernel = Pair(
-        tiled(4), optional_addend, [*tensors(1, 1, 1), Tensor(0, constexpr=True)]
-    )
+    kernel = Pair(tiled(4), optional_addend, [*tensors(1, 1, 1), Tensor(0, constexpr=True)])
     report = kernel(counting(8), strided((0,)), strided((8,)), False)
 
-    assert report.variant_name == "contiguous_divisible" and "z" not in body_of(
-        report.source
-    )
+    assert report.variant_name == "contiguous_divisible" and "z" not in body_of(report.source)
     assert "tl.load(z" in kernel(counting(8), counting(8), strided((8,)), True).source
 
 
@@ -312,14 +283,10 @@ def test_an_index_from_data_keeps_its_bounds_and_says_so():
 
     y = strided((3, 4))
     ids = tensor([[1], [5], [-1]], dtype=torch.int64)
-    report = Pair(arrangement, gather_rows, tensors(2, 2, 2, other=0))(
-        ids, counting(2, 4), y
-    )
+    report = Pair(arrangement, gather_rows, tensors(2, 2, 2, other=0))(ids, counting(2, 4), y)
 
     assert y.tolist() == [[5, 6, 7, 8], [0] * 4, [0] * 4]
-    assert report.hit and any(
-        "from data" in r.reason for r in report.remarks if not r.fired
-    )
+    assert report.hit and any("from data" in r.reason for r in report.remarks if not r.fired)
 
 
 def test_the_source_is_a_module_that_runs_by_itself(tmp_path):
@@ -339,9 +306,7 @@ def dropout(x, y, seed):
 @pytest.mark.parametrize("strides", [(6, 1), (1, 4)])
 def test_random_numbers_are_stocks(strides):
     y = strided((4, 6))
-    report = Pair(flat(8), dropout, tensors(2, 2, 0))(
-        tensor(counting(4, 6), strides), y, 3
-    )
+    report = Pair(flat(8), dropout, tensors(2, 2, 0))(tensor(counting(4, 6), strides), y, 3)
 
     assert report.hit and 0 < y.count_nonzero() < 24
     assert (measure(report.source).div_mod_count == 0) == (strides == (6, 1))

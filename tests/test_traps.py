@@ -5,17 +5,7 @@ import pytest
 import torch
 from kernels import block_sum, copy, copy_into_first, tensors, tiles_of
 from ninetoothed import Symbol, Tensor
-from support import (
-    DEVICE,
-    SENTINEL,
-    Pair,
-    counting,
-    flat,
-    strided,
-    tensor,
-    tiled,
-    whole,
-)
+from support import DEVICE, SENTINEL, Pair, counting, flat, strided, tensor, tiled, whole
 
 from ninetoothed_spec import TilingHint
 
@@ -54,9 +44,7 @@ def sum_and_size(x, y):
 
 def test_a_tile_of_3_is_padded_to_4():
     y = strided((2,))
-    kernel = Pair(
-        lambda x, y: (x.tile((3,)), y.tile((1,))), sum_and_size, tensors(1, 1, other=0)
-    )
+    kernel = Pair(lambda x, y: (x.tile((3,)), y.tile((1,))), sum_and_size, tensors(1, 1, other=0))
 
     assert kernel(counting(6), y).hit
     assert y.tolist() == [306, 315]
@@ -88,9 +76,7 @@ def test_padding_feeds_negatives_to_a_flattened_index(strides):
         return x.flatten().pad(((1, 1),)).tile((8,)), y.tile((8,))
 
     y = strided((8,))
-    Pair(arrangement, copy, tensors(2, 1, other=FILL))(
-        tensor(counting(2, 3), strides), y
-    )
+    Pair(arrangement, copy, tensors(2, 1, other=FILL))(tensor(counting(2, 3), strides), y)
 
     assert y.tolist() == [FILL, 1, 2, 3, 4, 5, 6, FILL]
 
@@ -111,9 +97,7 @@ def tile_from_data(x, y, i):
     y = x[j]
 
 
-@pytest.mark.parametrize(
-    ("i", "expected"), [(2, [FILL] * 2), (-1, [FILL] * 2), (1, [3, 4])]
-)
+@pytest.mark.parametrize(("i", "expected"), [(2, [FILL] * 2), (-1, [FILL] * 2), (1, [3, 4])])
 def test_an_index_from_data_needs_both_bounds(i, expected):
     y = strided((2,))
     Pair(tiles_of(2), tile_from_data, tensors(1, 1, 0, other=FILL))(counting(4), y, i)
@@ -162,9 +146,7 @@ def test_the_mask_carries_the_shape_of_the_block():
 
 def test_a_lane_times_zero_carries_the_shape_too():
     y = strided((1,))
-    kernel = Pair(
-        lambda x, y: (x.expand((4,)).tile((4,)), y.tile((1,))), block_sum, tensors(1, 1)
-    )
+    kernel = Pair(lambda x, y: (x.expand((4,)).tile((4,)), y.tile((1,))), block_sum, tensors(1, 1))
 
     assert kernel(counting(1), y).hit
     assert y.item() == 4
@@ -284,9 +266,7 @@ def raw_column(x, y):
 
 def test_raw_pointers_and_strides_stay():
     y = strided((4,))
-    kernel = Pair(
-        lambda x, y: (x.tile((4, 4)), y.tile((4,))), raw_column, tensors(2, 1)
-    )
+    kernel = Pair(lambda x, y: (x.tile((4, 4)), y.tile((4,))), raw_column, tensors(2, 1))
 
     assert kernel(counting(4, 3), y).hit
     assert y.tolist() == [1, 4, 7, 10]
@@ -341,9 +321,7 @@ def test_steps_and_static_limits_stay_constants(hint):
     report = Pair(tiles_of(2), reversed_tiles, tensors(1, 1), hint)(counting(6), y)
 
     assert y.tolist() == [8531, 10642]
-    assert (
-        ", -1):" in report.source and "static_range(2 * j, 2 * j + 1)" in report.source
-    )
+    assert ", -1):" in report.source and "static_range(2 * j, 2 * j + 1)" in report.source
 
 
 def test_a_grid_may_depend_on_a_scalar():

@@ -76,9 +76,7 @@ def make(
     with LOCK:
         arranged = arrangement(*tensors)
         arranged = arranged if isinstance(arranged, tuple) else (arranged,)
-        application.__annotations__ = dict(
-            zip(inspect.signature(application).parameters, arranged)
-        )
+        application.__annotations__ = dict(zip(inspect.signature(application).parameters, arranged))
 
         return _create(Request(application, kernel_name, *options), hint)
 
@@ -120,9 +118,7 @@ def _prepare() -> bool:
 
 def _specializes(hint: TilingHint | None, is_jit: bool) -> bool:
     if hint is not None and not isinstance(hint, TilingHint):
-        raise TypeError(
-            f"`hint` must be a `TilingHint` or `None`, not {type(hint).__name__}."
-        )
+        raise TypeError(f"`hint` must be a `TilingHint` or `None`, not {type(hint).__name__}.")
 
     if hint is not None and not is_jit:
         message = "`hint` is ignored: AOT and prettified kernels are not specialized."

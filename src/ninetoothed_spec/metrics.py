@@ -55,9 +55,7 @@ def measure(source: str) -> Counts:
     try:
         module = ast.parse(source)
     except SyntaxError as error:
-        raise ValueError(
-            f"`source` is not the text of a Python module: {error}"
-        ) from None
+        raise ValueError(f"`source` is not the text of a Python module: {error}") from None
 
     functions = {n.name: n for n in module.body if isinstance(n, ast.FunctionDef)}
 
@@ -81,12 +79,8 @@ def measure(source: str) -> Counts:
         mask_complexity=sum(program.comparisons(scope, mask) for scope, mask in masks),
         stride_expr_count=program.stride_uses(),
         pointer_expr_count=program.pointer_additions(),
-        div_mod_count=sum(
-            isinstance(n.op, ast.FloorDiv | ast.Mod) for _, n in operations
-        )
-        + sum(
-            isinstance(n, ast.Call) and callee(n) == "cdiv" for _, n in program.nodes
-        ),
+        div_mod_count=sum(isinstance(n.op, ast.FloorDiv | ast.Mod) for _, n in operations)
+        + sum(isinstance(n, ast.Call) and callee(n) == "cdiv" for _, n in program.nodes),
         source_line_count=sum(
             len(ast.unparse(statement).splitlines())
             for function in program.functions.values()
@@ -95,19 +89,13 @@ def measure(source: str) -> Counts:
     )
 
 
-def _find_kernel(
-    module: ast.Module, functions: Mapping[str, ast.FunctionDef]
-) -> ast.FunctionDef:
+def _find_kernel(module: ast.Module, functions: Mapping[str, ast.FunctionDef]) -> ast.FunctionDef:
     called = {dotted(n.func) for n in ast.walk(module) if isinstance(n, ast.Call)}
 
     def rank(function: ast.FunctionDef) -> tuple[bool, bool, bool]:
         is_jit = any("jit" in ast.unparse(node) for node in function.decorator_list)
 
-        return (
-            f"launch_{function.name}" not in functions,
-            not is_jit,
-            function.name in called,
-        )
+        return (f"launch_{function.name}" not in functions, not is_jit, function.name in called)
 
     return min(functions.values(), key=rank)
 
@@ -131,9 +119,7 @@ _Node = tuple[str, ast.AST]
 class _Program:
     """A kernel and its helpers, with what flows into each variable."""
 
-    def __init__(
-        self, kernel: ast.FunctionDef, defined: Mapping[str, ast.FunctionDef]
-    ) -> None:
+    def __init__(self, kernel: ast.FunctionDef, defined: Mapping[str, ast.FunctionDef]) -> None:
         self._kernel = kernel
         self._defined = defined
         self.functions: dict[str, ast.FunctionDef] = {}
@@ -159,14 +145,9 @@ class _Program:
                 case ast.Return(ast.expr() as value):
                     self._sources[scope, "return"].append((scope, value))
                 case ast.Call(ast.Name(name), args, keywords) if name in self._defined:
-                    names = [
-                        parameter.arg for parameter in self._defined[name].args.args
-                    ]
+                    names = [parameter.arg for parameter in self._defined[name].args.args]
 
-                    for key, value in [
-                        *zip(names, args),
-                        *((k.arg, k.value) for k in keywords),
-                    ]:
+                    for key, value in [*zip(names, args), *((k.arg, k.value) for k in keywords)]:
                         self._sources[name, str(key)].append((scope, value))
 
                     if name not in self.functions:
@@ -185,9 +166,7 @@ class _Program:
 
         return (scope, node.id) if isinstance(node, ast.Name) else None
 
-    def _reach(
-        self, scope: str, root: ast.AST, through: tuple[type, ...]
-    ) -> Iterator[_Node]:
+    def _reach(self, scope: str, root: ast.AST, through: tuple[type, ...]) -> Iterator[_Node]:
         """``root`` and what it is computed from, through variables and these nodes."""
         seen: set[_Name] = set()
         stack = [(scope, root)]
@@ -199,11 +178,7 @@ class _Program:
             yield scope, node
 
             if variable is None and isinstance(node, through):
-                stack += [
-                    (scope, child)
-                    for child in ast.iter_child_nodes(node)
-                    if child._fields
-                ]
+                stack += [(scope, child) for child in ast.iter_child_nodes(node) if child._fields]
             elif variable is not None and variable not in seen:
                 seen.add(variable)
                 stack += self._sources.get(variable, [])
@@ -220,19 +195,13 @@ class _Program:
         logic = (ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Subscript, ast.Call, ast.IfExp)
         reached = self._reach(scope, mask, logic)
 
-        return sum(
-            len(node.ops) for _, node in reached if isinstance(node, ast.Compare)
-        )
+        return sum(len(node.ops) for _, node in reached if isinstance(node, ast.Compare))
 
     def _parameters_behind(self, scope: str, node: ast.AST) -> set[str]:
         """The kernel's parameters of which ``node`` is a plain copy."""
         reached = self._reach(scope, node, ())
 
-        return {
-            n.id
-            for s, n in reached
-            if s == self._kernel.name and isinstance(n, ast.Name)
-        }
+        return {n.id for s, n in reached if s == self._kernel.name and isinstance(n, ast.Name)}
 
     def stride_uses(self) -> int:
         strides = {

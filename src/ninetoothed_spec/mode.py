@@ -32,9 +32,7 @@ def current_mode() -> Mode:
     except ValueError:
         valid = ", ".join(mode.value for mode in Mode)
 
-        raise ValueError(
-            f"NINETOOTHED_SPEC is {value!r}; the valid values are {valid}."
-        ) from None
+        raise ValueError(f"NINETOOTHED_SPEC is {value!r}; the valid values are {valid}.") from None
 
 
 def warn_of_fault(kernel_name: str, error: Exception) -> None:

@@ -13,10 +13,7 @@ from ninetoothed_spec.runtime.tally import TALLY
 _MODES = {
     "--ninetoothed-spec": ("on", "specialize every NineToothed kernel"),
     "--ninetoothed-spec=strict": ("strict", "also raise the library's own faults"),
-    "--ninetoothed-spec=verify": (
-        "verify",
-        "also compare each distinct launch with stock",
-    ),
+    "--ninetoothed-spec=verify": ("verify", "also compare each distinct launch with stock"),
 }
 
 
@@ -51,8 +48,6 @@ def pytest_testnodedown(node: Any) -> None:
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     if config.option.ninetoothed_spec is not None:
-        hits, fallbacks, verified = (
-            TALLY[key] for key in ("hits", "fallbacks", "verified")
-        )
+        hits, fallbacks, verified = (TALLY[key] for key in ("hits", "fallbacks", "verified"))
         line = f"ninetoothed-spec: {hits + fallbacks} launches, {hits} hits, {fallbacks} fallbacks"
         terminalreporter.write_line(line + f", {verified} verified" * bool(verified))

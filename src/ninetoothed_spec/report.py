@@ -40,9 +40,7 @@ class Report:
         sections = {
             "config": [f"{name} = {value}" for name, value in self.config.items()],
             "guard": self.guard,
-            "counts": [
-                f"{name:<19}{before[name]:>5} -> {after[name]}" for name in before
-            ],
+            "counts": [f"{name:<19}{before[name]:>5} -> {after[name]}" for name in before],
             "remarks": sorted(self.remarks, key=lambda remark: not remark.fired),
         }
         lines = [f"variant: {self.variant_name} ({'hit' if self.hit else 'fallback'})"]
@@ -60,9 +58,7 @@ def explain(kernel: Any, /, *args: Any, **kwargs: Any) -> Report:
     for the kernel's first configuration.
     """
     if not isinstance(getattr(kernel, "_source", None), str):
-        raise TypeError(
-            f"`explain` takes a NineToothed JIT kernel, not {type(kernel).__name__}."
-        )
+        raise TypeError(f"`explain` takes a NineToothed JIT kernel, not {type(kernel).__name__}.")
 
     stock_source = pathlib.Path(kernel._source).read_text(encoding="utf-8")
 
@@ -70,16 +66,10 @@ def explain(kernel: Any, /, *args: Any, **kwargs: Any) -> Report:
         reason = "the kernel was made with the library off"
         remark = Remark("guard", False, reason, "`enable()` before the kernel is made")
 
-        return Report(
-            False, "stock", TilingHint(), stock_source, stock_source, (remark,)
-        )
+        return Report(False, "stock", TilingHint(), stock_source, stock_source, (remark,))
 
     plan, is_provisional = kernel.preview(args, kwargs)
-    selection, variant, signature = (
-        plan.selection,
-        plan.selection.variant,
-        kernel.signature,
-    )
+    selection, variant, signature = (plan.selection, plan.selection.variant, kernel.signature)
     remarks = selection.remarks
 
     if is_provisional:
@@ -94,8 +84,6 @@ def explain(kernel: Any, /, *args: Any, **kwargs: Any) -> Report:
         stock_source=stock_source,
         remarks=remarks,
         guard=tuple(p.text(signature.spell) for p in variant.guard) if variant else (),
-        config={
-            signature.parameters[name].label: n for name, n in plan.config.block_sizes
-        }
+        config={signature.parameters[name].label: n for name, n in plan.config.block_sizes}
         | {"num_warps": plan.config.num_warps, "num_stages": plan.config.num_stages},
     )

@@ -64,31 +64,20 @@ def widen(kernel: Kernel, constants: Mapping[str, int], widths: Widths) -> Varia
     remark = Remark("width", True, "an index passes int32, where stock's would wrap")
 
     return Variant(
-        "stock_int64",
-        Writer(kernel, constants, {}, lowering, widths).write(),
-        (),
-        (remark,),
+        "stock_int64", Writer(kernel, constants, {}, lowering, widths).write(), (), (remark,)
     )
 
 
-def _name(
-    kernel: Kernel, facts: Facts, widths: Widths, remarks: Sequence[Remark]
-) -> str:
+def _name(kernel: Kernel, facts: Facts, widths: Widths, remarks: Sequence[Remark]) -> str:
     outcomes = {(remark.pass_name, remark.fired) for remark in remarks}
     offsets = [access.offset for access in kernel.accesses]
     is_linear = all(
         isinstance(offset, Normal)
-        and all(
-            atom.level is not Level.LANE for atom in varying_divisions(offset.value)
-        )
+        and all(atom.level is not Level.LANE for atom in varying_divisions(offset.value))
         for offset in offsets
     )
-    has_unit_stride = any(
-        facts.stride(*dim) == ONE for dim in facts.hint.strided_dims()
-    )
-    is_contiguous = ("contiguous", False) not in outcomes or (
-        is_linear and has_unit_stride
-    )
+    has_unit_stride = any(facts.stride(*dim) == ONE for dim in facts.hint.strided_dims())
+    is_contiguous = ("contiguous", False) not in outcomes or (is_linear and has_unit_stride)
     words = ["contiguous" if is_contiguous else "strided"]
 
     if facts.hint.broadcast_dims:
@@ -97,8 +86,6 @@ def _name(
     if not any(access.terms for access in kernel.accesses):
         words.append("divisible")
     else:
-        words.append(
-            "tail" if {("tails", True), ("loops", True)} & outcomes else "masked"
-        )
+        words.append("tail" if {("tails", True), ("loops", True)} & outcomes else "masked")
 
     return "_".join(words + ["int64"] * (widths.index == 64))

@@ -19,10 +19,7 @@ LOOPS = [
 # A line to run first, and the index.
 INDICES = [
     *[("", "i")] * 8,
-    *[
-        ("", index)
-        for index in ("i - 1", "i + 1", "2 * i", "i // 2", "(i - 1) % 3", "1", "k")
-    ],
+    *[("", index) for index in ("i - 1", "i + 1", "2 * i", "i // 2", "(i - 1) % 3", "1", "k")],
     ("", "n - 1 - i"),
     ("j = i - 1", "j"),
     ("j = i", "j + 1"),
@@ -52,9 +49,7 @@ def draw_value(rng, ndim, index):
 
 def draw_application(rng, recipe, ndim, is_tiled_alike):
     """The lines of a body. ``y`` has ``x``'s levels if alike, and else one block a program."""
-    name = rng.choice(
-        ["value", "mask", "offsets", "pid", "lanes", "index", "tl", "start"]
-    )
+    name = rng.choice(["value", "mask", "offsets", "pid", "lanes", "index", "tl", "start"])
 
     if recipe.is_nested:
         lines = draw_loop(rng, ndim, name, is_tiled_alike)
@@ -62,10 +57,7 @@ def draw_application(rng, recipe, ndim, is_tiled_alike):
         lines = [f"{name} = {draw_value(rng, ndim, None)}"]
 
         if rng.random() < 0.25:
-            lines += [
-                "if k > 0:",
-                f"    {name} = {name} + ({draw_value(rng, ndim, None)})",
-            ]
+            lines += ["if k > 0:", f"    {name} = {name} + ({draw_value(rng, ndim, None)})"]
 
     if rng.random() < 0.2:
         lines.append(f"ntl.atomic_add(total.source.data_ptr(), ntl.sum({name}))")

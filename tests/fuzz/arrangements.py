@@ -21,15 +21,11 @@ def text(items):
 
 
 def permute(rng, recipe):
-    recipe.lines.append(
-        f"t = t.permute({text(rng.sample(range(recipe.ndim), recipe.ndim))})"
-    )
+    recipe.lines.append(f"t = t.permute({text(rng.sample(range(recipe.ndim), recipe.ndim))})")
 
 
 def pad(rng, recipe):
-    widths = [
-        (rng.choice([0, 0, 1, 2]), rng.choice([0, 0, 1, 3])) for _ in range(recipe.ndim)
-    ]
+    widths = [(rng.choice([0, 0, 1, 2]), rng.choice([0, 0, 1, 3])) for _ in range(recipe.ndim)]
     recipe.lines.append(f"t = t.pad({text(widths)})")
 
 
@@ -43,9 +39,7 @@ def cut(rng, recipe):
 
 def select(rng, recipe):
     if recipe.ndim > 1:
-        recipe.lines.append(
-            f"t = t[{':, ' * rng.randrange(recipe.ndim)}{rng.choice([0, 1, -2])}]"
-        )
+        recipe.lines.append(f"t = t[{':, ' * rng.randrange(recipe.ndim)}{rng.choice([0, 1, -2])}]")
         recipe.ndim -= 1
 
 
@@ -83,9 +77,7 @@ def windows(rng, recipe):
     """As a convolution does: tile, ravel, and flatten into a matrix."""
     if recipe.ndim <= 2:
         tile(rng, recipe, [rng.choice([1, 2, 3]) for _ in range(recipe.ndim)], 0.6)
-        recipe.lines.append(
-            f"t = t.ravel().flatten(end_dim={recipe.ndim}).flatten(start_dim=1)"
-        )
+        recipe.lines.append(f"t = t.ravel().flatten(end_dim={recipe.ndim}).flatten(start_dim=1)")
         recipe.ndim = 2
 
 
@@ -101,17 +93,15 @@ def draw_recipe(rng, ndim):
     recipe = Recipe(ndim)
 
     for _ in range(rng.choice([0, 1, 1, 2, 2, 3])):
-        rng.choice(
-            [permute, pad, cut, select, flatten, flatten, flatten, expand, windows]
-        )(rng, recipe)
+        rng.choice([permute, pad, cut, select, flatten, flatten, flatten, expand, windows])(
+            rng, recipe
+        )
 
     if recipe.ndim > 3:
         recipe.lines.append("t = t.flatten(1)")
         recipe.ndim = 2
 
-    sizes = {1: [3, 4, 8, 16, 32, 32, "B"], 2: [1, 2, 3, 4, 8, "B"], 3: [1, 2, 4, 4]}[
-        recipe.ndim
-    ]
+    sizes = {1: [3, 4, 8, 16, 32, 32, "B"], 2: [1, 2, 3, 4, 8, "B"], 3: [1, 2, 4, 4]}[recipe.ndim]
     block = [rng.choice(sizes) for _ in range(recipe.ndim)]
     tile(rng, recipe, block, 0.15)
 
@@ -119,9 +109,7 @@ def draw_recipe(rng, ndim):
         recipe.lines.append(f"t.dtype = t.dtype.squeeze({block.index(1)})")
         block.remove(1)
     elif len(block) > 1 and rng.random() < 0.15:
-        recipe.lines.append(
-            f"t.dtype = t.dtype.permute({text(range(len(block))[::-1])})"
-        )
+        recipe.lines.append(f"t.dtype = t.dtype.permute({text(range(len(block))[::-1])})")
         block.reverse()
 
     recipe.block = tuple(block)
@@ -130,8 +118,7 @@ def draw_recipe(rng, ndim):
         along = rng.randrange(recipe.ndim)
         others = [dim for dim in range(recipe.ndim) if dim != along]
         counts = [
-            1 if dim in others else rng.choice([-1, -1, -1, 2, 3])
-            for dim in range(recipe.ndim)
+            1 if dim in others else rng.choice([-1, -1, -1, 2, 3]) for dim in range(recipe.ndim)
         ]
         recipe.lines.append(f"t = t.tile({text(counts)})")
         recipe.lines += [f"t.dtype = t.dtype.squeeze({text(others)})"] * bool(others)

@@ -20,9 +20,7 @@ def arguments(call, order):
     generator = torch.Generator().manual_seed(0)
 
     def buffer():
-        return torch.randint(
-            -99, 99, (BUFFER,), generator=generator, dtype=torch.int32
-        ).to(DEVICE)
+        return torch.randint(-99, 99, (BUFFER,), generator=generator, dtype=torch.int32).to(DEVICE)
 
     common = buffer()
     views = [
@@ -40,14 +38,10 @@ def refuse_undefined_division(kernel, call):
     """Stock divides by a tensor's tile count. If that is 0, a GPU may do anything."""
     values = dict(zip(kernel.signature.parameters, call.values))
 
-    for part in kernel._selector.kernel.parts:
+    for part in kernel._planner.selector.kernel.parts:
         divides = isinstance(part, Binary) and part.symbol in ("//", "%")
 
-        if (
-            divides
-            and part.right.is_uniform
-            and (evaluate(part.right, values) or 0) <= 0
-        ):
+        if divides and part.right.is_uniform and (evaluate(part.right, values) or 0) <= 0:
             raise ZeroDivisionError
 
 
@@ -62,9 +56,7 @@ def compare(arrangement, application, tensors, order, hint, calls):
         "divisible": TilingHint(has_divisible_tiles=True, contiguous_dims={("x", -1)}),
         "wide": TilingHint(index_width=64),
     }.get(hint)
-    kernel = ninetoothed_spec.make(
-        arrangement, application, tensors, num_warps=1, hint=given
-    )
+    kernel = ninetoothed_spec.make(arrangement, application, tensors, num_warps=1, hint=given)
     tally = collections.Counter()
 
     for call in calls:

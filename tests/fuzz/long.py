@@ -42,9 +42,7 @@ def main():
         running = {pool.submit(batch, next(seeds)) for _ in range(options.jobs)}
 
         while running:
-            done, running = concurrent.futures.wait(
-                running, return_when="FIRST_COMPLETED"
-            )
+            done, running = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
 
             for future in done:
                 tally.update(future.result())

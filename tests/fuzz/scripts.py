@@ -90,10 +90,7 @@ def draw_script(rng, is_sequential):
         arranged += [f"t = {name}", *own, f"{name} = shared(t)"]
 
     if not is_alike:
-        arranged += [
-            f"y = y.tile({text((1, *recipe.block))})",
-            "y.dtype = y.dtype.squeeze(0)",
-        ]
+        arranged += [f"y = y.tile({text((1, *recipe.block))})", "y.dtype = y.dtype.squeeze(0)"]
 
     def declare(name):
         rank = ndim if is_alike or name != "y" else 1 + len(recipe.block)
@@ -118,10 +115,7 @@ def draw_script(rng, is_sequential):
             own = shape if rng.random() < 0.85 else draw_shape(rng, ndim)
 
             if name == "y" and not is_alike:
-                own = [
-                    rng.choice([3, 8]),
-                    *(call["B"] if n == "B" else n for n in recipe.block),
-                ]
+                own = [rng.choice([3, 8]), *(call["B"] if n == "B" else n for n in recipe.block)]
 
             call[name] = draw_view(rng, own, may_overlap=name != "y" or is_sequential)
 
@@ -136,9 +130,7 @@ def draw_script(rng, is_sequential):
         arranged=indented(arranged),
         results=", ".join([*order, "table.tile((1,))", "total.tile((1,))", "k"]),
         body=indented(body),
-        tensors=text(
-            [*map(declare, order), "Tensor(1, other=0)", "Tensor(1)", "Tensor(0)"]
-        ),
+        tensors=text([*map(declare, order), "Tensor(1, other=0)", "Tensor(1)", "Tensor(0)"]),
         order=order,
         hint=rng.choice(["inferred"] * 12 + ["first", "first", "divisible", "wide"]),
         calls=indented(calls, 2),

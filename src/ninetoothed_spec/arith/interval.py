@@ -5,13 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ninetoothed_spec.arith.polynomial import (
-    Atom,
-    Division,
-    Level,
-    Polynomial,
-    Quotient,
-)
+from ninetoothed_spec.arith.polynomial import Atom, Division, Level, Polynomial, Quotient
 
 
 class Interval(NamedTuple):
@@ -39,12 +33,7 @@ class Interval(NamedTuple):
         if divisor.low < 1:
             return self._mirrored()
 
-        ends = (
-            q
-            for a in self
-            for d in divisor
-            for q in (a // d, -(-a // d) if a < 0 else a // d)
-        )
+        ends = (q for a in self for d in divisor for q in (a // d, -(-a // d) if a < 0 else a // d))
 
         return Interval.spanning(*ends)
 
@@ -82,14 +71,10 @@ def _atom_interval(atom: Atom, values: Mapping[str, int]) -> Interval:
 
     if isinstance(atom, Division):
         numerator = interval(atom.numerator, values)
-        divide = (
-            numerator.quotient if isinstance(atom, Quotient) else numerator.remainder
-        )
+        divide = numerator.quotient if isinstance(atom, Quotient) else numerator.remainder
 
         return divide(interval(atom.divisor, values))
 
     assert atom.lower is not None and atom.upper is not None
 
-    return Interval.spanning(
-        *interval(atom.lower, values), *interval(atom.upper, values)
-    )
+    return Interval.spanning(*interval(atom.lower, values), *interval(atom.upper, values))

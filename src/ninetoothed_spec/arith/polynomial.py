@@ -31,9 +31,7 @@ class Atom:
     eliminating the highest atom first always ends.
     """
 
-    def __init__(
-        self, level: Level, lower: Polynomial | None, upper: Polynomial | None
-    ) -> None:
+    def __init__(self, level: Level, lower: Polynomial | None, upper: Polynomial | None) -> None:
         self.level = level
         self.order = (level << 48) + next(_serial_numbers)
         self.lower = lower
@@ -143,9 +141,7 @@ class Polynomial:
         return Polynomial(terms)
 
     def __neg__(self) -> Polynomial:
-        return Polynomial(
-            {monomial: -factor for monomial, factor in self.terms.items()}
-        )
+        return Polynomial({monomial: -factor for monomial, factor in self.terms.items()})
 
     def __sub__(self, other: Polynomial | Atom | int) -> Polynomial:
         return self + -Polynomial.of(other)
@@ -156,9 +152,7 @@ class Polynomial:
         for right, right_factor in Polynomial.of(other).terms.items():
             for left, left_factor in self.terms.items():
                 monomial = (
-                    tuple(sorted(left + right, key=_order))
-                    if left and right
-                    else left + right
+                    tuple(sorted(left + right, key=_order)) if left and right else left + right
                 )
                 terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
 
@@ -274,11 +268,7 @@ class Polynomial:
         """The terms as a person writes them: added before subtracted, constant last."""
         return sorted(
             self.terms.items(),
-            key=lambda term: (
-                term[1] < 0,
-                not term[0],
-                [a.order for a in term[0][::-1]],
-            ),
+            key=lambda term: (term[1] < 0, not term[0], [a.order for a in term[0][::-1]]),
         )
 
 

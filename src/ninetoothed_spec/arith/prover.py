@@ -90,11 +90,7 @@ class Prover:
         bound = _Bound(factor, -rest) if is_lower else _Bound(-factor, rest)
         known = self._bounds.get((atom, is_lower), ())
 
-        if (
-            bound in known
-            or not bound.scale.is_positive_monomial()
-            or atom in factor.atoms()
-        ):
+        if bound in known or not bound.scale.is_positive_monomial() or atom in factor.atoms():
             return
 
         self._bounds[atom, is_lower] = (bound, *known)
@@ -169,11 +165,7 @@ def _defining_bounds(atom: Atom, is_lower: bool) -> Iterator[_Bound]:
         slack = atom.divisor - 1 if is_lower else 0
 
         yield _Bound(atom.divisor, atom.numerator - slack)
-    elif (
-        isinstance(atom, Remainder)
-        and not is_lower
-        and atom.numerator.is_plainly_nonnegative()
-    ):
+    elif isinstance(atom, Remainder) and not is_lower and atom.numerator.is_plainly_nonnegative():
         # x % d <= x, if x >= 0
         yield _Bound(ONE, atom.numerator)
 

@@ -195,9 +195,7 @@ class Simplifier:
 
         for monomial, factor in x.terms.items():
             ends = [
-                (atom.upper if factor > 0 else atom.lower)
-                if atom.level
-                else Polynomial.of(atom)
+                (atom.upper if factor > 0 else atom.lower) if atom.level else Polynomial.of(atom)
                 for atom in monomial
             ]
             known = [end for end in ends if end is not None and not end.level]

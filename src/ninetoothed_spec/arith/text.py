@@ -4,14 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ninetoothed_spec.arith.polynomial import (
-    Atom,
-    Division,
-    Extent,
-    Polynomial,
-    Quotient,
-    Variable,
-)
+from ninetoothed_spec.arith.polynomial import Atom, Division, Extent, Polynomial, Quotient, Variable
 
 Spelling = Callable[[str], str]
 """Gives the text for a variable's name."""

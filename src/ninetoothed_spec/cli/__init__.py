@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="ninetoothed-spec",
-        description="Guarded fast paths for NineToothed kernels.",
+        prog="ninetoothed-spec", description="Guarded fast paths for NineToothed kernels."
     )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", help="run a few operators and show what changes")

@@ -39,13 +39,9 @@ def run() -> int:
     console = Console(highlight=False)
     on_gpu = not triton.knobs.runtime.interpret
     device, dtype = ("cuda", torch.float16) if on_gpu else ("cpu", torch.float32)
-    place = (
-        torch.cuda.get_device_name() if on_gpu else "Triton's interpreter (no times)"
-    )
+    place = torch.cuda.get_device_name() if on_gpu else "Triton's interpreter (no times)"
     times = ["Stock µs", "Spec µs", "PyTorch µs"] * on_gpu
-    table = Table(
-        "Operator", "Result", *_COUNTS, *times, title=f"Stock → specialized, on {place}"
-    )
+    table = Table("Operator", "Result", *_COUNTS, *times, title=f"Stock → specialized, on {place}")
     all_match = True
 
     for operator, small, large in _EXAMPLES:
@@ -59,19 +55,11 @@ def run() -> int:
         ]
 
         with console.status(f"Running {operator.name}"):
-            matches = (
-                operator.error(launch.run(ninetoothed_spec.make), *inputs) < _MAX_ERROR
-            )
-            medians = [
-                triton.testing.do_bench(r, return_mode="median") for r in runs if on_gpu
-            ]
+            matches = operator.error(launch.run(ninetoothed_spec.make), *inputs) < _MAX_ERROR
+            medians = [triton.testing.do_bench(r, return_mode="median") for r in runs if on_gpu]
 
-        report = ninetoothed_spec.explain(
-            launch.kernel(ninetoothed_spec.make), *launch.args
-        )
-        console.rule(
-            f"{operator.name} {'x'.join(map(str, shapes[0]))}: {report.variant_name}"
-        )
+        report = ninetoothed_spec.explain(launch.kernel(ninetoothed_spec.make), *launch.args)
+        console.rule(f"{operator.name} {'x'.join(map(str, shapes[0]))}: {report.variant_name}")
         _show_sources(console, report)
 
         before, after = measure(report.stock_source), measure(report.source)
@@ -90,16 +78,12 @@ def run() -> int:
 
 def _show_sources(console: Console, report: ninetoothed_spec.Report) -> None:
     longest = max(report.stock_source.splitlines(), key=len)
-    console.print(
-        f"Before: {len(report.stock_source):,} characters. The longest line starts:"
-    )
+    console.print(f"Before: {len(report.stock_source):,} characters. The longest line starts:")
     console.print(textwrap.shorten(longest, _STOCK_EXCERPT), style="dim", markup=False)
 
     if report.hit:
         kernel = report.source.split("\n\n\n")[1]
         console.print("\nAfter:")
-        console.print(
-            Syntax(kernel, "python", word_wrap=True, background_color="default")
-        )
+        console.print(Syntax(kernel, "python", word_wrap=True, background_color="default"))
 
     console.print()

@@ -7,14 +7,7 @@ from collections.abc import Iterator, Mapping
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Division, Polynomial, Variable
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.arith.simplifier import Simplifier
-from ninetoothed_spec.guards.predicates import (
-    Broken,
-    Divisible,
-    Equal,
-    Fit,
-    Nonnegative,
-    Predicate,
-)
+from ninetoothed_spec.guards.predicates import Broken, Divisible, Equal, Fit, Nonnegative, Predicate
 from ninetoothed_spec.guards.tiles import ALIGNMENT, find_coverages, find_tilings
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import Expr, Normal, Param, evaluate
@@ -30,9 +23,7 @@ class Facts:
     :param constants: The ``constexpr`` integers, which are part of a variant's key.
     """
 
-    def __init__(
-        self, kernel: Kernel, hint: TilingHint, constants: Mapping[str, int]
-    ) -> None:
+    def __init__(self, kernel: Kernel, hint: TilingHint, constants: Mapping[str, int]) -> None:
         self.hint = hint
         self.constants = constants
         self._kernel = kernel
@@ -111,12 +102,9 @@ class Facts:
 
     def _last_offsets(self) -> Iterator[Polynomial]:
         for argument, sizes in self.sizes.items():
-            if self._kernel.signature.arguments[argument].jagged_dim is None and all(
-                sizes
-            ):
+            if self._kernel.signature.arguments[argument].jagged_dim is None and all(sizes):
                 steps = (
-                    (size - 1) * (self.stride(argument, d) or ZERO)
-                    for d, size in enumerate(sizes)
+                    (size - 1) * (self.stride(argument, d) or ZERO) for d, size in enumerate(sizes)
                 )
 
                 yield sum(steps, ZERO)
@@ -133,17 +121,13 @@ class Facts:
         value = evaluate(size, self.constants)
 
         if value is None:
-            raise ValueError(
-                f"The size of {dim} is not an integer that a hint can speak of."
-            )
+            raise ValueError(f"The size of {dim} is not an integer that a hint can speak of.")
 
         return Polynomial.of(value)
 
     def _state_sizes(self) -> None:
         groups = [[self._size(dim) for dim in group] for group in self.hint.equal_sizes]
-        groups += [
-            [self._size(d), Polynomial.of(n)] for d, n in self.hint.known_sizes.items()
-        ]
+        groups += [[self._size(d), Polynomial.of(n)] for d, n in self.hint.known_sizes.items()]
         classes: dict[Polynomial, frozenset[Polynomial]] = {}
 
         for group in groups:
@@ -189,18 +173,14 @@ class Facts:
                 inner_dims.append(((name, axis), (name, inner_axis)))
 
         for dim, value in sorted(known):
-            self._check(
-                Equal(self._actual[self._stride_name(dim)], Polynomial.of(value))
-            )
+            self._check(Equal(self._actual[self._stride_name(dim)], Polynomial.of(value)))
             self._replaced[self._stride_name(dim)] = Polynomial.of(value)
 
         for outer, inner in inner_dims:
             span = self._actual[self._stride_name(inner)] * self._size(inner)
             self._check(Equal(self._actual[self._stride_name(outer)], span))
 
-        pending = {
-            outer: inner for outer, inner in inner_dims if outer not in dict(known)
-        }
+        pending = {outer: inner for outer, inner in inner_dims if outer not in dict(known)}
 
         def replace(outer: Dim) -> None:
             if (inner := pending.pop(outer, None)) is not None:
@@ -225,9 +205,7 @@ class Facts:
         return parameter.name
 
     def _state_lower_bounds(self) -> None:
-        atoms = {
-            atom: None for value in self._replaced.values() for atom in value.atoms()
-        }
+        atoms = {atom: None for value in self._replaced.values() for atom in value.atoms()}
 
         for atom in atoms:
             assert atom.lower is not None
@@ -247,9 +225,7 @@ class Facts:
 
     def _state_tilings(self) -> None:
         for tiling in find_tilings(self._kernel):
-            span, step, count = map(
-                self.lower, (tiling.span, tiling.step, tiling.count)
-            )
+            span, step, count = map(self.lower, (tiling.span, tiling.step, tiling.count))
 
             if span is None or step is None or count is None:
                 continue
@@ -263,9 +239,7 @@ class Facts:
 
             if tiling.is_looped and tiling.dims in self.hint.unaligned_dims:
                 alignment = Polynomial.of(ALIGNMENT)
-                self._check(
-                    Divisible(span.split(alignment)[1], alignment, expected=False)
-                )
+                self._check(Divisible(span.split(alignment)[1], alignment, expected=False))
                 self.unaligned_counts.add(tiling.count)
 
     def _state_coverage(self) -> None:
@@ -277,17 +251,11 @@ class Facts:
                 spare = tiles * repeats - demand
 
                 if not self._require(spare):
-                    self._check(
-                        Broken("a tile of every tensor for each program and loop step")
-                    )
+                    self._check(Broken("a tile of every tensor for each program and loop step"))
 
     def _state_exact_tiles(self) -> None:
         for argument, lanes, size in self._kernel.tiles:
             padded, actual = self.lower(lanes), self.lower(size)
 
             if padded is not None and actual is not None and padded != actual:
-                self._check(
-                    Broken(
-                        f"a tile of `{argument}` that is not padded to a power of two"
-                    )
-                )
+                self._check(Broken(f"a tile of `{argument}` that is not padded to a power of two"))

@@ -5,13 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Mapping
 
-from ninetoothed_spec.guards.tiles import (
-    ALIGNMENT,
-    Coverage,
-    Tiling,
-    find_coverages,
-    find_tilings,
-)
+from ninetoothed_spec.guards.tiles import ALIGNMENT, Coverage, Tiling, find_coverages, find_tilings
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import Kernel
@@ -47,9 +41,7 @@ def infer_hint(kernel: Kernel, values: Mapping[str, int], width: int) -> TilingH
     covers_grid = all(_covers(coverage, values) for coverage in find_coverages(kernel))
     has_tail = {tiling.dims for tiling in tilings if not _divides(tiling, values)}
     divisible = {tiling.dims for tiling in tilings if tiling.dims} - has_tail
-    looped = {
-        tiling.dims for tiling in tilings if tiling.is_looped and tiling.dims
-    } & has_tail
+    looped = {tiling.dims for tiling in tilings if tiling.is_looped and tiling.dims} & has_tail
     aligned = {
         tiling.dims
         for tiling in tilings
@@ -62,16 +54,13 @@ def infer_hint(kernel: Kernel, values: Mapping[str, int], width: int) -> TilingH
         broadcast_dims=[dim for dim, stride in strides.items() if stride == 0],
         dense_dims=_dense_dims(sizes, strides),
         known_sizes={dim: size for dim, size in sizes.items() if size <= 1},
-        equal_sizes=[
-            dims for size, dims in by_size.items() if size > 1 and len(dims) > 1
-        ],
+        equal_sizes=[dims for size, dims in by_size.items() if size > 1 and len(dims) > 1],
         has_divisible_tiles=all_inside,
         divisible_dims=() if all_inside else divisible,
         unaligned_dims=looped - aligned,
         covers_grid=covers_grid,
         exact_innermost_sizes=all(
-            evaluate(lanes, values) == evaluate(size, values)
-            for _, lanes, size in kernel.tiles
+            evaluate(lanes, values) == evaluate(size, values) for _, lanes, size in kernel.tiles
         ),
         index_width=width,
     )
@@ -84,9 +73,7 @@ def _divides(tiling: Tiling, values: Mapping[str, int]) -> bool:
 
 
 def _covers(coverage: Coverage, values: Mapping[str, int]) -> bool:
-    demand, tiles, repeats = (
-        evaluate(expr, values) for expr in vars(coverage).values()
-    )
+    demand, tiles, repeats = (evaluate(expr, values) for expr in vars(coverage).values())
 
     return demand is not None and demand <= (tiles or 0) * (repeats or 0)
 
@@ -94,18 +81,11 @@ def _covers(coverage: Coverage, values: Mapping[str, int]) -> bool:
 def _dense_dims(
     sizes: Mapping[Dim, int], strides: Mapping[Dim, int]
 ) -> list[Dim | tuple[str, int, int]]:
-    spans = {
-        (dim[0], stride * sizes[dim]): dim[1]
-        for dim, stride in strides.items()
-        if stride
-    }
+    spans = {(dim[0], stride * sizes[dim]): dim[1] for dim, stride in strides.items() if stride}
     nested = (
         (name, dim, spans[name, stride])
         for (name, dim), stride in strides.items()
         if (name, stride) in spans
     )
 
-    return [
-        (name, dim) if inner == dim + 1 else (name, dim, inner)
-        for name, dim, inner in nested
-    ]
+    return [(name, dim) if inner == dim + 1 else (name, dim, inner) for name, dim, inner in nested]

@@ -25,15 +25,11 @@ def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
         if name not in ranks:
             valid = ", ".join(f"`{name}`" for name in ranks)
 
-            raise ValueError(
-                f"The hint names `{name}`; the application's tensors are {valid}."
-            )
+            raise ValueError(f"The hint names `{name}`; the application's tensors are {valid}.")
 
         # A jagged dim has no single size, and the batch around it no single stride.
         jagged_dim, rank = arguments[name].jagged_dim, ranks[name]
-        lacking = (
-            [jagged_dim, 0] if jagged_dim and (name, dim) in strided else [jagged_dim]
-        )
+        lacking = [jagged_dim, 0] if jagged_dim and (name, dim) in strided else [jagged_dim]
         dims = [d for d in range(-rank, rank) if d % rank not in lacking]
 
         if dim not in dims:
@@ -52,9 +48,7 @@ def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
 
         for dim, number in getattr(hint, field).items():
             if numbers.setdefault(absolute(dim), number) != number:
-                raise ValueError(
-                    f"`{field}` gives {absolute(dim)} two different values."
-                )
+                raise ValueError(f"`{field}` gives {absolute(dim)} two different values.")
 
         return numbers
 

@@ -6,15 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ninetoothed_spec.hint import Dim
-from ninetoothed_spec.ir.expr import (
-    Binary,
-    Const,
-    Counter,
-    Expr,
-    Param,
-    ProgramId,
-    walk,
-)
+from ninetoothed_spec.ir.expr import Binary, Const, Counter, Expr, Param, ProgramId, walk
 from ninetoothed_spec.ir.kernel import Comparison, Kernel
 
 ALIGNMENT = 16

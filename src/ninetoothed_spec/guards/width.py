@@ -44,26 +44,18 @@ class Ranges:
         ):
             return Widths()
 
-        indices = {
-            site.original for site in self._kernel.sites if isinstance(site, Index)
-        }
-        overflowing = {
-            i for i in indices if i.is_opaque or any(map(self._overflows, walk([i])))
-        }
+        indices = {site.original for site in self._kernel.sites if isinstance(site, Index)}
+        overflowing = {i for i in indices if i.is_opaque or any(map(self._overflows, walk([i])))}
 
         def is_wide(index: Expr) -> bool:
             # Stock too holds in 64 bits whatever it computes from a 64-bit parameter.
             parameters = (expr for expr in walk([index]) if isinstance(expr, Param))
 
             return (
-                index.is_opaque
-                or self._overflows(index)
-                or any(map(self._overflows, parameters))
+                index.is_opaque or self._overflows(index) or any(map(self._overflows, parameters))
             )
 
-        return Widths(
-            64, frozenset(overflowing), frozenset(filter(is_wide, overflowing))
-        )
+        return Widths(64, frozenset(overflowing), frozenset(filter(is_wide, overflowing)))
 
     def wraps(self, width: int) -> bool:
         """Whether a numerator passes int32, as that of a hash in an index is meant to.
@@ -74,10 +66,7 @@ class Ranges:
         return any(
             isinstance(expr, Binary)
             and expr.symbol in ("//", "%")
-            and (
-                width == 32
-                or (not expr.is_tensor and expr.left.kinds & {Alias, Counter})
-            )
+            and (width == 32 or (not expr.is_tensor and expr.left.kinds & {Alias, Counter}))
             and self._overflows(expr.left)
             for expr in self._kernel.parts
         )
@@ -103,12 +92,7 @@ class Ranges:
             case Counter(_, start, stop):
                 a, b = self.of(start), self.of(stop)
 
-                if (
-                    a
-                    and b
-                    and a.high < b.high
-                    and evaluate(expr.step, self._values) == 1
-                ):
+                if a and b and a.high < b.high and evaluate(expr.step, self._values) == 1:
                     return Interval(a.low, b.high - 1)
 
                 return a and b and Interval.spanning(*a, *b)

@@ -8,14 +8,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 
-from ninetoothed_spec.arith.polynomial import (
-    Atom,
-    Division,
-    Level,
-    Monomial,
-    Polynomial,
-    Quotient,
-)
+from ninetoothed_spec.arith.polynomial import Atom, Division, Level, Monomial, Polynomial, Quotient
 from ninetoothed_spec.ir.expr import (
     OPERATORS,
     Alias,
@@ -83,9 +76,7 @@ class Arithmetic:
         self._counters[counter] = Value(self._fill(name(counter.name)), depth, None)
         self._written.clear()
 
-    def call(
-        self, function: str, *arguments: ast.expr, **keywords: ast.expr
-    ) -> ast.Call:
+    def call(self, function: str, *arguments: ast.expr, **keywords: ast.expr) -> ast.Call:
         return ast.Call(
             self.attribute(function),
             list(arguments),
@@ -103,17 +94,13 @@ class Arithmetic:
 
         return self._graph.value(identifier, name(identifier), None)
 
-    def binary(
-        self, symbol: str, left: Value, right: Value, label: str | None = "index"
-    ) -> Value:
+    def binary(self, symbol: str, left: Value, right: Value, label: str | None = "index") -> Value:
         tree: ast.expr
 
         if symbol in _OPERATORS:
             tree = ast.BinOp(left, _OPERATORS[symbol](), right)
         else:
-            tree = ast.Compare(
-                left, [ast.Lt() if symbol == "<" else ast.GtE()], [right]
-            )
+            tree = ast.Compare(left, [ast.Lt() if symbol == "<" else ast.GtE()], [right])
 
         return self._graph.value((symbol, left, right, label is None), tree, label)
 
@@ -127,11 +114,7 @@ class Arithmetic:
         tree = self.call("zeros", shape_tuple(shape), self.attribute("int32"))
         zeros = self._graph.value(("zeros", shape), tree, "zeros")
 
-        return (
-            zeros
-            if value is self.constant(0)
-            else self.binary("+", value, zeros, label)
-        )
+        return zeros if value is self.constant(0) else self.binary("+", value, zeros, label)
 
     def polynomial(self, value: Polynomial) -> Value:
         """Sums by loop depth, so that the part which a loop leaves alone is one value."""
@@ -146,15 +129,11 @@ class Arithmetic:
 
             if varying:
                 depth = max(self._atom(atom).depth for atom in varying)
-                groups.setdefault((depth, levels[uniform], uniform), {})[varying] = (
-                    factor
-                )
+                groups.setdefault((depth, levels[uniform], uniform), {})[varying] = factor
 
         summands = [
             self._scaled(Polynomial(groups[key]), key[2])
-            for key in sorted(
-                groups, key=lambda k: (*k[:2], -len(k[2]), [a.order for a in k[2]])
-            )
+            for key in sorted(groups, key=lambda k: (*k[:2], -len(k[2]), [a.order for a in k[2]]))
         ]
         uniform_terms = value.select(lambda monomial: not _parts(monomial)[1])
         invariant = sum(1 for _, summand in summands if summand.depth == 0)
@@ -182,10 +161,7 @@ class Arithmetic:
         return value if normal.shape else self.cast(value, self._width)
 
     def _expression(self, expr: Expr, widening: Widening) -> Value:
-        if (
-            Alias not in expr.kinds
-            and (number := evaluate(expr, self._constants)) is not None
-        ):
+        if Alias not in expr.kinds and (number := evaluate(expr, self._constants)) is not None:
             return self.constant(number)
 
         match expr:
@@ -211,9 +187,7 @@ class Arithmetic:
 
                 return self._widened(value, None) if widening else value
             case Lane(size, axis, rank):
-                return self._lane(
-                    self.expression(size, Widening.NONE), axis, rank, None
-                )
+                return self._lane(self.expression(size, Widening.NONE), axis, rank, None)
 
         assert not isinstance(expr, Const)
 
@@ -273,9 +247,7 @@ class Arithmetic:
 
         # A second division of a whole block would cost as much as the first.
         if quotient and not is_scalar and atom.divisor.as_int() is None:
-            return self.binary(
-                "-", x, self.binary("*", self._atom(quotient), d), "remainder"
-            )
+            return self.binary("-", x, self.binary("*", self._atom(quotient), d), "remainder")
 
         return self.binary("%", x, d, "tile" if is_scalar else "remainder")
 
@@ -286,8 +258,7 @@ class Arithmetic:
         inputs = [sizes] * bool(sizes) + [(stride,) for stride in strides]
 
         return [self._atom(atom) for atom in varying] + [
-            self._widened(self.input(Polynomial({factors: 1})), "extent")
-            for factors in inputs
+            self._widened(self.input(Polynomial({factors: 1})), "extent") for factors in inputs
         ]
 
     def _product(self, factors: list[Value]) -> Value:

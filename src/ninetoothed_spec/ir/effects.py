@@ -9,16 +9,7 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.ir.syntax import callee
 
-_PYTHON_FUNCTIONS = (
-    "range",
-    "min",
-    "max",
-    "float",
-    "int",
-    "len",
-    "print",
-    "isinstance",
-)
+_PYTHON_FUNCTIONS = ("range", "min", "max", "float", "int", "len", "print", "isinstance")
 
 
 @dataclass(frozen=True)
@@ -62,9 +53,7 @@ def find_effects(kernel: Kernel) -> Effects:
 
             user = parents.get(address)
             is_direct = isinstance(user, ast.Call) and user.args[:1] == [address]
-            found |= {
-                (node.id, e) for e in (is_direct and _effects_of(user)) or anywhere
-            }
+            found |= {(node.id, e) for e in (is_direct and _effects_of(user)) or anywhere}
             mentioned.add(node.id)
 
     return Effects(
@@ -84,9 +73,6 @@ def _effects_of(node: ast.AST | None) -> tuple[str, ...]:
         return ("read",) if function == "load" else ("write",)
 
     is_helper = isinstance(node.func, ast.Name) and function not in _PYTHON_FUNCTIONS
-    is_raw = (
-        function.startswith(("atomic_", "inline_asm", "scatter"))
-        or "descriptor" in function
-    )
+    is_raw = function.startswith(("atomic_", "inline_asm", "scatter")) or "descriptor" in function
 
     return ("read", "write") if is_helper or is_raw else ()

@@ -49,9 +49,7 @@ class Graph:
         self._named: dict[Value, str] = {}
         self._frames: list[list[ast.stmt]] = []
 
-    def value(
-        self, key: Hashable, tree: ast.expr, label: str | None, depth: int = 0
-    ) -> Value:
+    def value(self, key: Hashable, tree: ast.expr, label: str | None, depth: int = 0) -> Value:
         if key not in self._values:
             self._values[key] = Value(tree, depth, label)
 
@@ -112,9 +110,7 @@ class Graph:
             if _repeats(statement, field):
                 setattr(result, field, self._render_frame(block))
             else:
-                setattr(
-                    result, field, [self._render_statement(inner) for inner in block]
-                )
+                setattr(result, field, [self._render_statement(inner) for inner in block])
 
         return result
 

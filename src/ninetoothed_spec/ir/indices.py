@@ -6,16 +6,7 @@ import ast
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from ninetoothed_spec.ir.expr import (
-    OPERATORS,
-    Binary,
-    Code,
-    Const,
-    Expr,
-    Lane,
-    Param,
-    ProgramId,
-)
+from ninetoothed_spec.ir.expr import OPERATORS, Binary, Code, Const, Expr, Lane, Param, ProgramId
 from ninetoothed_spec.ir.syntax import LANGUAGE, dotted
 
 _Kind = TypeVar("_Kind", bound=Expr)
@@ -43,9 +34,6 @@ class IndexReader:
         found: _Kind = self._table[key]
 
         return found
-
-    def parse(self, text: str, scope: Scope) -> Expr | None:
-        return self.read(ast.parse(text, mode="eval").body, scope)
 
     def read(self, node: ast.expr, scope: Scope) -> Expr | None:
         """``node`` as an index expression, or ``None`` if any part of it is not one."""
@@ -138,9 +126,7 @@ class IndexReader:
         for dim, item in enumerate(slices):
             if isinstance(item, ast.Constant) and item.value is None and dim <= rank:
                 axis, rank = axis + (dim <= axis), rank + 1
-            elif (
-                not isinstance(item, ast.Slice) or item.lower or item.upper or item.step
-            ):
+            elif not isinstance(item, ast.Slice) or item.lower or item.upper or item.step:
                 return None
 
         return self.make(Lane, lane.size, axis, rank)

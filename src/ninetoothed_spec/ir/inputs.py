@@ -17,10 +17,7 @@ class Inputs:
     """:param sizes: Each tensor's sizes under the facts, to name their products by."""
 
     def __init__(
-        self,
-        signature: Signature,
-        sizes: Mapping[str, tuple[Polynomial, ...]],
-        names: Names,
+        self, signature: Signature, sizes: Mapping[str, tuple[Polynomial, ...]], names: Names
     ) -> None:
         self._signature = signature
         self._names = names
@@ -59,15 +56,9 @@ class Inputs:
 
         def rank(item: tuple[Input, str]) -> tuple[int, str]:
             value, name = item
-            parameter = (
-                self._signature.parameters[value] if isinstance(value, str) else None
-            )
+            parameter = self._signature.parameters[value] if isinstance(value, str) else None
 
-            if (
-                parameter
-                and parameter.argument
-                and parameter.role in (Role.POINTER, Role.SCALAR)
-            ):
+            if parameter and parameter.argument and parameter.role in (Role.POINTER, Role.SCALAR):
                 return order.index(parameter.argument), name
 
             return len(order), name

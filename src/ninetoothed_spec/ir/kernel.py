@@ -162,15 +162,9 @@ class Kernel:
 
         # These bounds appear in no site, but the facts must cover them too.
         counters = (statement.counter for statement in statements_of(self.body))
-        bounds = [
-            counter.stop for counter in counters if counter and not counter.reaches_stop
-        ]
+        bounds = [counter.stop for counter in counters if counter and not counter.reaches_stop]
 
-        return [
-            self.grid,
-            *bounds,
-            *(expr for site in sites for expr in expressions_of(site)),
-        ]
+        return [self.grid, *bounds, *(expr for site in sites for expr in expressions_of(site))]
 
     @cached_property
     def parts(self) -> list[Expr]:
@@ -191,10 +185,7 @@ class Kernel:
         """The trees that hold the application's own code."""
         statements = [statement.node for statement in statements_of(self.body)]
 
-        return [
-            *statements,
-            *(part.node for part in self.parts if isinstance(part, Code)),
-        ]
+        return [*statements, *(part.node for part in self.parts if isinstance(part, Code))]
 
     def rewrite(self, rule: Callable[[Site], Site]) -> Kernel:
         return replace(self, body=rewrite_sites(self.body, rule))

@@ -52,10 +52,7 @@ class Lowering:
     """
 
     def __init__(
-        self,
-        simplifier: Simplifier,
-        parameters: Mapping[str, Polynomial],
-        strides: Collection[str],
+        self, simplifier: Simplifier, parameters: Mapping[str, Polynomial], strides: Collection[str]
     ) -> None:
         self.simplifier = simplifier
         self._parameters = parameters
@@ -84,9 +81,7 @@ class Lowering:
 
             if expr.symbol == "*":
                 values = (self(e) if e.is_uniform else None for e in expr.operands)
-                is_scaling = any(
-                    v is not None and v.as_int() is not None for v in values
-                )
+                is_scaling = any(v is not None and v.as_int() is not None for v in values)
 
                 if not is_scaling and not any(map(self._is_stride, expr.operands)):
                     self._settle_factor(left, require)
@@ -95,9 +90,7 @@ class Lowering:
                 self._settle_factor(right, require)
 
                 if left.is_uniform and (value := self(left)) is not None:
-                    self._values[expr] = (
-                        self._divide(expr, value) if require(value) else None
-                    )
+                    self._values[expr] = self._divide(expr, value) if require(value) else None
 
         size = self(grid)
 
@@ -133,9 +126,7 @@ class Lowering:
             if isinstance(expr, Lane):
                 size = evaluate(expr.size, self._constants)
                 dims = range(expr.rank)
-                shape = (
-                    tuple(size if d == expr.axis else 1 for d in dims) if size else None
-                )
+                shape = tuple(size if d == expr.axis else 1 for d in dims) if size else None
             elif isinstance(expr, Normal):
                 shape = expr.shape
             else:
@@ -153,9 +144,7 @@ class Lowering:
         if expr.is_uniform and expr not in self._factors:
             value = self(expr)
             is_positive = value is not None and require(value - 1)
-            self._factors[expr] = (
-                self.simplifier.extent(value) if value and is_positive else None
-            )
+            self._factors[expr] = self.simplifier.extent(value) if value and is_positive else None
 
     def _lower(self, expr: Expr) -> Polynomial | None:
         match expr:
@@ -177,11 +166,7 @@ class Lowering:
         assert isinstance(expr, Counter)
 
         # One variable stands for a counter under every set of premises.
-        return (
-            self._counter(expr)
-            if self is self._unconditional
-            else self._unconditional(expr)
-        )
+        return self._counter(expr) if self is self._unconditional else self._unconditional(expr)
 
     def _lower_binary(self, expr: Binary) -> Polynomial | None:
         left, right = self(expr.left), self(expr.right)
@@ -190,10 +175,7 @@ class Lowering:
             return None
 
         if expr.symbol == "*" and left.as_int() is None and right.as_int() is None:
-            left, right = (
-                self.factor(expr.left) or left,
-                self.factor(expr.right) or right,
-            )
+            left, right = (self.factor(expr.left) or left, self.factor(expr.right) or right)
 
         if expr.symbol in "+-*":
             result: Polynomial = HOST_OPERATIONS[expr.symbol](left, right)
@@ -213,11 +195,7 @@ class Lowering:
         if divisor is None:
             return None
 
-        divide = (
-            self.simplifier.quotient
-            if expr.symbol == "//"
-            else self.simplifier.remainder
-        )
+        divide = self.simplifier.quotient if expr.symbol == "//" else self.simplifier.remainder
 
         return divide(numerator, divisor)
 

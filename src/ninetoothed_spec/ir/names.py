@@ -23,9 +23,7 @@ class Names:
 
     def fresh(self, wanted: str) -> str:
         numbered = (f"{wanted}_{number}" for number in itertools.count(2))
-        free = next(
-            n for n in itertools.chain([wanted], numbered) if n not in self._taken
-        )
+        free = next(n for n in itertools.chain([wanted], numbered) if n not in self._taken)
         self._taken.add(free)
 
         return free

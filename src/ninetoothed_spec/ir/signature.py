@@ -78,18 +78,11 @@ class Signature:
     def spell(self, parameter: str) -> str:
         return self.parameters[parameter].origin
 
-    def find(
-        self, role: Role, argument: str, dim: int | None = None
-    ) -> Parameter | None:
+    def find(self, role: Role, argument: str, dim: int | None = None) -> Parameter | None:
         wanted = (role, argument, dim)
 
         return next(
-            (
-                p
-                for p in self.parameters.values()
-                if (p.role, p.argument, p.dim) == wanted
-            ),
-            None,
+            (p for p in self.parameters.values() if (p.role, p.argument, p.dim) == wanted), None
         )
 
 
@@ -157,15 +150,10 @@ def _classify(
             role, label = Role.POINTER, str(owner)
         case ast.Call(ast.Attribute(ast.Name(), "offsets"), []):
             role, label, dim = Role.POINTER, f"{owner}_starts", 0
-        case ast.Call(
-            ast.Attribute(ast.Name(), "size" | "stride" as method),
-            [index],
-        ):
+        case ast.Call(ast.Attribute(ast.Name(), "size" | "stride" as method), [index]):
             dim = ast.literal_eval(index)
             role, label = Role[method.upper()], f"{owner}_{method}_{dim}"
 
     is_constexpr = node.annotation is not None
 
-    return Parameter(
-        node.arg, role, is_constexpr, label, ast.unparse(origin), owner, dim
-    )
+    return Parameter(node.arg, role, is_constexpr, label, ast.unparse(origin), owner, dim)

@@ -48,8 +48,4 @@ def name(identifier: str) -> ast.Name:
 
 def literal(value: int) -> ast.expr:
     # A negative constant would be printed without the parentheses that it may need.
-    return (
-        ast.UnaryOp(ast.USub(), ast.Constant(-value))
-        if value < 0
-        else ast.Constant(value)
-    )
+    return ast.UnaryOp(ast.USub(), ast.Constant(-value)) if value < 0 else ast.Constant(value)

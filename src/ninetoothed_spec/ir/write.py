@@ -91,9 +91,7 @@ class Writer:
 
         helpers = (helper.name for helper in kernel.helpers)
         own_names = kernel.names - self._parameters.keys()
-        self._names = Names(
-            [*own_names, kernel.name, f"launch_{kernel.name}", *helpers]
-        )
+        self._names = Names([*own_names, kernel.name, f"launch_{kernel.name}", *helpers])
         self._language = self._names.fresh("tl")
         self._inputs = Inputs(kernel.signature, sizes, self._names)
         self._graph = Graph(self._names)
@@ -106,12 +104,7 @@ class Writer:
             constants,
             self._language,
             widths.index,
-            (
-                a
-                for p in normal_forms(kernel)
-                for a in p.walk()
-                if isinstance(a, Quotient)
-            ),
+            (a for p in normal_forms(kernel) for a in p.walk() if isinstance(a, Quotient)),
             self._fill,
         )
 
@@ -158,20 +151,14 @@ class Writer:
             return str(expr.value) if isinstance(expr, Const) else spell(expr.name)
 
         kernel = self._kernel
-        arguments = [
-            spell(v) if isinstance(v, str) else as_python(v, spell) for v in inputs
-        ]
-        header = _wrapped(
-            f"def launch_{kernel.name}", kernel.signature.launch_names, ""
-        )
+        arguments = [spell(v) if isinstance(v, str) else as_python(v, spell) for v in inputs]
+        header = _wrapped(f"def launch_{kernel.name}", kernel.signature.launch_names, "")
         call = _wrapped(f"{kernel.name}[{text(kernel.grid)},]", arguments, "    ")
 
         return f"{header}:\n{call}\n"
 
     def _block(self, block: Block, depth: int) -> list[ast.stmt]:
-        return [self._statement(statement, depth) for statement in block] or [
-            ast.Pass()
-        ]
+        return [self._statement(statement, depth) for statement in block] or [ast.Pass()]
 
     def _statement(self, statement: Statement, depth: int) -> ast.stmt:
         self._sites = statement.sites
@@ -204,11 +191,7 @@ class Writer:
             if isinstance(site, Access):
                 return self._access(site, self._fill(node.operands[0]))
 
-            return (
-                self._index(site)
-                if isinstance(site, Index)
-                else self._mask(site.bounds)
-            )
+            return self._index(site) if isinstance(site, Index) else self._mask(site.bounds)
 
         if isinstance(node, ast.Attribute) and dotted(node) == LANGUAGE:
             return name(self._language)
@@ -240,9 +223,7 @@ class Writer:
                 site.original in self._widths.overflowing
                 and evaluate(value, self._constants) is None
             )
-            result = arithmetic.expression(
-                value, Widening.ALL if is_widened else Widening.NONE
-            )
+            result = arithmetic.expression(value, Widening.ALL if is_widened else Widening.NONE)
 
         # The application's variables keep their types: Triton cannot widen one in a loop.
         if self._widths.index == 64 and is_widened and not value.is_opaque:
@@ -316,9 +297,7 @@ class Writer:
         if isinstance(term, Bound):
             return shape_of(term.slack)
 
-        return broadcast(
-            *(self._lowering.shape(e) or () for e in (term.left, term.right))
-        )
+        return broadcast(*(self._lowering.shape(e) or () for e in (term.left, term.right)))
 
     def _mask(self, terms: tuple[Term, ...]) -> Value:
         def conjoin(left: Value, right: Value) -> Value:
@@ -327,9 +306,7 @@ class Writer:
             )
 
         # Terms that can be hoisted go first, so that their conjunction can be too.
-        values = sorted(
-            map(self._term, terms), key=lambda v: (v.label is None, v.depth)
-        )
+        values = sorted(map(self._term, terms), key=lambda v: (v.label is None, v.depth))
 
         return functools.reduce(conjoin, values)
 
@@ -338,14 +315,8 @@ class Writer:
         label: str | None = "inside"
 
         if not isinstance(term, Bound):
-            is_upper, label = (
-                term.is_upper,
-                label_for(term.left, term.right, label="inside"),
-            )
-            sides = [
-                arithmetic.expression(term.left),
-                arithmetic.expression(term.right),
-            ]
+            is_upper, label = (term.is_upper, label_for(term.left, term.right, label="inside"))
+            sides = [arithmetic.expression(term.left), arithmetic.expression(term.right)]
         elif (slack := term.slack.as_int()) is not None:
             return arithmetic.constant(slack >= 0)
         else:

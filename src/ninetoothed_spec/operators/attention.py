@@ -16,9 +16,7 @@ BLOCK_SIZE_M = ninetoothed.block_size(64, 128)
 BLOCK_SIZE_N = ninetoothed.block_size(32, 128)
 
 
-def arrangement(
-    query: Any, key: Any, value: Any, output: Any, *scalars: Any
-) -> tuple[Any, ...]:
+def arrangement(query: Any, key: Any, value: Any, output: Any, *scalars: Any) -> tuple[Any, ...]:
     queries, outputs = (tile_matrices(t, BLOCK_SIZE_M, -1) for t in (query, output))
 
     def whole_sequence(tensor: Any) -> Any:
@@ -45,16 +43,12 @@ def attention_kernel(
         scores = ntl.where(positions < key.source.shape[-2], scores, float("-inf"))
 
         if is_causal:
-            scores = ntl.where(
-                positions <= query.offsets(-2)[:, None], scores, float("-inf")
-            )
+            scores = ntl.where(positions <= query.offsets(-2)[:, None], scores, float("-inf"))
 
         new_peak = ntl.maximum(peak, ntl.max(scores, 1))
         weights = ntl.exp2(scores - new_peak[:, None])
         decay = ntl.exp2(peak - new_peak)
-        accumulator = accumulator * decay[:, None] + ntl.dot(
-            weights.to(q.dtype), value[j]
-        )
+        accumulator = accumulator * decay[:, None] + ntl.dot(weights.to(q.dtype), value[j])
         total = total * decay + ntl.sum(weights, 1)
         peak = new_peak
 

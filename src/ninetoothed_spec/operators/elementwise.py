@@ -32,9 +32,7 @@ def swiglu_kernel(gate: Any, up: Any, output: Any) -> "None":
 
 
 def _build(make: Make, application: Callable[..., None], ndim: int, count: int) -> Any:
-    return make(
-        arrangement, application, [ninetoothed.Tensor(ndim) for _ in range(count)]
-    )
+    return make(arrangement, application, [ninetoothed.Tensor(ndim) for _ in range(count)])
 
 
 def _preparing(application: Callable[..., None]) -> Callable[..., Launch]:
@@ -43,9 +41,7 @@ def _preparing(application: Callable[..., None]) -> Callable[..., Launch]:
         output = torch.empty_like(inputs[0])
         tensors = tuple(t if t.ndim else t[None] for t in (*inputs, output))
 
-        return Launch(
-            _build, (application, tensors[0].ndim, len(tensors)), output, tensors
-        )
+        return Launch(_build, (application, tensors[0].ndim, len(tensors)), output, tensors)
 
     return prepare
 

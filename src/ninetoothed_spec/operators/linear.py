@@ -52,9 +52,7 @@ def matmul_kernel(input: Any, other: Any, output: Any) -> "None":
     output = accumulator
 
 
-def addmm_kernel(
-    mat1: Any, mat2: Any, output: Any, input: Any, beta: Any, alpha: Any
-) -> "None":
+def addmm_kernel(mat1: Any, mat2: Any, output: Any, input: Any, beta: Any, alpha: Any) -> "None":
     accumulator = ntl.zeros(output.shape, dtype=ntl.float32)
 
     for k in range(mat1.shape[0]):
@@ -109,10 +107,7 @@ def _prepare_addmm(
     output = _new_product(mat1, mat2, 2)
 
     return Launch(
-        _build_addmm,
-        (),
-        output,
-        (mat1, mat2, output, input.expand_as(output), beta, alpha),
+        _build_addmm, (), output, (mat1, mat2, output, input.expand_as(output), beta, alpha)
     )
 
 

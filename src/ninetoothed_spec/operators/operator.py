@@ -58,9 +58,7 @@ class Operator:
     def __call__(self, *inputs: torch.Tensor, **options: Any) -> torch.Tensor:
         return self.prepare(*inputs, **options).run(ninetoothed_spec.make)
 
-    def error(
-        self, result: torch.Tensor, *inputs: torch.Tensor, **options: Any
-    ) -> float:
+    def error(self, result: torch.Tensor, *inputs: torch.Tensor, **options: Any) -> float:
         """The distance of ``result`` from the float32 reference, relative to its norm."""
         expected = self.reference(*(input.float() for input in inputs), **options)
 

@@ -42,21 +42,14 @@ def _build(make: Make) -> Any:
 
 def _prepare(input: torch.Tensor, sin: torch.Tensor, cos: torch.Tensor) -> Launch:
     """``input`` is (batch, position, head, width); the tables are (position, width / 2)."""
-    require(
-        input.shape[-1] == 2 * sin.shape[-1],
-        "The tables must be half as wide as a head.",
-    )
+    require(input.shape[-1] == 2 * sin.shape[-1], "The tables must be half as wide as a head.")
     output = input.new_empty(input.shape)
-    tables = (
-        table[:, None].expand(*input.shape[:-1], sin.shape[-1]) for table in (sin, cos)
-    )
+    tables = (table[:, None].expand(*input.shape[:-1], sin.shape[-1]) for table in (sin, cos))
 
     return Launch(_build, (), output, (input, *tables, output))
 
 
-def _reference(
-    input: torch.Tensor, sin: torch.Tensor, cos: torch.Tensor
-) -> torch.Tensor:
+def _reference(input: torch.Tensor, sin: torch.Tensor, cos: torch.Tensor) -> torch.Tensor:
     first, second = input.chunk(2, dim=-1)
     sin, cos = sin[:, None], cos[:, None]
 

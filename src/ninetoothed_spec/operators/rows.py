@@ -54,9 +54,7 @@ def rms_norm_kernel(input: Any, weight: Any, eps: Any, output: Any) -> "None":
 
 
 def _build_softmax(make: Make, ndim: int) -> Any:
-    return make(
-        arrangement, softmax_kernel, (Tensor(ndim, other=float("-inf")), Tensor(ndim))
-    )
+    return make(arrangement, softmax_kernel, (Tensor(ndim, other=float("-inf")), Tensor(ndim)))
 
 
 def _build_rms_norm(make: Make, ndim: int) -> Any:
@@ -71,16 +69,11 @@ def _prepare_softmax(input: torch.Tensor) -> Launch:
     return Launch(_build_softmax, (input.ndim,), output, (input, output))
 
 
-def _prepare_rms_norm(
-    input: torch.Tensor, weight: torch.Tensor, eps: float = 1e-5
-) -> Launch:
+def _prepare_rms_norm(input: torch.Tensor, weight: torch.Tensor, eps: float = 1e-5) -> Launch:
     output = input.new_empty(input.shape)
 
     return Launch(
-        _build_rms_norm,
-        (input.ndim,),
-        output,
-        (input, weight.expand_as(input), eps, output),
+        _build_rms_norm, (input.ndim,), output, (input, weight.expand_as(input), eps, output)
     )
 
 
@@ -88,9 +81,7 @@ def _softmax(input: torch.Tensor) -> torch.Tensor:
     return F.softmax(input, dim=-1)
 
 
-def _rms_norm(
-    input: torch.Tensor, weight: torch.Tensor, eps: float = 1e-5
-) -> torch.Tensor:
+def _rms_norm(input: torch.Tensor, weight: torch.Tensor, eps: float = 1e-5) -> torch.Tensor:
     return F.rms_norm(input, input.shape[-1:], weight, eps)
 
 

@@ -55,9 +55,7 @@ def max_pool2d_kernel(input: Any, output: Any) -> "None":
 def _build_conv2d(make: Make) -> Any:
     tensors = [Tensor(4) for _ in range(3)]
 
-    return make(
-        conv2d_arrangement, conv2d_kernel, tensors, num_stages=linear.NUM_STAGES
-    )
+    return make(conv2d_arrangement, conv2d_kernel, tensors, num_stages=linear.NUM_STAGES)
 
 
 def _build_max_pool2d(make: Make) -> Any:
@@ -67,18 +65,10 @@ def _build_max_pool2d(make: Make) -> Any:
 
 
 def _new_image(
-    input: torch.Tensor,
-    channels: int,
-    window: tuple[int, ...],
-    stride: int,
-    padding: int,
+    input: torch.Tensor, channels: int, window: tuple[int, ...], stride: int, padding: int
 ) -> torch.Tensor:
-    sizes = [
-        (n + 2 * padding - w) // stride + 1 for n, w in zip(input.shape[2:], window)
-    ]
-    require(
-        min(sizes) > 0, f"A window of {window} does not fit in {tuple(input.shape)}."
-    )
+    sizes = [(n + 2 * padding - w) // stride + 1 for n, w in zip(input.shape[2:], window)]
+    require(min(sizes) > 0, f"A window of {window} does not fit in {tuple(input.shape)}.")
 
     return input.new_empty((len(input), channels, *sizes))
 
@@ -86,18 +76,11 @@ def _new_image(
 def _prepare_conv2d(
     input: torch.Tensor, weight: torch.Tensor, stride: int = 1, padding: int = 1
 ) -> Launch:
-    require(
-        input.shape[1] == weight.shape[1],
-        "`input` and `weight` differ in their channels.",
-    )
+    require(input.shape[1] == weight.shape[1], "`input` and `weight` differ in their channels.")
     output = _new_image(input, len(weight), tuple(weight.shape[2:]), stride, padding)
 
     return Launch(
-        _build_conv2d,
-        (),
-        output,
-        (input, weight, output),
-        {"stride": stride, "padding": padding},
+        _build_conv2d, (), output, (input, weight, output), {"stride": stride, "padding": padding}
     )
 
 

@@ -24,9 +24,7 @@ def _fold(block: Block, constants: Mapping[str, int]) -> Block:
     def fold(statement: Statement) -> Iterator[Statement]:
         blocks = tuple(_fold(inner, constants) for inner in statement.blocks)
 
-        if isinstance(statement.node, ast.If) and _is_decided(
-            statement.node.test, constants
-        ):
+        if isinstance(statement.node, ast.If) and _is_decided(statement.node.test, constants):
             code = compile(ast.Expression(statement.node.test), "<condition>", "eval")
 
             yield from blocks[not eval(code, {}, dict(constants))]

@@ -18,18 +18,12 @@ class Broadcast:
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         def rewrite(site: Site) -> Site:
             return (
-                replace(site, spreads=True)
-                if isinstance(site, Access) and _repeats(site)
-                else site
+                replace(site, spreads=True) if isinstance(site, Access) and _repeats(site) else site
             )
 
         result = kernel.rewrite(rewrite)
         remarks = [
-            Remark(
-                self.name,
-                True,
-                f"dim {dim} of `{name}` has stride 0 and needs no index",
-            )
+            Remark(self.name, True, f"dim {dim} of `{name}` has stride 0 and needs no index")
             for name, dim in sorted(facts.hint.broadcast_dims)
         ] + [
             Remark(self.name, True, f"{access.description} reads each address once")

@@ -27,8 +27,7 @@ class Cleanup:
         ):
             kernel = replace(kernel, body=_without(kernel.body, dead))
             remarks += [
-                Remark(self.name, True, f"`{name}` is no longer needed")
-                for name in sorted(dead)
+                Remark(self.name, True, f"`{name}` is no longer needed") for name in sorted(dead)
             ]
 
         return kernel, remarks
@@ -45,9 +44,7 @@ def _reads(kernel: Kernel) -> Iterator[str]:
 
 def _without(block: Block, dead: set[str]) -> Block:
     return tuple(
-        replace(
-            statement, blocks=tuple(_without(inner, dead) for inner in statement.blocks)
-        )
+        replace(statement, blocks=tuple(_without(inner, dead) for inner in statement.blocks))
         for statement in block
         if statement.alias not in dead
     )

@@ -39,9 +39,7 @@ class Contiguous:
         if (grid := facts.lower(kernel.grid)) is not None:
             result = replace(result, grid=Normal(grid))
 
-        remarks = (
-            r for access in result.accesses for r in self._remarks(access, facts)
-        )
+        remarks = (r for access in result.accesses for r in self._remarks(access, facts))
 
         return result, list(remarks)
 
@@ -80,7 +78,9 @@ class Contiguous:
             yield Remark(self.name, True, f"{subject} has {folded} folded")
 
         if free:
-            reason = f"{subject} multiplies by the stride of dim {', '.join(str(d) for _, d in free)}"
+            reason = (
+                f"{subject} multiplies by the stride of dim {', '.join(str(d) for _, d in free)}"
+            )
 
             yield Remark(self.name, False, reason, f"dense_dims={free}")
 
@@ -95,11 +95,7 @@ def _is_free_stride(stride: Polynomial, offset: Polynomial) -> bool:
     """Whether no fact replaced ``stride``. A size in its place would be at least 1."""
     atom = stride.as_atom()
 
-    return (
-        isinstance(atom, Variable)
-        and not atom.is_at_least(1)
-        and atom in offset.atoms()
-    )
+    return isinstance(atom, Variable) and not atom.is_at_least(1) and atom in offset.atoms()
 
 
 def _normal(expr: Expr, lower: Lowering) -> Polynomial | None:
@@ -119,9 +115,7 @@ def _in_parts(expr: Expr, lower: Lowering) -> Expr:
         return Normal(value, shape)
 
     if isinstance(expr, Binary):
-        return Binary(
-            expr.symbol, _in_parts(expr.left, lower), _in_parts(expr.right, lower)
-        )
+        return Binary(expr.symbol, _in_parts(expr.left, lower), _in_parts(expr.right, lower))
 
     return expr
 
@@ -212,11 +206,7 @@ def _offset(offset: Expr, lower: Lowering, premises: list[Polynomial]) -> Expr:
     for atom in value.atoms():
         index, rest = value.split(atom)
 
-        if (
-            not atom.level
-            and index.level
-            and masked.simplifier.prover.within(index, ONE)
-        ):
+        if not atom.level and index.level and masked.simplifier.prover.within(index, ONE):
             value = rest
 
     return Normal(value, shape_of(value))

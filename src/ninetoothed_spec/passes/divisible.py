@@ -27,18 +27,11 @@ class Divisible:
                 continue
 
             if left < len(before.terms):
-                reason = (
-                    f"the mask of {subject} is down to {left} term{'s' * (left > 1)}"
-                )
+                reason = f"the mask of {subject} is down to {left} term{'s' * (left > 1)}"
                 remarks.append(Remark(self.name, True, reason))
 
             remarks.append(
-                Remark(
-                    self.name,
-                    False,
-                    f"{subject} keeps a mask",
-                    _needs(after, kernel, facts),
-                )
+                Remark(self.name, False, f"{subject} keeps a mask", _needs(after, kernel, facts))
             )
 
         return result, remarks
@@ -68,11 +61,7 @@ def _pruned(access: Access, prover: Prover) -> Access:
     for term in [] if access.is_chained else list(kept):
         others = [t.slack for t in kept if t is not term and isinstance(t, Bound)]
 
-        if (
-            others
-            and isinstance(term, Bound)
-            and prover.assuming(*others).nonnegative(term.slack)
-        ):
+        if others and isinstance(term, Bound) and prover.assuming(*others).nonnegative(term.slack):
             kept.remove(term)
 
     return replace(access, terms=tuple(kept))

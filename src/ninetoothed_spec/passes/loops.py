@@ -49,11 +49,7 @@ class Loops:
 def _split(loop: Statement, facts: Facts) -> tuple[Statement, Statement] | None:
     counter = loop.counter
 
-    if (
-        counter is None
-        or counter.is_static
-        or evaluate(counter.step, facts.constants) != 1
-    ):
+    if counter is None or counter.is_static or evaluate(counter.step, facts.constants) != 1:
         return None
 
     if not counter.reaches_stop:
@@ -68,18 +64,14 @@ def _split(loop: Statement, facts: Facts) -> tuple[Statement, Statement] | None:
     # Only innermost loops are split, so that the source at most doubles.
     obstacles = (ast.For, ast.While, ast.Break, ast.Return)
 
-    if orelse or any(
-        isinstance(inner.node, obstacles) for inner in statements_of(body)
-    ):
+    if orelse or any(isinstance(inner.node, obstacles) for inner in statements_of(body)):
         return None
 
     if index is None or start is None or stop is None:
         return None
 
     for whole in _whole_steps(body, index, facts):
-        if facts.prover.nonnegative(whole - start) and facts.prover.nonnegative(
-            stop - whole
-        ):
+        if facts.prover.nonnegative(whole - start) and facts.prover.nonnegative(stop - whole):
             first, last, step = loop.sites
             assert isinstance(last, Index)
             middle = replace(last, value=Normal(whole))

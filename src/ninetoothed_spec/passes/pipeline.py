@@ -22,11 +22,4 @@ class Pass(Protocol):
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]: ...
 
 
-PIPELINE: tuple[Pass, ...] = (
-    Contiguous(),
-    Divisible(),
-    Tails(),
-    Loops(),
-    Broadcast(),
-    Cleanup(),
-)
+PIPELINE: tuple[Pass, ...] = (Contiguous(), Divisible(), Tails(), Loops(), Broadcast(), Cleanup())

@@ -35,9 +35,7 @@ class Tails:
             return kernel, []
 
         if kernel.rebinds:
-            reason = (
-                "a parameter is assigned to, and Triton fixes its type across a branch"
-            )
+            reason = "a parameter is assigned to, and Triton fixes its type across a branch"
 
             return kernel, [Remark(self.name, False, reason, "no jagged tensor")]
 
@@ -45,20 +43,15 @@ class Tails:
             test
             for access in kernel.accesses
             for term in access.terms
-            if isinstance(term, Bound)
-            and (test := in_every_lane(term, access)) is not None
+            if isinstance(term, Bound) and (test := in_every_lane(term, access)) is not None
         )
         premises = [test for test in tests if not facts.prover.nonnegative(-test - 1)]
         interior = prune_masks(kernel.body, facts.prover.assuming(*premises))
 
-        if not premises or any(
-            isinstance(s, Access) and s.terms for s in sites_of(interior)
-        ):
+        if not premises or any(isinstance(s, Access) and s.terms for s in sites_of(interior)):
             reason = "no scalar test shows that a whole tile is in bounds"
 
-            return kernel, [
-                Remark(self.name, False, reason, "masks that are linear in the lanes")
-            ]
+            return kernel, [Remark(self.name, False, reason, "masks that are linear in the lanes")]
 
         # With an `else`, Triton would have to merge the variables of the two branches.
         branch = Statement(
@@ -66,9 +59,7 @@ class Tails:
             (Test(tuple(map(Bound, premises))),),
             ((*interior, Statement(ast.Return(None))), ()),
         )
-        remark = Remark(
-            self.name, True, "interior tiles run unmasked, and only a tail is masked"
-        )
+        remark = Remark(self.name, True, "interior tiles run unmasked, and only a tail is masked")
 
         return replace(kernel, body=(branch, *kernel.body)), [remark]
 
@@ -78,9 +69,7 @@ def in_every_lane(bound: Bound, access: Access) -> Polynomial | None:
     worst = bound.slack
 
     # A chained division is right only behind the terms before it.
-    if access.is_chained and any(
-        isinstance(a, Division) and a.level for a in worst.atoms()
-    ):
+    if access.is_chained and any(isinstance(a, Division) and a.level for a in worst.atoms()):
         return None
 
     while isinstance(lane := worst.top, LaneVariable):

@@ -27,9 +27,7 @@ class Call(NamedTuple):
 
 
 class Binder:
-    def __init__(
-        self, kernel_name: str, launcher: ast.FunctionDef, signature: Signature
-    ) -> None:
+    def __init__(self, kernel_name: str, launcher: ast.FunctionDef, signature: Signature) -> None:
         self._kernel_name = kernel_name
         self._signature = signature
         self._bind = _compile_binder(launcher)
@@ -39,9 +37,7 @@ class Binder:
         self._pointers = [i for i, p in enumerate(passed) if p.role is Role.POINTER]
         self._scalars = scalars
         launch = launch_call(launcher)
-        in_grid = {
-            node.id for node in ast.walk(launch.func) if isinstance(node, ast.Name)
-        }
+        in_grid = {node.id for node in ast.walk(launch.func) if isinstance(node, ast.Name)}
         self._numbers = [
             i
             for i, p in enumerate(passed)
@@ -75,40 +71,25 @@ class Binder:
             if not isinstance(value, torch.Tensor):
                 continue
 
-            subject = (
-                f"`{parameter.argument or parameter.label}` of `{self._kernel_name}`"
-            )
+            subject = f"`{parameter.argument or parameter.label}` of `{self._kernel_name}`"
 
             if parameter.role is Role.SCALAR and (
                 parameter.is_constexpr or parameter.name in numbers
             ):
-                raise TypeError(
-                    f"{subject} is a scalar, but a tensor was passed. Pass `.item()`."
-                )
+                raise TypeError(f"{subject} is a scalar, but a tensor was passed. Pass `.item()`.")
 
             # A kernel can reach pinned host memory, and never reads an empty tensor.
-            if (
-                needs_device
-                and value.is_cpu
-                and value.numel()
-                and not value.is_pinned()
-            ):
-                raise ValueError(
-                    f"{subject} is a CPU tensor, but the kernel runs on the GPU."
-                )
+            if needs_device and value.is_cpu and value.numel() and not value.is_pinned():
+                raise ValueError(f"{subject} is a CPU tensor, but the kernel runs on the GPU.")
 
-    def _name_arguments(
-        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> tuple[Any, ...]:
+    def _name_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         signature = inspect.signature(self._bind)
         readable = dict(zip(signature.parameters, self._signature.launch_names))
 
         try:
             return signature.bind(*args, **kwargs).args
         except TypeError as error:
-            cause = re.sub(
-                r"'(\w+)'", lambda m: f"`{readable.get(m[1], m[1])}`", str(error)
-            )
+            cause = re.sub(r"'(\w+)'", lambda m: f"`{readable.get(m[1], m[1])}`", str(error))
             usage = f"{self._kernel_name}({', '.join(readable.values())})"
 
             raise TypeError(f"Bad call of `{usage}`: {cause}.") from None
@@ -119,15 +100,10 @@ class Binder:
                 self._check_tensor(argument, value)
 
     def _check_tensor(self, argument: Argument, value: Any) -> None:
-        subject, rank = (
-            f"`{argument.name}` of `{self._kernel_name}`",
-            len(argument.sizes),
-        )
+        subject, rank = (f"`{argument.name}` of `{self._kernel_name}`", len(argument.sizes))
 
         if not hasattr(value, "stride"):
-            raise TypeError(
-                f"{subject} must be a tensor, not {type(value).__name__}."
-            ) from None
+            raise TypeError(f"{subject} must be a tensor, not {type(value).__name__}.") from None
 
         if argument.jagged_dim is not None and not hasattr(value, "offsets"):
             raise TypeError(f"{subject} must be a jagged tensor.") from None

@@ -11,9 +11,7 @@ from ninetoothed_spec.ir.expr import Counter, Lane, walk
 from ninetoothed_spec.ir.kernel import Access, Comparison, Kernel
 
 
-def partial_outputs(
-    kernel: Kernel, launches: Sequence[tuple[Mapping[str, Any], int]]
-) -> set[str]:
+def partial_outputs(kernel: Kernel, launches: Sequence[tuple[Mapping[str, Any], int]]) -> set[str]:
     """:param launches: The parameters' values and the grid under each configuration."""
     stores = [a for a in kernel.accesses if a.is_store and not a.offset.is_opaque]
     footprints: dict[Access, set[tuple[int, ...]]] = {store: set() for store in stores}
@@ -22,9 +20,7 @@ def partial_outputs(
         ranges = Ranges(kernel, values, grid)
 
         for store, seen in footprints.items():
-            seen.add(
-                _footprint(kernel, store, ranges, grid, values[store.pointer].numel())
-            )
+            seen.add(_footprint(kernel, store, ranges, grid, values[store.pointer].numel()))
 
     return {store.pointer for store, seen in footprints.items() if len(seen) > 1}
 
@@ -33,9 +29,7 @@ def _footprint(
     kernel: Kernel, store: Access, ranges: Ranges, grid: int, numel: int
 ) -> tuple[int, ...]:
     """How many elements a store has lanes for, and how far it gets along each dim."""
-    varying = (
-        ranges.of(e) for e in walk([store.offset]) if isinstance(e, Lane | Counter)
-    )
+    varying = (ranges.of(e) for e in walk([store.offset]) if isinstance(e, Lane | Counter))
     lanes = grid * math.prod(span.high - span.low + 1 for span in varying if span)
     reaches = [
         min(index.high + 1, size.high)

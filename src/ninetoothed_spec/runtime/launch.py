@@ -69,24 +69,14 @@ class Launcher:
         order = {value: position for position, value in enumerate([*values, *computed])}
 
         return Plan(
-            selection,
-            config,
-            function,
-            grid,
-            tuple(order[v] for v in inputs),
-            tuple(numbers),
+            selection, config, function, grid, tuple(order[v] for v in inputs), tuple(numbers)
         )
 
     def _define(self, source: str) -> Any:
         # Triton reads a kernel's text through `inspect`, which finds it in `linecache`.
         module = f"ninetoothed_spec_{self._stock.name}_{next(_module_numbers)}"
         filename = f"{module}.py"
-        linecache.cache[filename] = (
-            len(source),
-            None,
-            source.splitlines(True),
-            filename,
-        )
+        linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
         namespace = {**self._stock.helpers, "__name__": module}
         exec(compile(source, filename, "exec", dont_inherit=True), namespace)
         function = namespace[self._stock.name]

@@ -15,21 +15,14 @@ def last_offset(tensor: torch.Tensor) -> int:
     if tensor.numel() == 0:
         return 0
 
-    return sum(
-        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride())
-    )
+    return sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
 
 
-def tensors_among(
-    values: Mapping[str, Any], names: frozenset[str]
-) -> dict[str, torch.Tensor]:
+def tensors_among(values: Mapping[str, Any], names: frozenset[str]) -> dict[str, torch.Tensor]:
     return {
         name: value
         for name, value in values.items()
-        if name in names
-        and isinstance(value, torch.Tensor)
-        and value.numel()
-        and not value.is_meta
+        if name in names and isinstance(value, torch.Tensor) and value.numel() and not value.is_meta
     }
 
 
@@ -66,8 +59,6 @@ class Snapshot:
 
 def distinct_elements(tensor: torch.Tensor) -> torch.Tensor:
     """A view without expanded dims, whose changes autograd does not count."""
-    shape = [
-        size if stride else 1 for size, stride in zip(tensor.shape, tensor.stride())
-    ]
+    shape = [size if stride else 1 for size, stride in zip(tensor.shape, tensor.stride())]
 
     return tensor.data.as_strided(shape, tensor.stride())

@@ -40,23 +40,14 @@ class Selection:
     remarks: tuple[Remark, ...]
 
 
-def stock_selection(
-    hint: TilingHint | None, reason: str, needs: str | None = None
-) -> Selection:
-    return Selection(
-        None, False, hint or TilingHint(), (Remark("guard", False, reason, needs),)
-    )
+def stock_selection(hint: TilingHint | None, reason: str, needs: str | None = None) -> Selection:
+    return Selection(None, False, hint or TilingHint(), (Remark("guard", False, reason, needs),))
 
 
-def reject_wide_tensors(
-    signature: Signature, values: Mapping[str, Any], obstacle: str
-) -> None:
+def reject_wide_tensors(signature: Signature, values: Mapping[str, Any], obstacle: str) -> None:
     """For a kernel that cannot be rewritten, an error is the only way not to be wrong."""
     for parameter in signature.parameters.values():
-        if (
-            parameter.role is Role.POINTER
-            and last_offset(values[parameter.name]) >= 2**31
-        ):
+        if parameter.role is Role.POINTER and last_offset(values[parameter.name]) >= 2**31:
             raise OverflowError(
                 f"`{parameter.argument}` needs 64-bit indices, and the kernel cannot be "
                 f"given them: {obstacle}."
@@ -97,9 +88,7 @@ class Selector:
             return self.fall_back(values, grid, "the hint states no fact")
 
         if ranges.wraps(widths.index):
-            return self.fall_back(
-                values, grid, "an index wraps around int32 before it is divided"
-            )
+            return self.fall_back(values, grid, "an index wraps around int32 before it is divided")
 
         if hint.index_width not in (None, widths.index):
             widths = Widths(hint.index_width)
@@ -108,20 +97,13 @@ class Selector:
 
         if broken := first_broken(variant.guard, values):
             return self.fall_back(
-                values,
-                grid,
-                "the call breaks the guard",
-                broken.text(self.kernel.signature.spell),
+                values, grid, "the call breaks the guard", broken.text(self.kernel.signature.spell)
             )
 
         return Selection(variant, True, hint, variant.remarks + remarks)
 
     def fall_back(
-        self,
-        values: Mapping[str, Any],
-        grid: int,
-        reason: str,
-        needs: str | None = None,
+        self, values: Mapping[str, Any], grid: int, reason: str, needs: str | None = None
     ) -> Selection:
         """The stock kernel, with 64-bit indices if its own would wrap."""
         stock = stock_selection(self._given, reason, needs)
@@ -162,15 +144,15 @@ class Selector:
 
             return hint, ()
 
-        reason = f"the kernel has met {MAX_HINTS} layouts already, so this one is not specialized on"
+        reason = (
+            f"the kernel has met {MAX_HINTS} layouts already, so this one is not specialized on"
+        )
 
         return TilingHint(index_width=widths.index), (
             Remark("limit", False, reason, "a kernel of its own"),
         )
 
-    def _build(
-        self, hint: TilingHint | None, constants: _Constants, widths: Widths
-    ) -> Variant:
+    def _build(self, hint: TilingHint | None, constants: _Constants, widths: Widths) -> Variant:
         known = {name: value for name, _, value in constants}
 
         return (

@@ -25,10 +25,7 @@ _CLEARLY_SLOWER = 1.1
 
 
 def tune(
-    stock: Stock,
-    plan_for: Callable[[Config], Plan],
-    values: tuple[object, ...],
-    snapshot: Snapshot,
+    stock: Stock, plan_for: Callable[[Config], Plan], values: tuple[object, ...], snapshot: Snapshot
 ) -> Plan:
     """The fastest of stock's configurations, then the fastest warp count for it."""
     benchmark = triton.runtime.driver.active.get_benchmarker()

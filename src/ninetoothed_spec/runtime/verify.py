@@ -40,9 +40,7 @@ def run_verified(
 
         storage = storages[_address(value)]
 
-        return value.new_empty(0).set_(
-            storage, value.storage_offset(), value.shape, value.stride()
-        )
+        return value.new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
 
     def fail(name: str, how: str) -> VerificationError:
         assert plan.selection.variant is not None
@@ -72,14 +70,9 @@ def run_verified(
     TALLY["verified"] += 1
 
 
-def _can_compare(
-    written: dict[str, torch.Tensor], used: dict[str, torch.Tensor]
-) -> bool:
+def _can_compare(written: dict[str, torch.Tensor], used: dict[str, torch.Tensor]) -> bool:
     # Comparing waits for the GPU, which a graph that is being captured forbids.
-    if (
-        any(t.is_cuda for t in used.values())
-        and torch.cuda.is_current_stream_capturing()
-    ):
+    if any(t.is_cuda for t in used.values()) and torch.cuda.is_current_stream_capturing():
         return False
 
     # Copies of two storages over the same memory would no longer alias.
@@ -103,16 +96,12 @@ def _count_differences(actual: torch.Tensor, expected: torch.Tensor) -> int:
         return int((actual != expected).sum())
 
     # A GPU may reorder a reduction or fuse a multiply-add. The interpreter does neither.
-    tolerance = (
-        0 if triton.knobs.runtime.interpret else torch.finfo(actual.dtype).eps ** 0.5
-    )
+    tolerance = 0 if triton.knobs.runtime.interpret else torch.finfo(actual.dtype).eps ** 0.5
 
     if actual.element_size() == 1:
         actual, expected = actual.float(), expected.float()
 
     typical = float(expected.nan_to_num(0, 0, 0).abs().median())
-    close = torch.isclose(
-        actual, expected, tolerance, tolerance * typical, equal_nan=True
-    )
+    close = torch.isclose(actual, expected, tolerance, tolerance * typical, equal_nan=True)
 
     return int(close.logical_not().sum())

@@ -63,9 +63,7 @@ def _mend_interpreter() -> None:
 
     # Outside debug mode the overflow checks are computed and dropped, at 60% of the time.
     builder = interpreter.interpreter_builder
-    builder.options = dataclasses.replace(
-        builder.options, sanitize_overflow=builder.options.debug
-    )
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
 
     patch_tensor = interpreter._patch_lang_tensor
 

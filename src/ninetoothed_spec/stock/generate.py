@@ -66,19 +66,13 @@ def generate(request: Request) -> Stock:
     name = func.__name__ if request.kernel_name is None else request.kernel_name
 
     if not name.isidentifier() or keyword.iskeyword(name):
-        raise ValueError(
-            f"The kernel's name must be an identifier, and {name!r} is not."
-        )
+        raise ValueError(f"The kernel's name must be an identifier, and {name!r} is not.")
 
     defaults = importlib.import_module("ninetoothed.utils").calculate_default_configs()
     num_warps: Any
     num_stages: Any
     num_warps, num_stages = (
-        default
-        if given is None
-        else tuple(given)
-        if isinstance(given, Iterable)
-        else given
+        default if given is None else tuple(given) if isinstance(given, Iterable) else given
         for given, default in zip((request.num_warps, request.num_stages), defaults)
     )
 
@@ -89,22 +83,16 @@ def generate(request: Request) -> Stock:
         configs = list(_configs(tree))
 
         # Given one configuration, stock writes no tuner and so loses the block sizes.
-        if not configs and (
-            _has_tuned_sizes(tree) or tuple in map(type, (num_warps, num_stages))
-        ):
+        if not configs and (_has_tuned_sizes(tree) or tuple in map(type, (num_warps, num_stages))):
             twice = (num_warps if isinstance(num_warps, tuple) else (num_warps,)) * 2
-            configs = list(
-                _configs(ast.parse(_run_generator(func, twice, num_stages, 2)))
-            )[:1]
+            configs = list(_configs(ast.parse(_run_generator(func, twice, num_stages, 2))))[:1]
 
     if name != func.__name__:
         text = _renamed(text, tree, func.__name__, name)
         tree = ast.parse(text)
 
     path = str(cache_source(text))
-    module = vars(
-        importlib.import_module("ninetoothed.jit").import_from_path(path, path)
-    )
+    module = vars(importlib.import_module("ninetoothed.jit").import_from_path(path, path))
     helpers = _interpreted_helpers(func)
 
     for helper_name, helper in helpers.items():
@@ -141,10 +129,7 @@ def _describe(tensors: Mapping[str, Any]) -> Iterator[Argument]:
 
 
 def _run_generator(
-    func: Callable[..., Any],
-    num_warps: Any,
-    num_stages: Any,
-    max_num_configs: int | None,
+    func: Callable[..., Any], num_warps: Any, num_stages: Any, max_num_configs: int | None
 ) -> str:
     generation = importlib.import_module("ninetoothed.generation")
 
@@ -152,13 +137,7 @@ def _run_generator(
     try:
         with mock.patch.object(generation, "cache_source", cache_source):
             path = generation.CodeGenerator()(
-                func,
-                "torch",
-                func.__name__,
-                num_warps,
-                num_stages,
-                max_num_configs,
-                False,
+                func, "torch", func.__name__, num_warps, num_stages, max_num_configs, False
             )
     except AttributeError as error:
         if error.name == "upper_bound":
@@ -202,18 +181,13 @@ def _configs(tree: ast.Module) -> Iterator[Config]:
     for statement in tree.body:
         match statement:
             case ast.Assign(
-                _,
-                ast.Call(ast.Call(_, _, [ast.keyword("configs", ast.List(calls)), _])),
+                _, ast.Call(ast.Call(_, _, [ast.keyword("configs", ast.List(calls)), _]))
             ):
                 for call in calls:
                     assert isinstance(call, ast.Call)
-                    options = (
-                        ast.literal_eval(option.value) for option in call.keywords
-                    )
+                    options = (ast.literal_eval(option.value) for option in call.keywords)
 
-                    yield Config(
-                        tuple(ast.literal_eval(call.args[0]).items()), *options
-                    )
+                    yield Config(tuple(ast.literal_eval(call.args[0]).items()), *options)
 
 
 def _renamed(text: str, tree: ast.Module, old: str, new: str) -> str:

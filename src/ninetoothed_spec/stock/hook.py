@@ -44,8 +44,6 @@ def install(create: Callable[[Request], Any]) -> contextlib.ExitStack:
 
     patches = contextlib.ExitStack()
     patches.enter_context(mock.patch.object(module.JIT, "__call__", call))
-    patches.enter_context(
-        mock.patch.object(module, "calculate_default_configs", defaults)
-    )
+    patches.enter_context(mock.patch.object(module, "calculate_default_configs", defaults))
 
     return patches
