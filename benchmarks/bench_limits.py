@@ -91,7 +91,7 @@ def main() -> None:
     cpu.prepare()
 
     with tempfile.TemporaryDirectory() as folder:
-        passes = [pass_time(n, pathlib.Path(folder)) for n in track((1, 2, 5, 10, 20), "Passes")]
+        passes = [pass_time(n, pathlib.Path(folder)) for n in track((1, 2, 5, 10, 25), "Passes")]
 
     document = {
         "format_version": FORMAT_VERSION,
