@@ -90,6 +90,37 @@ def test_tuning_leaves_only_what_the_winner_writes(real_tuning, options, size, w
     assert (y != -1).sum() == written
 
 
+def append_then_read(y, cache, new, slot):
+    slot = new
+    y = cache
+
+
+def read_then_append(y, cache, new, slot):
+    y = cache
+    slot = new
+
+
+def test_tuning_keeps_a_store_that_comes_before_every_read(real_tuning):
+    """The last program fills the slot that the first one reads, so one cold run races."""
+
+    def arrangement(y, cache, new, slot):
+        return tiled(block)(y, cache, new, slot[::-1])
+
+    block = block_size(32, 64)
+    cache, y = tensor([0] * 128), strided((128,))
+    make(arrangement, append_then_read, tensors(1, 1, 1, 1))(y, cache, tensor([5] * 128), cache)
+
+    assert y.tolist() == cache.tolist() == [5] * 128
+
+
+def test_tuning_undoes_a_store_that_comes_after_a_read(real_tuning):
+    cache, y = tensor([0] * 128), strided((128,))
+    kernel = make(tiled(block_size(32, 64)), read_then_append, tensors(1, 1, 1, 1), num_warps=1)
+    kernel(y, cache, tensor([5] * 128), cache)
+
+    assert y.tolist() == [0] * 128 and cache.tolist() == [5] * 128
+
+
 def test_tuning_copies_only_what_is_both_read_and_written(real_tuning, monkeypatch):
     saved = []
     monkeypatch.setattr(memory, "distinct_elements", lambda t: saved.append(t) or t)

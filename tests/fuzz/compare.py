@@ -13,7 +13,7 @@ from ninetoothed_spec.ir.expr import Binary, evaluate
 
 MAX_PROGRAMS = 6 if DEVICE == "cpu" else 512
 
-BUFFER, MARGIN = 4096, 1024
+BUFFER, MARGIN = 8192, 1024
 
 
 def arguments(call, order):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.kernel import Access, Kernel, Statement, sites_of
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.ir.syntax import callee
 
@@ -13,15 +13,24 @@ _PYTHON_FUNCTIONS = ("range", "min", "max", "float", "int", "len", "print", "isi
 
 
 @dataclass(frozen=True)
+class Step:
+    reads: frozenset[str]
+    writes: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Effects:
     """Sets of the stock kernel's parameters.
 
     :param values: The scalars that can only be meant as numbers, not as pointers.
+    :param steps: What each top-level statement reads and writes, in order. Empty if the
+        application handles pointers itself.
     """
 
     reads: frozenset[str]
     writes: frozenset[str]
     values: frozenset[str]
+    steps: tuple[Step, ...] = ()
 
 
 def unknown_effects(signature: Signature) -> Effects:
@@ -60,6 +69,16 @@ def find_effects(kernel: Kernel) -> Effects:
         frozenset(name for name, effect in found if effect == "read"),
         frozenset(name for name, effect in found if effect == "write"),
         frozenset(() if anywhere else mentioned),
+        () if anywhere else tuple(map(_step, kernel.body)),
+    )
+
+
+def _step(statement: Statement) -> Step:
+    accesses = [site for site in sites_of((statement,)) if isinstance(site, Access)]
+
+    return Step(
+        frozenset(access.pointer for access in accesses if not access.is_store),
+        frozenset(access.pointer for access in accesses if access.is_store),
     )
 
 

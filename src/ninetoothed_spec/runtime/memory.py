@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -42,12 +43,11 @@ class Snapshot:
     def __init__(
         self, values: Mapping[str, Any], effects: Effects, partial: Collection[str]
     ) -> None:
-        read = tensors_among(values, effects.reads).values()
-        views = [
-            distinct_elements(tensor)
-            for name, tensor in tensors_among(values, effects.writes).items()
-            if name in partial or any(overlap(tensor, other) for other in read)
-        ]
+        written = tensors_among(values, effects.writes)
+        read = tensors_among(values, effects.reads)
+        pairs = [(w, r) for w in written for r in read if overlap(written[w], read[r])]
+        rewritten = {w for w, _ in pairs} - _settled(effects, {r for _, r in pairs})
+        views = [distinct_elements(t) for n, t in written.items() if n in rewritten or n in partial]
         self._saved = [(view, view.clone()) for view in views]
 
     def restore(self) -> None:
@@ -55,6 +55,19 @@ class Snapshot:
         with torch.inference_mode():
             for view, saved in self._saved:
                 view.copy_(saved)
+
+
+def _settled(effects: Effects, changing: set[str]) -> set[str]:
+    """The tensors that are complete before the kernel reads any of ``changing``.
+
+    Every run stores the same values there, so finding them stored is one outcome of a
+    single run. Kernels that append to a cache and then read all of it depend on that
+    outcome, since nothing orders their programs, and stock's tuner gives it to them.
+    """
+    early = list(itertools.takewhile(lambda step: not step.reads & changing, effects.steps))
+    late = {name for step in effects.steps[len(early) :] for name in step.writes}
+
+    return {name for step in early for name in step.writes} - late
 
 
 def distinct_elements(tensor: torch.Tensor) -> torch.Tensor:
