@@ -65,19 +65,42 @@ def _mend_interpreter() -> None:
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
 
+    _mend_index(interpreter)
+    _mend_comparisons(interpreter)
+    _serialize_launches(interpreter)
+
+
+def _mend_index(interpreter: Any) -> None:
+    """Triton 3.6 calls ``int`` on a 1-D array in ``range(n)``, which NumPy 2.4 refuses."""
     patch_tensor = interpreter._patch_lang_tensor
 
     def patch_with_index(tensor: type, scope: Any) -> None:
         patch_tensor(tensor, scope)
-        # Triton 3.6 calls `int` on a 1-D array here, which NumPy 2.4 refuses.
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     interpreter._patch_lang_tensor = patch_with_index
 
+
+def _mend_comparisons(interpreter: Any) -> None:
+    """A comparison keeps its operand's type, so a scalar one broadcasts to an integer mask."""
+    binary_op = interpreter.InterpreterBuilder.binary_op
+
+    def typed_binary_op(*args: Any, **kwargs: Any) -> Any:
+        result = binary_op(*args, **kwargs)
+
+        if result.data.dtype == bool:
+            result.dtype = triton.language.int1
+
+        return result
+
+    interpreter.InterpreterBuilder.binary_op = typed_binary_op
+
+
+def _serialize_launches(interpreter: Any) -> None:
+    """The interpreter keeps the running program's index in a global."""
     execute = interpreter.GridExecutor.__call__
     lock = threading.Lock()
 
-    # The interpreter keeps the running program's index in a global.
     def execute_alone(*args: Any, **kwargs: Any) -> None:
         with lock:
             execute(*args, **kwargs)
