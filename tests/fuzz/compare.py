@@ -9,9 +9,10 @@ from support import DEVICE, assert_same_memory, copies
 
 import ninetoothed_spec
 from ninetoothed_spec import TilingHint
-from ninetoothed_spec.ir.expr import Binary, evaluate
+from ninetoothed_spec.ir.expr import Binary, Counter, evaluate
 
-MAX_PROGRAMS = 6 if DEVICE == "cpu" else 512
+# Stock's masks take the interpreter milliseconds in each program and loop step.
+MAX_PROGRAMS, MAX_STEPS = (6, 16) if DEVICE == "cpu" else (512, 2**20)
 
 BUFFER, MARGIN = 8192, 1024
 
@@ -32,6 +33,15 @@ def arguments(call, order):
     table = (buffer() % 5 - 1)[MARGIN : MARGIN + 3]
 
     return [*views, table, buffer()[MARGIN : MARGIN + 1], call["k"]]
+
+
+def is_too_long(kernel, call):
+    values = dict(zip(kernel.signature.parameters, call.values))
+    parts = kernel._planner.selector.kernel.parts
+    steps = (evaluate(part.stop, values) or 1 for part in parts if isinstance(part, Counter))
+    (programs,) = call.grid({})
+
+    return programs > MAX_PROGRAMS or programs * max(steps, default=1) > MAX_STEPS
 
 
 def refuse_undefined_division(kernel, call):
@@ -68,7 +78,7 @@ def compare(arrangement, application, tensors, order, hint, calls):
         try:
             bound = kernel._binder.bind(args, kwargs)
 
-            if bound.grid({})[0] > MAX_PROGRAMS:
+            if is_too_long(kernel, bound):
                 continue
 
             if DEVICE == "cuda":
