@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import argparse
 import concurrent.futures
-import datetime
 import functools
-import importlib.metadata
 import itertools
-import json
 import multiprocessing
 import os
-import pathlib
-import platform
 import statistics
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import ninetoothed
+import results
 import torch
 import triton
 from rich.console import Console
@@ -29,8 +25,6 @@ import ninetoothed_spec
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.operators import Launch, Operator
 from ninetoothed_spec.operators.operator import Make
-
-FORMAT_VERSION = 1
 
 ROUNDS = 3
 
@@ -54,65 +48,45 @@ class Case:
 
 def main(title: str, cases: Callable[[], Sequence[Case]]) -> None:
     """:param cases: A top-level function, so that compiling processes can call it too."""
-    parser = argparse.ArgumentParser(description=title)
-    parser.add_argument("--output", type=pathlib.Path, help="write the results here as JSON")
+    parser = results.new_parser(title)
     numbers = [case.number for case in cases()]
     parser.add_argument("--cases", type=int, nargs="+", choices=numbers, default=numbers)
     parser.add_argument("--jobs", type=int, default=1, help="processes that compile ahead")
     options = parser.parse_args()
 
-    if options.output is not None:
-        options.output.parent.mkdir(parents=True, exist_ok=True)
-
     chosen = [case for case in cases() if case.number in options.cases]
-    has_gpu = torch.cuda.is_available() and not triton.knobs.runtime.interpret
+    has_gpu = results.has_gpu()
     console = Console(stderr=True)
+
+    document = results.Results(title, options.output)
 
     if has_gpu and options.jobs > 1:
         _compile_ahead(cases, options.cases, options.jobs, console)
 
-    document: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "benchmark": title,
-        "date": datetime.date.today().isoformat(),
-        "hardware": {
-            "gpu": torch.cuda.get_device_name() if has_gpu else None,
-            "machine": platform.machine(),
-        },
-        "versions": {"python": platform.python_version(), "cuda": torch.version.cuda}
-        | {
-            name: importlib.metadata.version(name)
-            for name in ("ninetoothed", "ninetoothed-spec", "torch", "triton")
-        },
-        "results": [],
-    }
+    # Stock tunes in this process, and so must the plugin.
+    with tempfile.TemporaryDirectory() as os.environ["NINETOOTHED_SPEC_CACHE_DIR"]:
+        for case in track(chosen, "Measuring", console=console):
+            document.add(_measure(case, has_gpu))
 
-    for case in track(chosen, "Measuring", console=console):
-        document["results"].append(_measure(case, has_gpu))
-
-        # A failure in a later case should not cost the earlier ones.
-        if options.output is not None:
-            options.output.write_text(json.dumps(document, indent=2) + "\n")
-
-    Console().print(_table(title, document["results"]))
+    Console().print(_table(title, document.rows))
 
 
 def _inputs(case: Case, device: str) -> Sequence[torch.Tensor]:
     return case.inputs(lambda *shape: torch.randn(shape, dtype=torch.float16, device=device))
 
 
-def _new_kernel(launch: Launch, make: Make) -> Any:
+def _new_stock_kernel(launch: Launch) -> Any:
     # Stock's source holds this counter, and Triton's cache is keyed on the source.
     ninetoothed.Tensor.num_instances = 0
 
-    return launch.build(make, *launch.build_args)
+    return launch.build(ninetoothed.make, *launch.build_args)
 
 
 def _contenders(
     case: Case, inputs: Sequence[torch.Tensor]
 ) -> dict[str, Callable[[], torch.Tensor]]:
     launch = case.operator.prepare(*inputs)
-    stock = _new_kernel(launch, ninetoothed.make)
+    stock = _new_stock_kernel(launch)
     torch.compiler.reset()
     compiled = torch.compile(lambda *args: case.operator.reference(*args), dynamic=False)
 
@@ -185,9 +159,9 @@ def _copy_of(tensors: Sequence[torch.Tensor]) -> Callable[[], torch.Tensor]:
 def _compile_ahead(
     cases: Callable[[], Sequence[Case]], numbers: Sequence[int], jobs: int, console: Console
 ) -> None:
-    """Fill Triton's and Inductor's caches, so that timing waits for no compiler."""
+    """Fill the caches of stock and Inductor, which compile one kernel at a time."""
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    parts = [("compiled", 0), *itertools.product(("baseline", "submitted"), range(_SHARDS))]
+    parts = [("compiled", 0), *(("baseline", shard) for shard in range(_SHARDS))]
     context = multiprocessing.get_context("spawn")
 
     with concurrent.futures.ProcessPoolExecutor(jobs, context, _skip_timing) as pool:
@@ -228,13 +202,12 @@ def _compile(cases: Callable[[], Sequence[Case]], number: int, side: str, shard:
     else:
         # A new kernel, since one that this process has tuned would compile nothing.
         launch = case.operator.prepare(*inputs)
-        make = ninetoothed.make if side == "baseline" else case.make
-        _new_kernel(launch, make)(*launch.args, **launch.kwargs)
+        _new_stock_kernel(launch)(*launch.args, **launch.kwargs)
 
     torch.cuda.empty_cache()
 
 
-def _table(title: str, results: Sequence[dict[str, Any]]) -> Table:
+def _table(title: str, rows: Sequence[dict[str, Any]]) -> Table:
     times = {
         "Stock": "baseline",
         "Spec": "submitted",
@@ -246,7 +219,7 @@ def _table(title: str, results: Sequence[dict[str, Any]]) -> Table:
         "#", "Case", "Variant", *times, "Speed-up", "Masks", "Strides", title=f"{title} (µs)"
     )
 
-    for result in results:
+    for result in rows:
         before, after = result["baseline_counts"], result["submitted_counts"]
         runtimes = (result[f"{key}_runtime_ms"] for key in times.values())
         table.add_row(

@@ -32,11 +32,42 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def _seeded_and_disabled():
+def _seeded_and_disabled(monkeypatch, tmp_path):
     import ninetoothed_spec
 
+    monkeypatch.setenv("NINETOOTHED_SPEC_CACHE_DIR", str(tmp_path / "cache"))
     torch.manual_seed(0)
 
     yield
 
     ninetoothed_spec.disable()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """``clock(duration)`` times each candidate by its configuration, and lists those timed."""
+    import support  # noqa: F401
+    import triton
+
+    from ninetoothed_spec.runtime.launch import Plan
+
+    run, launched, timed = Plan.run, [], []
+
+    def record(plan, values):
+        launched.append(plan.config)
+        run(plan, values)
+
+    def install(duration):
+        def benchmark(launch, quantiles):
+            launch()
+            launch()
+            timed.append(launched[-1])
+
+            return [duration(launched[-1])] * len(quantiles)
+
+        monkeypatch.setattr(Plan, "run", record)
+        monkeypatch.setattr(triton.runtime.driver.active, "get_benchmarker", lambda: benchmark)
+
+        return timed
+
+    return install

@@ -5,14 +5,8 @@ import re
 
 def compiled(kernel, *args, **kwargs):
     plan, _ = kernel.preview(args, kwargs)
-    values = kernel._binder.bind(args, kwargs).values + plan.numbers
 
-    return plan.function.warmup(
-        *(values[position] for position in plan.positions),
-        grid=(1,),
-        num_warps=plan.config.num_warps,
-        num_stages=plan.config.num_stages,
-    )
+    return plan.compile(kernel._binder.bind(args, kwargs).values)
 
 
 def ptx_of(kernel, *args, **kwargs):

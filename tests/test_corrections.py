@@ -7,7 +7,6 @@ import ninetoothed
 import ninetoothed.language as ntl
 import pytest
 import torch
-import triton
 from kernels import add, block_sum, copy, tensors
 from ninetoothed import Symbol, Tensor, block_size
 from support import DEVICE, counting, flat, meta, run_script, strided, tensor, tiled
@@ -19,17 +18,9 @@ HINTS = [None, TilingHint(), TilingHint(known_sizes={("x", 0): 7}), TilingHint(i
 
 
 @pytest.fixture
-def real_tuning(monkeypatch):
-    """Candidates really run, as on a GPU, and the second is the fastest."""
-    times = iter([2.0, 1.0])
-
-    def benchmark(run, quantiles):
-        run()
-        run()
-
-        return [next(times, 3.0)] * len(quantiles)
-
-    monkeypatch.setattr(triton.runtime.driver.active, "get_benchmarker", lambda: benchmark)
+def real_tuning(clock):
+    """Candidates really run, as on a GPU, and a block of 64 is the fastest."""
+    clock(lambda config: 1 + abs(config.block_sizes[0][1] - 64) + (config.num_warps != 8))
 
 
 def increment(x, y):
@@ -130,9 +121,9 @@ def test_tuning_copies_only_what_is_both_read_and_written(real_tuning, monkeypat
 
     assert saved == []
 
-    kernel(x[:50], z[:50], x[:50])
+    kernel(x[:20], z[:20], x[:20])
 
-    assert [t.data_ptr() for t in saved] == [x.data_ptr()]
+    assert {t.data_ptr() for t in saved} == {x.data_ptr()}
 
 
 def far_rows(count, stride):

@@ -7,9 +7,8 @@ from fuzz.run import fuzz
 
 from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.guards import facts, infer, predicates
-from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.passes import contiguous
-from ninetoothed_spec.runtime.call import Binder
+from ninetoothed_spec.runtime import handle
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -41,8 +40,8 @@ def drop_the_lower_bounds(monkeypatch):
 
 
 def take_16_for_the_block_size(monkeypatch):
-    def divides(tiling, values):
-        span, step = evaluate(tiling.span, values), evaluate(tiling.step, values)
+    def divides(tiling, evaluate):
+        span, step = evaluate(tiling.span), evaluate(tiling.step)
 
         return span is not None and (step or 0) > 0 and span % min(step, 16) == 0
 
@@ -57,10 +56,10 @@ def take_16_for_the_block_size(monkeypatch):
 
 
 def remember_layouts_by_shape_alone(monkeypatch):
-    def layout(self, call):
-        return tuple(getattr(argument, "shape", None) for argument in call.arguments)
+    def describe(*args, **kwargs):
+        return tuple(getattr(value, "shape", None) for value in (*args, *kwargs.values())), ()
 
-    monkeypatch.setattr(Binder, "layout", layout)
+    monkeypatch.setattr(handle, "compile_describe", lambda launcher, signature: describe)
 
 
 # On a GPU, a stray access could take the whole process down.

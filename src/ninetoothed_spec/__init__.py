@@ -9,7 +9,7 @@ from ninetoothed_spec.mode import SpecializationWarning, VerificationError
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
-    from ninetoothed_spec.api import disable, enable, jit, make
+    from ninetoothed_spec.api import clear_cache, disable, enable, jit, make
     from ninetoothed_spec.report import Report, explain
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "SpecializationWarning",
     "TilingHint",
     "VerificationError",
+    "clear_cache",
     "disable",
     "enable",
     "explain",

@@ -13,7 +13,8 @@ import ninetoothed
 
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.mode import Mode, SpecializationWarning, current_mode
-from ninetoothed_spec.runtime.handle import Handle
+from ninetoothed_spec.runtime.handle import HANDLES, Handle
+from ninetoothed_spec.runtime.tuning import store
 from ninetoothed_spec.stock import cpu, hook
 from ninetoothed_spec.stock.generate import LOCK, Request, generate
 from ninetoothed_spec.stock.support import is_supported
@@ -106,6 +107,14 @@ def jit(
         return ninetoothed.jit(**vars(request), caller=caller, _prettify=_prettify)
 
     return decorate if func is None else decorate(func)
+
+
+def clear_cache() -> int:
+    """Forget all tuning results, on disk and in this process. Returns how many were on disk."""
+    for handle in list(HANDLES):
+        handle.forget_tuning()
+
+    return store.clear()
 
 
 def _prepare() -> bool:

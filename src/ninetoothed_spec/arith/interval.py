@@ -26,6 +26,9 @@ class Interval(NamedTuple):
         return Interval(self.low - other.high, self.high - other.low)
 
     def times(self, other: Interval) -> Interval:
+        if self.low >= 0 and other.low >= 0:
+            return Interval(self.low * other.low, self.high * other.high)
+
         return Interval.spanning(*(a * b for a in self for b in other))
 
     def quotient(self, divisor: Interval) -> Interval:

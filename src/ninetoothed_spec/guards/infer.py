@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from ninetoothed_spec.guards.tiles import ALIGNMENT, Coverage, Tiling, find_coverages, find_tilings
+from ninetoothed_spec.guards.tiles import ALIGNMENT, Coverage, Tiling
 from ninetoothed_spec.hint import Dim, TilingHint
-from ninetoothed_spec.ir.expr import evaluate
+from ninetoothed_spec.ir.expr import Evaluator
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
 
 
-def infer_hint(kernel: Kernel, values: Mapping[str, int], width: int) -> TilingHint:
+def infer_hint(
+    kernel: Kernel,
+    tilings: Sequence[Tiling],
+    coverages: Sequence[Coverage],
+    values: Mapping[str, int],
+    width: int,
+) -> TilingHint:
     """State relations rather than numbers, so that other shapes share the variant."""
+    evaluate = Evaluator(values)
     sizes: dict[Dim, int] = {}
     strides: dict[Dim, int] = {}
 
     for name, argument in kernel.signature.arguments.items():
         for axis, expr in enumerate(kernel.sizes[name]):
-            size = evaluate(expr, values)
+            size = evaluate(expr)
 
             if size is not None and axis != argument.jagged_dim:
                 sizes[name, axis] = size
@@ -37,15 +44,14 @@ def infer_hint(kernel: Kernel, values: Mapping[str, int], width: int) -> TilingH
     for dim, size in sizes.items():
         by_size[size].append(dim)
 
-    tilings = list(find_tilings(kernel))
-    covers_grid = all(_covers(coverage, values) for coverage in find_coverages(kernel))
-    has_tail = {tiling.dims for tiling in tilings if not _divides(tiling, values)}
+    covers_grid = all(_covers(coverage, evaluate) for coverage in coverages)
+    has_tail = {tiling.dims for tiling in tilings if not _divides(tiling, evaluate)}
     divisible = {tiling.dims for tiling in tilings if tiling.dims} - has_tail
     looped = {tiling.dims for tiling in tilings if tiling.is_looped and tiling.dims} & has_tail
     aligned = {
         tiling.dims
         for tiling in tilings
-        if tiling.is_looped and not (evaluate(tiling.span, values) or 0) % ALIGNMENT
+        if tiling.is_looped and not (evaluate(tiling.span) or 0) % ALIGNMENT
     }
     all_inside = bool(tilings) and covers_grid and not has_tail
 
@@ -60,20 +66,20 @@ def infer_hint(kernel: Kernel, values: Mapping[str, int], width: int) -> TilingH
         unaligned_dims=looped - aligned,
         covers_grid=covers_grid,
         exact_innermost_sizes=all(
-            evaluate(lanes, values) == evaluate(size, values) for _, lanes, size in kernel.tiles
+            evaluate(lanes) == evaluate(size) for _, lanes, size in kernel.tiles
         ),
         index_width=width,
     )
 
 
-def _divides(tiling: Tiling, values: Mapping[str, int]) -> bool:
-    span, step = evaluate(tiling.span, values), evaluate(tiling.step, values)
+def _divides(tiling: Tiling, evaluate: Evaluator) -> bool:
+    span, step = evaluate(tiling.span), evaluate(tiling.step)
 
     return span is not None and step is not None and step > 0 and span % step == 0
 
 
-def _covers(coverage: Coverage, values: Mapping[str, int]) -> bool:
-    demand, tiles, repeats = (evaluate(expr, values) for expr in vars(coverage).values())
+def _covers(coverage: Coverage, evaluate: Evaluator) -> bool:
+    demand, tiles, repeats = (evaluate(expr) for expr in vars(coverage).values())
 
     return demand is not None and demand <= (tiles or 0) * (repeats or 0)
 

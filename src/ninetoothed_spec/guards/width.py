@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from ninetoothed_spec.arith.interval import Interval
 from ninetoothed_spec.ir.expr import (
+    HOST_OPERATIONS,
     Alias,
     Binary,
     Counter,
@@ -87,6 +88,12 @@ class Ranges:
         match expr:
             case Binary(symbol, left, right):
                 a, b = self.of(left), self.of(right)
+
+                # Most of a new shape's cost is here, and most operands are single numbers.
+                if a and b and a.low == a.high >= 0 and b.low == b.high > 0:
+                    exact = HOST_OPERATIONS[symbol](a.low, b.low)
+
+                    return Interval(exact, exact)
 
                 return a and b and _OPERATIONS[symbol](a, b)
             case Counter(_, start, stop):

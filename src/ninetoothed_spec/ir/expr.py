@@ -149,28 +149,41 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
             stack.extend((operand, False) for operand in reversed(expr.operands))
 
 
+class Evaluator:
+    """Gives a uniform expression's value as Python computes it, if ``values`` decide it."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+        self._known: dict[Expr, int | None] = {}
+
+    def __call__(self, expr: Expr) -> int | None:
+        if expr not in self._known:
+            self._known[expr] = self._compute(expr)
+
+        return self._known[expr]
+
+    def _compute(self, expr: Expr) -> int | None:
+        if isinstance(expr, Binary):
+            left, right = self(expr.left), self(expr.right)
+
+            if left is None or right is None or (right == 0 and expr.symbol in ("//", "%")):
+                return None
+
+            return int(HOST_OPERATIONS[expr.symbol](left, right))
+
+        if isinstance(expr, Param):
+            value = self._values.get(expr.name)
+
+            return value if type(value) is int else None
+
+        if isinstance(expr, Alias):
+            return self(expr.value)
+
+        return expr.value if isinstance(expr, Const) else None
+
+
 def evaluate(expr: Expr, values: Mapping[str, Any]) -> int | None:
-    """A uniform expression's value as Python computes it, if ``values`` decide it."""
-    if isinstance(expr, Const):
-        return expr.value
-
-    if isinstance(expr, Param):
-        value = values.get(expr.name)
-
-        return value if type(value) is int else None
-
-    if isinstance(expr, Alias):
-        return evaluate(expr.value, values)
-
-    if not isinstance(expr, Binary):
-        return None
-
-    left, right = evaluate(expr.left, values), evaluate(expr.right, values)
-
-    if left is None or right is None or (right == 0 and expr.symbol in ("//", "%")):
-        return None
-
-    return int(HOST_OPERATIONS[expr.symbol](left, right))
+    return Evaluator(values)(expr)
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -3,36 +3,30 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
 from typing import cast
 
 from ninetoothed_spec.ir.blocks import BlockReader
 from ninetoothed_spec.ir.expr import Code, Expr, Lane, walk
 from ninetoothed_spec.ir.indices import IndexReader
 from ninetoothed_spec.ir.kernel import Access, Block, Comparison, Kernel, sites_of
-from ninetoothed_spec.ir.signature import (
-    Argument,
-    Signature,
-    UnsupportedKernelError,
-    launch_call,
-    read_signature,
-)
+from ninetoothed_spec.ir.signature import Signature, UnsupportedKernelError, launch_call
 from ninetoothed_spec.ir.syntax import dotted, map_children, name
 
 
 def find_functions(
-    module: ast.Module, kernel_name: str
+    module: ast.Module,
 ) -> tuple[ast.FunctionDef, ast.FunctionDef, list[ast.FunctionDef]]:
     """The kernel, its launcher and the pasted helpers of a stock module."""
     kernel, launcher, *helpers = (n for n in module.body if isinstance(n, ast.FunctionDef))
-    assert (kernel.name, launcher.name) == (kernel_name, f"launch_{kernel_name}")
+    assert launcher.name == f"launch_{kernel.name}"
 
     return kernel, launcher, helpers
 
 
-def read_kernel(module: ast.Module, kernel_name: str, arguments: Sequence[Argument]) -> Kernel:
-    function, launcher, helpers = find_functions(module, kernel_name)
-    signature = read_signature(function, launcher, arguments)
+def read_kernel(module: ast.Module, signature: Signature) -> Kernel:
+    function, launcher, helpers = find_functions(module)
+    arguments = signature.arguments.values()
     indices = IndexReader()
     reader = BlockReader(function, signature, indices)
     body = reader.read()
@@ -52,7 +46,7 @@ def read_kernel(module: ast.Module, kernel_name: str, arguments: Sequence[Argume
     tile_sizes = {argument.name: read_sizes(argument.tile) for argument in arguments}
 
     return Kernel(
-        name=kernel_name,
+        name=function.name,
         signature=signature,
         body=body,
         grid=grid,

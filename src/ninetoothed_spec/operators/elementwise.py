@@ -37,11 +37,16 @@ def _build(make: Make, application: Callable[..., None], ndim: int, count: int) 
 
 def _preparing(application: Callable[..., None]) -> Callable[..., Launch]:
     def prepare(*inputs: torch.Tensor) -> Launch:
-        inputs = torch.broadcast_tensors(*inputs)  # type: ignore[no-untyped-call]
-        output = torch.empty_like(inputs[0])
-        tensors = tuple(t if t.ndim else t[None] for t in (*inputs, output))
+        if inputs[0].shape != inputs[-1].shape:
+            inputs = torch.broadcast_tensors(*inputs)  # type: ignore[no-untyped-call]
 
-        return Launch(_build, (application, tensors[0].ndim, len(tensors)), output, tensors)
+        output = torch.empty_like(inputs[0])
+        ndim, tensors = output.ndim, (*inputs, output)
+
+        if ndim == 0:
+            ndim, tensors = 1, tuple(tensor[None] for tensor in tensors)
+
+        return Launch(_build, (application, ndim, len(tensors)), output, tensors)
 
     return prepare
 

@@ -15,7 +15,7 @@ Make = Callable[..., Any]
 """``ninetoothed.make`` or ``ninetoothed_spec.make``."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Launch:
     """One call of a kernel that is yet to be made.
 
@@ -63,6 +63,10 @@ class Operator:
         expected = self.reference(*(input.float() for input in inputs), **options)
 
         return float((result.float() - expected).norm() / expected.norm())
+
+
+def new_like(input: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(input, memory_format=torch.contiguous_format)
 
 
 def require(condition: bool, message: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from ninetoothed import Tensor
 
-from ninetoothed_spec.operators.operator import Launch, Make, Operator, require
+from ninetoothed_spec.operators.operator import Launch, Make, Operator, new_like, require
 
 
 def arrangement(input: Any, sin: Any, cos: Any, output: Any) -> tuple[Any, ...]:
@@ -42,11 +42,19 @@ def _build(make: Make) -> Any:
 
 def _prepare(input: torch.Tensor, sin: torch.Tensor, cos: torch.Tensor) -> Launch:
     """``input`` is (batch, position, head, width); the tables are (position, width / 2)."""
-    require(input.shape[-1] == 2 * sin.shape[-1], "The tables must be half as wide as a head.")
-    output = input.new_empty(input.shape)
-    tables = (table[:, None].expand(*input.shape[:-1], sin.shape[-1]) for table in (sin, cos))
+    batch, length, heads, width = input.shape
+    require(
+        sin.shape == cos.shape == (length, width / 2),
+        "The tables must have a row for each position, half as wide as a head.",
+    )
+    output = new_like(input)
 
-    return Launch(_build, (), output, (input, *tables, output))
+    def spread(table: torch.Tensor) -> torch.Tensor:
+        row, column = table.stride()
+
+        return table.as_strided((batch, length, heads, width // 2), (0, row, 0, column))
+
+    return Launch(_build, (), output, (input, spread(sin), spread(cos), output))
 
 
 def _reference(input: torch.Tensor, sin: torch.Tensor, cos: torch.Tensor) -> torch.Tensor:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from ninetoothed import Tensor
 
-from ninetoothed_spec.operators.operator import Launch, Make, Operator
+from ninetoothed_spec.operators.operator import Launch, Make, Operator, new_like
 
 BLOCK_SIZE = ninetoothed.block_size()
 
@@ -64,13 +64,13 @@ def _build_rms_norm(make: Make, ndim: int) -> Any:
 
 
 def _prepare_softmax(input: torch.Tensor) -> Launch:
-    output = input.new_empty(input.shape)
+    output = new_like(input)
 
     return Launch(_build_softmax, (input.ndim,), output, (input, output))
 
 
 def _prepare_rms_norm(input: torch.Tensor, weight: torch.Tensor, eps: float = 1e-5) -> Launch:
-    output = input.new_empty(input.shape)
+    output = new_like(input)
 
     return Launch(
         _build_rms_norm, (input.ndim,), output, (input, weight.expand_as(input), eps, output)

@@ -12,7 +12,8 @@ import torch
 import triton
 
 from ninetoothed_spec.ir.signature import Argument, Role, Signature, launch_call
-from ninetoothed_spec.ir.syntax import dotted, map_children, name
+from ninetoothed_spec.ir.syntax import map_children, name
+from ninetoothed_spec.stock.generate import Config
 
 
 class Call(NamedTuple):
@@ -25,24 +26,19 @@ class Call(NamedTuple):
     values: tuple[Any, ...]
     grid: Callable[[Mapping[str, int]], tuple[int]]
 
+    def named(self, signature: Signature, config: Config) -> dict[str, Any]:
+        """Every parameter of the stock kernel in order, with the tuned ones last."""
+        return dict(zip(signature.parameters, self.values), **dict(config.block_sizes))
+
+    def programs(self, config: Config) -> int:
+        return self.grid(dict(config.block_sizes))[0]
+
 
 class Binder:
     def __init__(self, kernel_name: str, launcher: ast.FunctionDef, signature: Signature) -> None:
         self._kernel_name = kernel_name
         self._signature = signature
         self._bind = _compile_binder(launcher)
-
-        passed = [p for p in signature.parameters.values() if p.role is not Role.TUNED]
-        scalars = [i for i, p in enumerate(passed) if p.role is Role.SCALAR]
-        self._pointers = [i for i, p in enumerate(passed) if p.role is Role.POINTER]
-        self._scalars = scalars
-        launch = launch_call(launcher)
-        in_grid = {node.id for node in ast.walk(launch.func) if isinstance(node, ast.Name)}
-        self._numbers = [
-            i
-            for i, p in enumerate(passed)
-            if p.is_index or (i in scalars and dotted(launch.args[i]) in in_grid)
-        ]
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
         try:
@@ -51,17 +47,6 @@ class Binder:
             self._check_tensors(self._name_arguments(args, kwargs))
 
             raise
-
-    def layout(self, call: Call) -> tuple[Any, ...]:
-        """Equal for calls that take the same variant and pass the same checks."""
-        values = call.values
-        tensors = [values[i] for i in self._pointers]
-
-        return (
-            *[values[i] for i in self._numbers],
-            *[type(values[i]) for i in self._scalars],
-            *[(t.dtype, t.device, t.shape, t.data_ptr() % 16 == 0) for t in tensors],
-        )
 
     def check(self, call: Call, numbers: frozenset[str], needs_device: bool) -> None:
         """:param numbers: The scalar parameters that cannot be pointers."""

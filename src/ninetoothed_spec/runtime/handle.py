@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Hashable
 from typing import Any
 
+from torch.compiler import is_compiling
 from triton.errors import TritonError
 
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import read_signature
 from ninetoothed_spec.runtime.call import Binder, Call
+from ninetoothed_spec.runtime.direct import Direct, direct_launch
 from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.runtime.layout import compile_describe
 from ninetoothed_spec.runtime.planner import Planner
 from ninetoothed_spec.runtime.tally import TALLY
+from ninetoothed_spec.runtime.tracing import Tracer
+from ninetoothed_spec.runtime.tuning.keys import Identity
 from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock
 
 MAX_PLANS = 4096
-"""Layouts remembered per kernel. The oldest is forgotten, and tuned again if it returns."""
+"""Layouts remembered per kernel. The oldest is forgotten, and planned again if it returns."""
+
+HANDLES: weakref.WeakSet[Handle] = weakref.WeakSet()
 
 
 class Handle:
@@ -30,52 +38,95 @@ class Handle:
         self._launch = stock.launch
         self._source = stock.path
 
-        function, launcher, _ = find_functions(stock.tree, stock.name)
+        function, launcher, _ = find_functions(stock.tree)
+        identity = Identity(stock, hint)
+        keywords = [node.arg for node in launcher.args.args]
         self.signature = read_signature(function, launcher, stock.arguments)
         self.hint = hint
         self._stock = stock
         self._binder = Binder(stock.name, launcher, self.signature)
-        self._planner = Planner(stock, self.signature, hint)
+        self._describe = compile_describe(launcher, self.signature)
+        self._planner = Planner(stock, self.signature, hint, identity)
+        self._tracer = Tracer(
+            self, stock.name, identity.digest, keywords, self.signature, self._planner.effects
+        )
         self._plans: dict[Hashable, Plan] = {}
+        self._direct: dict[Hashable, Direct] = {}
         self._lock = threading.RLock()
+        HANDLES.add(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Handle:
         return self
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
-        call = self._binder.bind(args, kwargs)
-        layout = self._binder.layout(call)
-        plan = self._plans.get(layout)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        if is_compiling():
+            self._tracer.record(args, kwargs)
+        else:
+            self.launch(*args, **kwargs)
 
-        if plan is None:
-            with self._lock:
-                if (plan := self._plans.get(layout)) is None:
-                    self._remember(layout, self._check_and_run(call))
+    def launch(self, /, *args: Any, **kwargs: Any) -> None:
+        """Run now, even while PyTorch compiles."""
+        try:
+            layout, operands = self._describe(*args, **kwargs)
+            direct = self._direct.get(layout)
+        except Exception:
+            self._check(args, kwargs)
 
-                    return
+            raise
 
-        plan.run(call.values)
-        TALLY["hits" if plan.selection.hit else "fallbacks"] += 1
+        if direct is None or not direct(operands):
+            self._launch_through_triton(layout, self._binder.bind(args, kwargs))
 
     def preview(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, bool]:
         """The plan for a call, and whether tuning may yet pick another configuration."""
+        call = self._check(args, kwargs)
+        layout, _ = self._describe(*args, **kwargs)
+
+        with self._lock:
+            if (plan := self._plans.get(layout)) is not None:
+                return plan, False
+
+            return self._planner.preview(call)
+
+    def forget_tuning(self) -> None:
+        with self._lock:
+            if self._planner.tuner is not None:
+                self._planner.tuner.results.clear()
+                self._plans.clear()
+                self._direct.clear()
+
+    def _check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         call = self._binder.bind(args, kwargs)
         self._binder.check(call, self._planner.effects.values, needs_device=False)
 
-        with self._lock:
-            if (plan := self._plans.get(self._binder.layout(call))) is not None:
-                return plan, False
+        return call
 
-            return self._planner.preview(call), len(self._stock.configs) > 1
+    def _launch_through_triton(self, layout: Hashable, call: Call) -> None:
+        if (plan := self._plans.get(layout)) is not None:
+            plan.run(call.values)
+        else:
+            with self._lock:
+                plan, is_settled = self._check_and_run(call)
+
+                if is_settled:
+                    self._remember(layout, plan)
+
+        TALLY[plan.outcome] += 1
+
+        if layout in self._plans and (direct := direct_launch(plan, self.signature, call.values)):
+            with self._lock:
+                if self._plans.get(layout) is plan:
+                    self._direct[layout] = direct
 
     def _remember(self, layout: Hashable, plan: Plan) -> None:
-        if len(self._plans) >= MAX_PLANS:
-            del self._plans[next(iter(self._plans))]
-
         self._plans[layout] = plan
-        TALLY["hits" if plan.selection.hit else "fallbacks"] += 1
 
-    def _check_and_run(self, call: Call) -> Plan:
+        if len(self._plans) > MAX_PLANS:
+            oldest = next(iter(self._plans))
+            del self._plans[oldest]
+            self._direct.pop(oldest, None)
+
+    def _check_and_run(self, call: Call) -> tuple[Plan, bool]:
         needs_device = not self._planner.launcher.is_interpreted
 
         if needs_device and not has_device():

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 import triton
 
 from ninetoothed_spec.runtime.selection import MAX_VARIANTS, Selection
@@ -32,14 +33,35 @@ class Plan:
     positions: tuple[int, ...]
     numbers: tuple[int, ...]
 
+    @property
+    def outcome(self) -> str:
+        return "hits" if self.selection.hit else "fallbacks"
+
     def run(self, values: tuple[Any, ...]) -> None:
-        if self.grid > 0:
-            values += self.numbers
-            self.function[self.grid,](
-                *[values[position] for position in self.positions],
-                num_warps=self.config.num_warps,
-                num_stages=self.config.num_stages,
-            )
+        self._submit(values, warmup=False)
+
+    def compile(self, values: tuple[Any, ...]) -> Any:
+        """Triton's compiled kernel for these arguments, unless the grid is empty."""
+        return self._submit(values, warmup=True)
+
+    def _submit(self, values: tuple[Any, ...], warmup: bool) -> Any:
+        if self.grid <= 0:
+            return None
+
+        values += self.numbers
+
+        return self.function.run(
+            *[values[position] for position in self.positions],
+            grid=(self.grid,),
+            warmup=warmup,
+            num_warps=self.config.num_warps,
+            num_stages=self.config.num_stages,
+        )
+
+
+def is_capturing() -> bool:
+    """Whether launches on the current stream are being recorded into a CUDA graph."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
 
 
 class Launcher:
@@ -80,6 +102,7 @@ class Launcher:
         namespace = {**self._stock.helpers, "__name__": module}
         exec(compile(source, filename, "exec", dont_inherit=True), namespace)
         function = namespace[self._stock.name]
+        function.pre_run_hooks = self._stock.function.pre_run_hooks
         weakref.finalize(function, linecache.cache.pop, filename, None)
 
         return function

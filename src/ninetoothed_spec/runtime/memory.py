@@ -19,6 +19,13 @@ def last_offset(tensor: torch.Tensor) -> int:
     return sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
 
 
+def is_vectorizable(tensor: torch.Tensor) -> bool:
+    """Whether Triton can tell that each row of the tensor starts on a 16-byte boundary."""
+    strides = (stride for size, stride in zip(tensor.shape, tensor.stride()) if size > 1)
+
+    return tensor.data_ptr() % 16 == 0 and all(s == 1 or s % 16 == 0 for s in strides)
+
+
 def tensors_among(values: Mapping[str, Any], names: frozenset[str]) -> dict[str, torch.Tensor]:
     return {
         name: value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +14,7 @@ from ninetoothed_spec.ir.read import read_kernel
 from ninetoothed_spec.ir.signature import Signature, UnsupportedKernelError
 from ninetoothed_spec.mode import Mode, current_mode, warn_of_fault
 from ninetoothed_spec.runtime.call import Call
-from ninetoothed_spec.runtime.footprint import partial_outputs
-from ninetoothed_spec.runtime.launch import Launcher, Plan
+from ninetoothed_spec.runtime.launch import Launcher, Plan, is_capturing
 from ninetoothed_spec.runtime.memory import Snapshot
 from ninetoothed_spec.runtime.selection import (
     Selection,
@@ -22,7 +22,9 @@ from ninetoothed_spec.runtime.selection import (
     reject_wide_tensors,
     stock_selection,
 )
-from ninetoothed_spec.runtime.tuning import UNUSABLE, tune
+from ninetoothed_spec.runtime.tuning.keys import Identity
+from ninetoothed_spec.runtime.tuning.timing import UNUSABLE
+from ninetoothed_spec.runtime.tuning.tuner import Tuner
 from ninetoothed_spec.runtime.verify import run_verified
 from ninetoothed_spec.stock.generate import Config, Stock
 
@@ -30,7 +32,9 @@ _Choose = Callable[[dict[str, Any], int], Selection]
 
 
 class Planner:
-    def __init__(self, stock: Stock, signature: Signature, hint: TilingHint | None) -> None:
+    def __init__(
+        self, stock: Stock, signature: Signature, hint: TilingHint | None, identity: Identity
+    ) -> None:
         self._stock = stock
         self._signature = signature
         self._hint = hint and resolve(hint, signature.arguments)
@@ -39,9 +43,10 @@ class Planner:
         self.launcher = Launcher(stock)
         self.effects = unknown_effects(signature)
         self.selector: Selector | None = None
+        self.tuner: Tuner | None = None
 
         try:
-            kernel = read_kernel(stock.tree, stock.name, stock.arguments)
+            kernel = read_kernel(stock.tree, signature)
             self.effects = find_effects(kernel)
         except UnsupportedKernelError as error:
             self._obstacle = str(error)
@@ -51,20 +56,24 @@ class Planner:
             check_tiled_dims(self._hint or TilingHint(), kernel)
             self.selector = Selector(kernel, self._hint)
 
-    def preview(self, call: Call) -> Plan:
-        """The plan for the first configuration."""
+        if len(stock.configs) > 1:
+            known = self.selector.kernel if self.selector else None
+            self.tuner = Tuner(stock, signature, known, self.effects, identity)
+
+    def preview(self, call: Call) -> tuple[Plan, bool]:
+        """The plan for the tuned configuration, or else the first, and whether it is that."""
         self._check_tiles(call)
+        tuned = self.tuner.recall(call) if self.tuner else self._stock.configs[0]
 
-        return self._plan(call, self._select, self._stock.configs[0])
+        return self._plan(call, self._select, tuned or self._stock.configs[0]), tuned is None
 
-    def run(self, call: Call) -> Plan:
-        """Launch ``call`` once, and return the plan for its layout."""
+    def run(self, call: Call) -> tuple[Plan, bool]:
+        """Launch ``call`` once. Gives the plan, and whether its layout should keep it."""
         self._check_tiles(call)
 
         # The interpreter can fail halfway through a kernel; a compiler fails before it.
-        may_rerun = self.launcher.is_interpreted or len(self._stock.configs) > 1
-        values = dict(zip(self._signature.parameters, call.values)) if may_rerun else {}
-        snapshot = Snapshot(values, self.effects, self._partial_outputs(call))
+        at_risk = call.named(self._signature, self._stock.configs[0])
+        snapshot = Snapshot(at_risk if self.launcher.is_interpreted else {}, self.effects, ())
         hits = []
 
         def select(values: dict[str, Any], grid: int) -> Selection:
@@ -74,7 +83,7 @@ class Planner:
             return selection
 
         try:
-            return self._tune_and_run(call, select, snapshot)
+            return self._tune_and_run(call, select)
         except Exception as error:
             is_fault = not isinstance(error, UNUSABLE)
 
@@ -86,32 +95,41 @@ class Planner:
         # If the stock kernel fails too, the error is the application's own.
         snapshot.restore()
         reason = f"the variant failed ({type(failure).__name__}: {failure})"
-        plan = self._tune_and_run(call, lambda v, grid: self._fall_back(v, grid, reason), snapshot)
+        result = self._tune_and_run(call, functools.partial(self._fall_back, reason=reason))
 
         if is_fault:
             self._fault(failure)
 
-        return plan
+        return result
 
-    def _partial_outputs(self, call: Call) -> set[str]:
-        if self.selector is None or len(self._stock.configs) == 1:
-            return set()
+    def _tune_and_run(self, call: Call, choose: _Choose) -> tuple[Plan, bool]:
+        first = self._stock.configs[0]
 
-        distinct = {config.block_sizes: config for config in self._stock.configs}.values()
-        launches = [(self._values(call, c), call.grid(dict(c.block_sizes))[0]) for c in distinct]
+        if self.tuner is None or call.programs(first) <= 0:
+            return self._run(call, choose, first), True
 
-        return partial_outputs(self.selector.kernel, launches)
+        # What suits the call's class may still be too large for this call.
+        with contextlib.suppress(*UNUSABLE):
+            if (known := self.tuner.recall(call)) is not None:
+                return self._run(call, choose, known), True
 
-    def _tune_and_run(self, call: Call, choose: _Choose, snapshot: Snapshot) -> Plan:
-        configs = self._stock.configs
+        if not is_capturing():
+            tuned = self.tuner.tune(call, functools.partial(self._plan, call, choose))
 
-        if len(configs) > 1 and call.grid(dict(configs[0].block_sizes))[0] > 0:
-            plan = tune(self._stock, lambda c: self._plan(call, choose, c), call.values, snapshot)
-        else:
-            plan = self._plan(call, choose, configs[0])
+            return self._run(call, choose, tuned), True
+
+        # Timing waits for the GPU, which a graph that is being captured forbids.
+        for guess in self.tuner.guesses(call):
+            with contextlib.suppress(*UNUSABLE):
+                return self._run(call, choose, guess), False
+
+        return self._run(call, choose, first), False
+
+    def _run(self, call: Call, choose: _Choose, config: Config) -> Plan:
+        plan = self._plan(call, choose, config)
 
         if plan.selection.hit and current_mode() is Mode.VERIFY:
-            reference = self._plan(call, functools.partial(self._fall_back, reason=""), plan.config)
+            reference = self._plan(call, functools.partial(self._fall_back, reason=""), config)
             run_verified(
                 self._stock.name, self._signature, self.effects, plan, reference, call.values
             )
@@ -120,16 +138,12 @@ class Planner:
 
         return plan
 
-    def _values(self, call: Call, config: Config) -> dict[str, Any]:
-        return dict(zip(self._signature.parameters, call.values), **dict(config.block_sizes))
-
     def _check_tiles(self, call: Call) -> None:
         if self.selector is not None:
-            self.selector.check_tiles(self._values(call, self._stock.configs[0]))
+            self.selector.check_tiles(call.named(self._signature, self._stock.configs[0]))
 
     def _plan(self, call: Call, choose: _Choose, config: Config) -> Plan:
-        values = self._values(call, config)
-        (grid,) = call.grid(dict(config.block_sizes))
+        values, grid = call.named(self._signature, config), call.programs(config)
 
         return self.launcher.plan(choose(values, grid), config, values, grid)
 

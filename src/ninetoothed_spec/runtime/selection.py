@@ -9,6 +9,7 @@ from typing import Any
 
 from ninetoothed_spec.guards.infer import infer_hint
 from ninetoothed_spec.guards.predicates import first_broken
+from ninetoothed_spec.guards.tiles import find_coverages, find_tilings
 from ninetoothed_spec.guards.width import Ranges
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.expr import evaluate
@@ -60,6 +61,8 @@ class Selector:
     def __init__(self, kernel: Kernel, hint: TilingHint | None) -> None:
         self.kernel = kernel
         self._given = hint
+        self._tilings = list(find_tilings(kernel))
+        self._coverages = list(find_coverages(kernel))
         self._hints: set[TilingHint] = set()
         self._variant = functools.lru_cache(MAX_VARIANTS)(self._build)
 
@@ -137,7 +140,7 @@ class Selector:
         if self._given is not None:
             return self._given, ()
 
-        hint = infer_hint(self.kernel, values, widths.index)
+        hint = infer_hint(self.kernel, self._tilings, self._coverages, values, widths.index)
 
         if hint in self._hints or len(self._hints) < MAX_HINTS:
             self._hints.add(hint)

@@ -10,7 +10,7 @@ import triton
 from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.mode import VerificationError
-from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.runtime.launch import Plan, is_capturing
 from ninetoothed_spec.runtime.memory import distinct_elements, overlap, tensors_among
 from ninetoothed_spec.runtime.tally import TALLY
 
@@ -72,7 +72,7 @@ def run_verified(
 
 def _can_compare(written: dict[str, torch.Tensor], used: dict[str, torch.Tensor]) -> bool:
     # Comparing waits for the GPU, which a graph that is being captured forbids.
-    if any(t.is_cuda for t in used.values()) and torch.cuda.is_current_stream_capturing():
+    if is_capturing():
         return False
 
     # Copies of two storages over the same memory would no longer alias.

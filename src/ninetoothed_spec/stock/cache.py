@@ -8,16 +8,25 @@ import pathlib
 import uuid
 
 
+def stock_folder() -> pathlib.Path:
+    folder: pathlib.Path = importlib.import_module("ninetoothed.generation").CACHE_DIR
+
+    return folder
+
+
 def cache_source(source: str) -> pathlib.Path:
     """The path that stock gives ``source``. A missing or damaged file is written anew."""
     content = source.encode("utf-8")
-    folder: pathlib.Path = importlib.import_module("ninetoothed.generation").CACHE_DIR
-    path = folder / f"{hashlib.sha256(content).hexdigest()}.py"
+    path = stock_folder() / f"{hashlib.sha256(content).hexdigest()}.py"
 
     if not path.exists() or path.read_bytes() != content:
-        folder.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
-        partial.write_bytes(content)
-        partial.replace(path)
+        write_whole(path, content)
 
     return path
+
+
+def write_whole(path: pathlib.Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)

@@ -15,6 +15,7 @@ from unittest import mock
 
 import triton
 
+from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import Argument, launch_call
 from ninetoothed_spec.stock.cache import cache_source
 
@@ -46,6 +47,7 @@ class Stock:
 
     :param function: The Triton kernel, below any tuner.
     :param has_open_warps: Whether the user left ``num_warps`` open.
+    :param has_open_stages: Whether the user left ``num_stages`` open.
     :param helpers: ``@triton.jit`` functions that the kernel may call but its source lacks.
     """
 
@@ -58,6 +60,8 @@ class Stock:
     arguments: tuple[Argument, ...]
     configs: tuple[Config, ...]
     has_open_warps: bool
+    has_open_stages: bool
+    max_num_configs: int | None
     helpers: Mapping[str, Any]
 
 
@@ -108,6 +112,8 @@ def generate(request: Request) -> Stock:
         arguments,
         tuple(configs or [Config((), num_warps, num_stages)]),
         request.num_warps is None,
+        request.num_stages is None,
+        request.max_num_configs,
         helpers,
     )
 
@@ -167,12 +173,8 @@ def _reject_unbounded_tiles(tensors: Mapping[str, Any]) -> None:
                     ) from None
 
 
-def _functions(tree: ast.Module) -> list[ast.FunctionDef]:
-    return [node for node in tree.body if isinstance(node, ast.FunctionDef)]
-
-
 def _has_tuned_sizes(tree: ast.Module) -> bool:
-    kernel, launcher, *_ = _functions(tree)
+    kernel, launcher, _ = find_functions(tree)
 
     return len(kernel.args.args) > len(launch_call(launcher).args)
 
@@ -192,7 +194,7 @@ def _configs(tree: ast.Module) -> Iterator[Config]:
 
 def _renamed(text: str, tree: ast.Module, old: str, new: str) -> str:
     """Rename the kernel where it is defined, tuned and launched, and nowhere else."""
-    kernel, launcher, *_ = _functions(tree)
+    kernel, launcher, _ = find_functions(tree)
     grid = launch_call(launcher).func
     assert isinstance(grid, ast.Subscript)
     uses = [grid.value]

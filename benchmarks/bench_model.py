@@ -1,0 +1,172 @@
+"""A Llama-shaped stack with random weights: decode, prefill, and changing lengths."""
+
+import functools
+import math
+import os
+import random
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import host
+import ninetoothed
+import results
+import torch
+import torch.nn.functional as F
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+import ninetoothed_spec
+from ninetoothed_spec import operators
+from ninetoothed_spec.operators.operator import Make
+
+LAYERS, HEADS, HEAD_WIDTH, HIDDEN = 8, 16, 128, 5632
+
+WIDTH = HEADS * HEAD_WIDTH
+
+CONTEXT = 512
+
+MAX_ERROR = 1e-2
+
+Function = Callable[..., torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Ops:
+    """What differs between the contenders. Products and attention are PyTorch's in all."""
+
+    norm: Function
+    rope: Function
+    swiglu: Function
+    add: Function
+
+
+def ops_of(make: Make | None) -> Ops:
+    def bound(operator: operators.Operator) -> Function:
+        if make is None:
+            return operator.reference
+
+        return lambda *inputs: operator.prepare(*inputs).run(make)
+
+    return Ops(*map(bound, (operators.rms_norm, operators.rope, operators.swiglu, operators.add)))
+
+
+def randn(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, dtype=torch.float16, device="cuda")
+
+
+class Layer:
+    """The projections are fused, as inference engines fuse them."""
+
+    def __init__(self) -> None:
+        def weight(rows: int, columns: int) -> torch.Tensor:
+            return randn(rows, columns) / math.sqrt(columns)
+
+        self.norms = [1 + randn(WIDTH) / 10 for _ in range(2)]
+        self.qkv, self.out = weight(3 * WIDTH, WIDTH), weight(WIDTH, WIDTH)
+        self.gate_up, self.down = weight(2 * HIDDEN, WIDTH), weight(WIDTH, HIDDEN)
+        self.keys, self.values = (randn(1, CONTEXT + 1, HEADS, HEAD_WIDTH) for _ in range(2))
+
+    def __call__(self, ops: Ops, x: torch.Tensor, tables: list[torch.Tensor]) -> torch.Tensor:
+        batch, length, _ = x.shape
+        fused = F.linear(ops.norm(x, self.norms[0]), self.qkv)
+        q, k, v = fused.view(batch, length, 3, HEADS, HEAD_WIDTH).unbind(2)
+        q, k = ops.rope(q, *tables), ops.rope(k, *tables)
+
+        if length == 1:
+            self.keys[:, CONTEXT:], self.values[:, CONTEXT:] = k, v
+            k, v = self.keys, self.values
+
+        heads = F.scaled_dot_product_attention(
+            q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), is_causal=length > 1
+        )
+        x = ops.add(x, F.linear(heads.transpose(1, 2).reshape(x.shape), self.out))
+        gate, up = F.linear(ops.norm(x, self.norms[1]), self.gate_up).chunk(2, -1)
+
+        return ops.add(x, F.linear(ops.swiglu(gate, up), self.down))
+
+
+def forward(
+    layers: list[Layer], ops: Ops, x: torch.Tensor, tables: list[torch.Tensor]
+) -> torch.Tensor:
+    for layer in layers:
+        x = layer(ops, x, tables)
+
+    return x
+
+
+def contenders(layers: list[Layer], batch: int, length: int) -> dict[str, Function]:
+    positions = torch.arange(length, device="cuda") + CONTEXT * (length == 1)
+    angles = positions[:, None] / torch.logspace(0, 4, HEAD_WIDTH // 2, device="cuda")
+    inputs = (randn(batch, length, WIDTH), [angles.sin().half(), angles.cos().half()])
+    makes = {"baseline": ninetoothed.make, "submitted": ninetoothed_spec.make, "eager": None}
+
+    return {
+        name: functools.partial(forward, layers, ops_of(make), *inputs)
+        for name, make in makes.items()
+    }
+
+
+def check(runs: dict[str, Function]) -> dict[str, float]:
+    outputs = {name: run().float() for name, run in runs.items()}
+    expected = outputs.pop("eager")
+    errors = {name: float((y - expected).norm() / expected.norm()) for name, y in outputs.items()}
+
+    if not all(error < MAX_ERROR for error in errors.values()):
+        raise SystemExit(f"The outputs differ from eager PyTorch's by {errors}.")
+
+    return errors
+
+
+def steady(layers: list[Layer], batch: int, length: int, calls: int) -> dict[str, Any]:
+    runs = contenders(layers, batch, length)
+
+    return {"relative_errors": check(runs), **host.race(runs, calls, rounds=7)}
+
+
+def changing(layers: list[Layer], count: int) -> dict[str, Any]:
+    """The first pass at each length, with whatever tuning and compiling it takes."""
+    lengths = random.Random(0).sample(range(17, 1024), count)
+    samples: dict[str, list[float]] = {}
+
+    for length in lengths:
+        runs = contenders(layers, 1, length)
+        # PyTorch plans each new shape once, and would charge whoever came first.
+        runs["eager"]()
+
+        for name, run in runs.items():
+            samples.setdefault(name, []).append(host.elapsed_ms(run))
+
+        errors = check(runs)
+
+    return {"lengths": lengths, "relative_errors": errors, **host.summary(samples)}
+
+
+@torch.inference_mode()
+def main() -> None:
+    parser = results.new_parser(__doc__)
+    parser.add_argument("--lengths", type=int, default=12, help="stock takes seconds for each")
+    options = parser.parse_args()
+    results.require_gpu()
+    document = results.Results("Model", options.output)
+    layers = [Layer() for _ in range(LAYERS)]
+    phases = {
+        "decode": functools.partial(steady, layers, 1, 1, calls=30),
+        "prefill, 8x2048": functools.partial(steady, layers, 8, 2048, calls=3),
+        "changing lengths": functools.partial(changing, layers, options.lengths),
+    }
+    table = Table("Phase", "Stock", "Spec", "Eager", "Speed-up", title="One pass (ms)")
+
+    for name, phase in track(phases.items(), "Measuring", console=Console(stderr=True)):
+        document.add(row := {"name": name, **phase()})
+        times = (row[f"{side}_runtime_ms"] for side in ("baseline", "submitted", "eager"))
+        table.add_row(name, *(f"{number:.2f}" for number in (*times, row["speedup"])))
+
+    Console().print(table)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as os.environ["NINETOOTHED_SPEC_CACHE_DIR"]:
+        main()

@@ -1,0 +1,1 @@
+"""Chooses a configuration for each class of calls, and remembers it on disk."""

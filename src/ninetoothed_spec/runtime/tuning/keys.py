@@ -1,0 +1,147 @@
+"""What a tuning result is filed under: the kernel, and a coarse class of calls."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ninetoothed_spec.guards.tiles import find_tilings
+from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.ir.expr import Evaluator, Expr, Param
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.read import find_functions
+from ninetoothed_spec.ir.signature import Role, Signature
+from ninetoothed_spec.runtime.memory import is_vectorizable
+from ninetoothed_spec.stock.generate import Stock
+
+_NUMBERED = re.compile(r"(?<=ninetoothed_)(?:tensor|BLOCK_SIZE)_\d+")
+
+# Fewer programs than this leave a GPU idle either way, and more fill it many times over.
+_FEW_PROGRAMS, _MANY_PROGRAMS = 4**3, 4**9
+
+
+class Identity:
+    """A kernel apart from the global counters in its generated names.
+
+    :ivar digest: Equal for kernels with the same code, hint and configurations.
+    :ivar blocks: The tuned parameters, in an order that no counter changes.
+    """
+
+    def __init__(self, stock: Stock, hint: TilingHint | None) -> None:
+        function, _, helpers = find_functions(stock.tree)
+        lines = stock.text.split("\n")
+
+        def text(first: ast.stmt, last: ast.stmt) -> str:
+            return "\n".join(lines[first.lineno - 1 : last.end_lineno])
+
+        # Parameters and helpers are listed in an order that does change.
+        body = text(function.body[0], function.body[-1])
+        code = [stock.name, repr(stock.arguments), body, *sorted(text(h, h) for h in helpers)]
+        numbers: dict[str, int] = {}
+
+        def renumber(source: str) -> str:
+            return _NUMBERED.sub(lambda m: f"#{numbers.setdefault(m[0], len(numbers))}", source)
+
+        code = list(map(renumber, code))
+        self.blocks = sorted(dict(stock.configs[0].block_sizes), key=renumber)
+        configs = sorted(
+            ([dict(c.block_sizes)[name] for name in self.blocks], c.num_warps, c.num_stages)
+            for c in stock.configs
+        )
+        options = (stock.has_open_warps, stock.has_open_stages, stock.max_num_configs)
+        self.digest = hashlib.sha256(repr((code, configs, options, hint)).encode()).hexdigest()
+
+
+class Classifier:
+    """Sorts calls into classes for which one configuration is likely to be the best."""
+
+    def __init__(
+        self, stock: Stock, signature: Signature, kernel: Kernel | None, blocks: Sequence[str]
+    ) -> None:
+        order = {name: position for position, name in enumerate(signature.launch_names)}
+        self._parameters = sorted(
+            (p for p in signature.parameters.values() if p.role is not Role.TUNED),
+            key=lambda p: (order.get(p.argument or p.label, len(order)), p.origin),
+        )
+        self._spans: dict[str, list[Expr]] = {name: [] for name in blocks}
+        self._bounds = {}
+        self._reads_sizes = kernel is None
+
+        for tiling in find_tilings(kernel) if kernel else ():
+            if isinstance(tiling.step, Param) and tiling.step.name in self._spans:
+                self._spans[tiling.step.name].append(tiling.span)
+
+        for name in blocks:
+            sizes = [dict(config.block_sizes)[name] for config in stock.configs]
+            self._bounds[name] = (min(sizes), 2 * max(sizes))
+
+    def spans(self, values: Mapping[str, Any]) -> dict[str, int]:
+        """For each block size, the longest stretch that it cuts into tiles."""
+        evaluate = Evaluator(values)
+
+        return {
+            name: max((evaluate(span) or 0 for span in spans), default=self._bounds[name][1])
+            for name, spans in self._spans.items()
+        }
+
+    def classify(self, values: Mapping[str, Any], grid: int) -> tuple[Any, ...]:
+        """:param grid: The number of programs under the smallest block sizes."""
+        parts: list[Any] = [4 ** ((_log2(grid, _FEW_PROGRAMS, _MANY_PROGRAMS) + 1) // 2)]
+        parts += [2 ** _log2(n, *self._bounds[name]) for name, n in self.spans(values).items()]
+
+        for parameter in self._parameters:
+            value = values[parameter.name]
+
+            if parameter.role is Role.POINTER:
+                parts.append(_layout_class(value))
+            elif parameter.role is Role.SCALAR:
+                parts.append(_constant(value) if parameter.is_constexpr else type(value).__name__)
+            elif parameter.is_constexpr or (parameter.role is Role.SIZE and self._reads_sizes):
+                parts.append(2 ** _log2(value, 1, 2**62))
+
+        return tuple(parts)
+
+
+def _log2(number: int, low: int, high: int) -> int:
+    return (min(max(number, low), high) - 1).bit_length()
+
+
+def _constant(value: Any) -> str:
+    # A dtype prints its name, where its `repr` may hold an address.
+    return repr(value) if isinstance(value, str | enum.Enum) else str(value)
+
+
+def _layout_class(tensor: torch.Tensor) -> str:
+    """The dtype, and what a variant depends on most: order, gaps and alignment.
+
+    Dims of one element are left out, and so is a broadcast along all leading dims,
+    so that one row is in the class of a few rows.
+    """
+    dims = [(stride, size) for size, stride in zip(tensor.shape, tensor.stride()) if size > 1]
+
+    while dims and dims[0][0] == 0:
+        del dims[0]
+
+    words = [str(tensor.dtype).removeprefix("torch.")]
+    order = sorted((dim for dim, (stride, _) in enumerate(dims) if stride), key=dims.__getitem__)
+    span = 1
+
+    if order != sorted(order, reverse=True):
+        words.append(f"order {order[::-1]}")
+
+    if len(order) < len(dims):
+        words.append("broadcast")
+
+    for stride, size in map(dims.__getitem__, order):
+        if stride != span:
+            words.append("gaps" if span > 1 else "steps")
+
+        span = stride * size
+
+    return " ".join(words + ["unaligned"] * (not is_vectorizable(tensor)))

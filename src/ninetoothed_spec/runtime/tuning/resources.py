@@ -1,0 +1,108 @@
+"""Estimates, before it compiles, whether a configuration fits the device."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import triton
+
+from ninetoothed_spec.ir.expr import Evaluator, Lane, walk
+from ninetoothed_spec.ir.kernel import (
+    Access,
+    Hole,
+    Kernel,
+    Statement,
+    expressions_of,
+    statements_of,
+)
+from ninetoothed_spec.ir.syntax import callee
+from ninetoothed_spec.runtime.memory import is_vectorizable
+from ninetoothed_spec.stock.generate import Config
+
+_WARP_SIZE = 32
+
+_REGISTERS_PER_THREAD = 255
+
+
+class Resources:
+    """What the estimate cannot see it leaves out, and Triton then has the last word."""
+
+    def __init__(self, kernel: Kernel | None, values: Mapping[str, Any]) -> None:
+        statements = list(statements_of(kernel.body)) if kernel else []
+        loops = [s for s in statements if isinstance(s.node, ast.For | ast.While)]
+        self._values = values
+        self._lanes = {access: _lanes(access) for access in (kernel.accesses if kernel else ())}
+        self._operands = [set(_dot_operands(loop)) for loop in loops]
+        self._elements = functools.cache(self._count_elements)
+
+        # Triton pipelines only the loads of a loop with a `dot`.
+        self.has_stages = kernel is None or any(
+            _dots(inner) for loop in loops for inner in statements_of(loop.blocks[0])
+        )
+
+        driver = triton.runtime.driver.active
+        properties = driver.utils.get_device_properties(driver.get_current_device())
+        self._shared_bytes = properties["max_shared_mem"]
+        target = driver.get_current_target()
+        # From Hopper on, a step's operands stay in their buffer while it multiplies.
+        self._spare_stages = 0 if target.backend == "cuda" and target.arch >= 90 else 1
+
+    def fits(self, config: Config) -> bool:
+        elements = self._elements(config.block_sizes)
+        buffers = max(1, config.num_stages - self._spare_stages)
+
+        def size(load: Access) -> int:
+            tensor = self._values[load.pointer]
+            is_pipelined = tensor.element_size() >= 4 or is_vectorizable(tensor)
+
+            return int(elements[load] * tensor.element_size() * (buffers if is_pipelined else 1))
+
+        registers = _REGISTERS_PER_THREAD * _WARP_SIZE * config.num_warps
+
+        return max(elements.values(), default=0) <= registers and all(
+            sum(map(size, loads)) <= self._shared_bytes for loads in self._operands
+        )
+
+    def _count_elements(self, block_sizes: tuple[tuple[str, int], ...]) -> dict[Access, int]:
+        evaluate = Evaluator({**self._values, **dict(block_sizes)})
+
+        return {
+            access: math.prod(evaluate(lane.size) or 1 for lane in lanes)
+            for access, lanes in self._lanes.items()
+        }
+
+
+def _lanes(access: Access) -> list[Lane]:
+    lanes = (part for part in walk(expressions_of(access)) if isinstance(part, Lane))
+
+    return list({lane.axis - lane.rank: lane for lane in lanes}.values())
+
+
+def _dots(statement: Statement) -> list[ast.Call]:
+    calls = (node for node in ast.walk(statement.node) if isinstance(node, ast.Call))
+
+    return [call for call in calls if callee(call) == "dot"]
+
+
+def _dot_operands(loop: Statement) -> Iterator[Access]:
+    """The loads of every step that a ``dot`` takes, directly or through one variable."""
+    body = loop.blocks[0]
+    operands = [a for statement in body for dot in _dots(statement) for a in dot.args[:2]]
+    used = {node for operand in operands for node in ast.walk(operand)}
+    names = {node.id for node in used if isinstance(node, ast.Name)}
+
+    for statement in body:
+        match statement.node:
+            case ast.Assign([ast.Name(name)], Hole() as hole) if name in names:
+                used.add(hole)
+
+        for node in ast.walk(statement.node):
+            if isinstance(node, Hole) and node in used:
+                site = statement.sites[node.index]
+
+                if isinstance(site, Access) and not site.is_store:
+                    yield site

@@ -1,0 +1,122 @@
+"""Compiles candidates in parallel and times them, leaving the user's data as it was."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import contextvars
+import functools
+import math
+import os
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import triton
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.runtime.memory import Snapshot
+from ninetoothed_spec.stock.generate import Config
+
+UNUSABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+"""The errors for which Triton's own tuner skips a configuration."""
+
+SECONDS_BEFORE_PROGRESS = 1.0
+
+_SHORT_RUN_MS = {"warmup": 3, "rep": 15}
+
+
+class Timer:
+    """:param own: Stock's configurations. An error in any other is not the user's to see.
+    :param on_timed: Called after each candidate.
+    """
+
+    def __init__(
+        self,
+        plan_for: Callable[[Config], Plan],
+        values: tuple[Any, ...],
+        snapshot: Snapshot,
+        own: Collection[Config],
+        on_timed: Callable[[], None],
+    ) -> None:
+        self._plan_for = functools.cache(plan_for)
+        self._values = values
+        self._snapshot = snapshot
+        self._own = own
+        self._on_timed = on_timed
+
+    def __call__(self, configs: Sequence[Config], is_final: bool = False) -> list[float]:
+        benchmark = triton.runtime.driver.active.get_benchmarker()
+
+        if benchmark is triton.testing.do_bench and not is_final:
+            benchmark = functools.partial(benchmark, **_SHORT_RUN_MS)
+
+        # A context of its own, since Triton allows one asynchronous mode in each.
+        if len(configs) > 1 and not triton.knobs.runtime.interpret:
+            contextvars.Context().run(self._compile, configs)
+
+        return [self._time(benchmark, config) for config in configs]
+
+    def _compile(self, configs: Sequence[Config]) -> None:
+        """A candidate that fails here fails again when it is timed, and is judged then."""
+        with (
+            concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+            triton.AsyncCompileMode(pool, ignore_errors=True),
+        ):
+            for config in configs:
+                self._plan_for(config).compile(self._values)
+
+    def _time(self, benchmark: Callable[..., Any], config: Config) -> float:
+        def run() -> None:
+            self._plan_for(config).run(self._values)
+            self._snapshot.restore()
+
+        try:
+            return float(benchmark(run, quantiles=(0.5, 0.2, 0.8))[0])
+        except UNUSABLE:
+            return math.inf
+        except Exception:
+            if config in self._own:
+                raise
+
+            self._snapshot.restore()
+
+            return math.inf
+        finally:
+            self._on_timed()
+
+
+@contextlib.contextmanager
+def progress(kernel_name: str) -> Iterator[Callable[[], None]]:
+    """On a terminal, a line that appears once tuning is long, and goes when it ends."""
+    console = Console(stderr=True)
+
+    if not console.file.isatty():
+        yield lambda: None
+
+        return
+
+    text = TextColumn("Tuning {task.description}: {task.completed} timed", markup=False)
+    display = Progress(
+        *(SpinnerColumn(), text, TimeElapsedColumn()),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    task = display.add_task(kernel_name, total=None)
+    delay = threading.Timer(SECONDS_BEFORE_PROGRESS, display.start)
+    delay.start()
+
+    try:
+        yield functools.partial(display.advance, task)
+    finally:
+        delay.cancel()
+        delay.join()
+
+        if display.live.is_started:
+            display.stop()

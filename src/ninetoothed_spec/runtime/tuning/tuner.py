@@ -1,0 +1,128 @@
+"""One kernel's tuning results: recalled from memory or disk, guessed, or searched for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import triton
+
+from ninetoothed_spec.ir.effects import Effects
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.signature import Signature
+from ninetoothed_spec.runtime.call import Call
+from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.runtime.memory import Snapshot
+from ninetoothed_spec.runtime.tally import TALLY
+from ninetoothed_spec.runtime.tuning.footprint import partial_outputs
+from ninetoothed_spec.runtime.tuning.keys import Classifier, Identity
+from ninetoothed_spec.runtime.tuning.resources import Resources
+from ninetoothed_spec.runtime.tuning.search import search
+from ninetoothed_spec.runtime.tuning.space import Space, is_allowed
+from ninetoothed_spec.runtime.tuning.store import Record
+from ninetoothed_spec.runtime.tuning.timing import Timer, progress
+from ninetoothed_spec.stock.generate import Config, Stock
+
+MAX_RESULTS = 4096
+"""Classes of calls remembered per kernel. The oldest is read from disk if it returns."""
+
+
+class Tuner:
+    def __init__(
+        self,
+        stock: Stock,
+        signature: Signature,
+        kernel: Kernel | None,
+        effects: Effects,
+        identity: Identity,
+    ) -> None:
+        self._stock = stock
+        self._signature = signature
+        self._kernel = kernel
+        self._effects = effects
+        self._identity = identity
+        self._classifier = Classifier(stock, signature, kernel, identity.blocks)
+        self.results: dict[Hashable, Config] = {}
+
+    def recall(self, call: Call) -> Config | None:
+        key = self._key(call)
+
+        if key not in self.results:
+            stored = self._record(key).load()
+
+            if stored is None or not is_allowed(self._stock, stored):
+                return None
+
+            self._remember(key, stored)
+
+        return self.results[key]
+
+    def guesses(self, call: Call) -> list[Config]:
+        """Configurations for a call that may not be timed, the likeliest first."""
+        return [*self._seeds(self._space(call)), *self._stock.configs]
+
+    def tune(self, call: Call, plan_for: Callable[[Config], Plan]) -> Config:
+        """The call's tensors hold the same values afterwards."""
+        stock, space = self._stock, self._space(call)
+        snapshot = Snapshot(self._values(call), self._effects, self._partial_outputs(call))
+
+        try:
+            with progress(stock.name) as advance:
+                timer = Timer(plan_for, call.values, snapshot, set(stock.configs), advance)
+                best, milliseconds = search(
+                    space, self._seeds(space), stock.configs, stock.max_num_configs, timer
+                )
+        except BaseException:
+            # An interrupt may come between a run and its undoing.
+            snapshot.restore()
+
+            raise
+
+        TALLY["tunings"] += 1
+
+        if milliseconds < math.inf:
+            self._remember(key := self._key(call), best)
+
+            # Without a GPU nothing was timed.
+            if milliseconds > 0:
+                self._record(key).save(best, milliseconds)
+
+        return best
+
+    def _seeds(self, space: Space) -> list[Config]:
+        # Where all times are equal stock takes its first configuration, and so must this.
+        return [*self._stock.configs[: triton.knobs.runtime.interpret], *space.seeds()]
+
+    def _space(self, call: Call) -> Space:
+        values = self._values(call)
+
+        return Space(self._stock, Resources(self._kernel, values), self._classifier.spans(values))
+
+    def _values(self, call: Call) -> dict[str, Any]:
+        return call.named(self._signature, self._stock.configs[0])
+
+    def _key(self, call: Call) -> tuple[int, tuple[Any, ...]]:
+        grid = call.programs(self._stock.configs[0])
+        device = triton.runtime.driver.active.get_current_device()
+
+        return device, self._classifier.classify(self._values(call), grid)
+
+    def _record(self, key: tuple[int, tuple[Any, ...]]) -> Record:
+        return Record(self._stock.name, self._identity.digest, self._identity.blocks, key[1])
+
+    def _remember(self, key: Hashable, config: Config) -> None:
+        if len(self.results) >= MAX_RESULTS:
+            del self.results[next(iter(self.results))]
+
+        self.results[key] = config
+
+    def _partial_outputs(self, call: Call) -> set[str]:
+        if self._kernel is None:
+            return set()
+
+        distinct = {config.block_sizes: config for config in self._stock.configs}.values()
+
+        return partial_outputs(
+            self._kernel, [(call.named(self._signature, c), call.programs(c)) for c in distinct]
+        )
