@@ -67,7 +67,8 @@ class Layer:
         self.norms = [1 + randn(WIDTH) / 10 for _ in range(2)]
         self.qkv, self.out = weight(3 * WIDTH, WIDTH), weight(WIDTH, WIDTH)
         self.gate_up, self.down = weight(2 * HIDDEN, WIDTH), weight(WIDTH, HIDDEN)
-        self.keys, self.values = (randn(1, CONTEXT + 1, HEADS, HEAD_WIDTH) for _ in range(2))
+        self.cache = [randn(1, HEADS, CONTEXT + 1, HEAD_WIDTH) for _ in range(2)]
+        self.slots = [cache[:, :, CONTEXT:].transpose(1, 2) for cache in self.cache]
 
     def __call__(self, ops: Ops, x: torch.Tensor, tables: list[torch.Tensor]) -> torch.Tensor:
         batch, length, _ = x.shape
@@ -76,12 +77,13 @@ class Layer:
         q, k = ops.rope(q, *tables), ops.rope(k, *tables)
 
         if length == 1:
-            self.keys[:, CONTEXT:], self.values[:, CONTEXT:] = k, v
-            k, v = self.keys, self.values
+            self.slots[0].copy_(k)
+            self.slots[1].copy_(v)
+            k, v = self.cache
+        else:
+            k, v = k.transpose(1, 2), v.transpose(1, 2)
 
-        heads = F.scaled_dot_product_attention(
-            q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), is_causal=length > 1
-        )
+        heads = F.scaled_dot_product_attention(q.transpose(1, 2), k, v, is_causal=length > 1)
         x = ops.add(x, F.linear(heads.transpose(1, 2).reshape(x.shape), self.out))
         gate, up = F.linear(ops.norm(x, self.norms[1]), self.gate_up).chunk(2, -1)
 

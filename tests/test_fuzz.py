@@ -56,7 +56,7 @@ def take_16_for_the_block_size(monkeypatch):
 
 
 def remember_layouts_by_shape_alone(monkeypatch):
-    def describe(*args, **kwargs):
+    def describe(args, kwargs):
         return tuple(getattr(value, "shape", None) for value in (*args, *kwargs.values())), ()
 
     monkeypatch.setattr(handle, "compile_describe", lambda launcher, signature: describe)

@@ -1,5 +1,6 @@
 """``NINETOOTHED_SPEC=verify`` and the pytest option."""
 
+import collections
 import dataclasses
 import subprocess
 import sys
@@ -24,13 +25,13 @@ def increment(x, y):
 
 def test_each_distinct_launch_is_verified_and_runs_once():
     kernel, x = make(tiled(4), increment, tensors(1, 1)), tensor([0] * 6)
-    before = TALLY.copy()
+    before = collections.Counter(TALLY)
 
     for view in (x, x, x[:3]):
         kernel(view, view)
 
     assert x.tolist() == [3, 3, 3, 2, 2, 2]
-    assert TALLY - before == {"hits": 3, "verified": 2}
+    assert collections.Counter(TALLY) - before == {"hits": 3, "verified": 2}
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,8 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
-    TALLY.update(getattr(node, "workeroutput", {}).get("ninetoothed_spec", {}))
+    for key, count in getattr(node, "workeroutput", {}).get("ninetoothed_spec", {}).items():
+        TALLY[key] += count
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:

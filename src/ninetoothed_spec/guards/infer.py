@@ -17,10 +17,10 @@ def infer_hint(
     tilings: Sequence[Tiling],
     coverages: Sequence[Coverage],
     values: Mapping[str, int],
+    evaluate: Evaluator,
     width: int,
 ) -> TilingHint:
     """State relations rather than numbers, so that other shapes share the variant."""
-    evaluate = Evaluator(values)
     sizes: dict[Dim, int] = {}
     strides: dict[Dim, int] = {}
 

@@ -6,15 +6,14 @@ from collections.abc import Iterable, Mapping
 
 from ninetoothed_spec.arith.interval import Interval
 from ninetoothed_spec.ir.expr import (
-    HOST_OPERATIONS,
     Alias,
     Binary,
     Counter,
+    Evaluator,
     Expr,
     Lane,
     Param,
     ProgramId,
-    evaluate,
     walk,
 )
 from ninetoothed_spec.ir.kernel import Index, Kernel
@@ -34,9 +33,10 @@ class Ranges:
 
     def __init__(self, kernel: Kernel, values: Mapping[str, int], grid: int) -> None:
         self._kernel = kernel
-        self._values = values
         self._grid = grid
         self._ranges: dict[Expr, Interval | None] = {}
+        self._numbers = kernel.uniforms(values)
+        self.evaluate = Evaluator(values, self._numbers)
 
     def widths(self, last_offsets: Iterable[int]) -> Widths:
         """64 bits if an element's offset, a stride, a size or their product needs them."""
@@ -65,14 +65,15 @@ class Ranges:
         application's count.
         """
         return any(
-            isinstance(expr, Binary)
-            and expr.symbol in ("//", "%")
-            and (width == 32 or (not expr.is_tensor and expr.left.kinds & {Alias, Counter}))
-            and self._overflows(expr.left)
-            for expr in self._kernel.parts
+            self._overflows(division.left)
+            for division in self._kernel.divisions
+            if width == 32 or (not division.is_tensor and division.left.kinds & {Alias, Counter})
         )
 
     def _overflows(self, expr: Expr) -> bool:
+        if expr in self._numbers:
+            return not -(2**31) <= self._numbers[expr] < 2**31
+
         found = self.of(expr)
 
         return found is not None and not found.fits(32)
@@ -86,25 +87,19 @@ class Ranges:
 
     def _compute(self, expr: Expr) -> Interval | None:
         match expr:
-            case Binary(symbol, left, right):
+            case Binary(symbol, left, right) if expr not in self._numbers:
                 a, b = self.of(left), self.of(right)
-
-                # Most of a new shape's cost is here, and most operands are single numbers.
-                if a and b and a.low == a.high >= 0 and b.low == b.high > 0:
-                    exact = HOST_OPERATIONS[symbol](a.low, b.low)
-
-                    return Interval(exact, exact)
 
                 return a and b and _OPERATIONS[symbol](a, b)
             case Counter(_, start, stop):
                 a, b = self.of(start), self.of(stop)
 
-                if a and b and a.high < b.high and evaluate(expr.step, self._values) == 1:
+                if a and b and a.high < b.high and self.evaluate(expr.step) == 1:
                     return Interval(a.low, b.high - 1)
 
                 return a and b and Interval.spanning(*a, *b)
             case Lane(size):
-                count = evaluate(size, self._values)
+                count = self.evaluate(size)
 
                 return Interval(0, count - 1) if count else None
             case ProgramId():
@@ -112,6 +107,6 @@ class Ranges:
             case Alias(_, value):
                 return self.of(value)
 
-        number = evaluate(expr, self._values)
+        number = self.evaluate(expr)
 
         return None if number is None else Interval(number, number)

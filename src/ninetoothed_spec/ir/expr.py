@@ -152,9 +152,9 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
 class Evaluator:
     """Gives a uniform expression's value as Python computes it, if ``values`` decide it."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, Any], known: Mapping[Expr, int] | None = None) -> None:
         self._values = values
-        self._known: dict[Expr, int | None] = {}
+        self._known: dict[Expr, int | None] = dict(known or {})
 
     def __call__(self, expr: Expr) -> int | None:
         if expr not in self._known:

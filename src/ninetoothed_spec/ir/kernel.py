@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ninetoothed_spec.arith.polynomial import Level, Polynomial
-from ninetoothed_spec.ir.expr import Code, Counter, Expr, Normal, Param, Shape, walk
+from ninetoothed_spec.ir.expr import Binary, Code, Counter, Expr, Normal, Param, Shape, walk
 from ninetoothed_spec.ir.signature import Signature
+from ninetoothed_spec.ir.uniforms import Uniforms, compile_uniforms
 
 
 class Hole(ast.expr):
@@ -170,6 +171,14 @@ class Kernel:
     def parts(self) -> list[Expr]:
         """Every distinct expression and subexpression, operands first."""
         return list(walk(self.expressions))
+
+    @cached_property
+    def divisions(self) -> list[Binary]:
+        return [e for e in self.parts if isinstance(e, Binary) and e.symbol in ("//", "%")]
+
+    @cached_property
+    def uniforms(self) -> Uniforms:
+        return compile_uniforms(self.parts)
 
     @cached_property
     def extents(self) -> list[Expr]:

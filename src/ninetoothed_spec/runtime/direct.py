@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -54,28 +54,68 @@ def direct_launch(plan: Plan, signature: Signature, values: tuple[Any, ...]) -> 
     if not isinstance(compiled, CompiledKernel) or compiled.metadata.target.backend != "cuda":
         return None
 
+    run, settings = _entry(compiled)
+    known = values + plan.numbers
+    fixed = [*settings, *(known[i] for i in plan.positions if i not in varying)]
+    slots = (*[None] * len(settings), *(i if i in varying else None for i in plan.positions))
     driver = triton.runtime.driver.active
-    device, current_stream = driver.get_current_device(), driver.get_current_stream
-    fixed = tuple(None if i in varying else v for i, v in enumerate(values + plan.numbers))
-    places = {position: len(fixed) + index for index, position in enumerate(varying)}
-    arrange = _picker([places.get(position, position) for position in plan.positions])
-    run, handle, metadata = compiled.run, compiled.function, compiled.packed_metadata
-    grid, outcome = plan.grid, plan.outcome
+    stream = (driver.get_current_stream, driver.get_current_device())
 
-    def launch(operands: tuple[Any, ...]) -> bool:
+    return _binder(tuple(varying), slots)(
+        function, compiled, run, plan.grid, *stream, plan.outcome, *fixed
+    )
+
+
+def _entry(compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """What to call, and what it takes between the stream and the kernel's arguments."""
+    run, rest = compiled.run, (compiled.packed_metadata, None, None, None)
+
+    # `run` is the same in every release. In this one it spends a microsecond on finding
+    # that no scratch memory is needed, and the call below it is known.
+    if (
+        triton.__version__.startswith("3.6.")
+        and type(run).__name__ == "CudaLauncher"
+        and not (run.global_scratch_size or run.profile_scratch_size)
+    ):
+        flags = (run.launch_cooperative_grid, run.launch_pdl)
+
+        return run.launch, (compiled.function, *flags, None, None, *rest)
+
+    return run, (compiled.function, *rest)
+
+
+# Spelling the arguments out is faster than unpacking them. The default of `keep` holds
+# the compiled kernel, which unloads its module when it is freed.
+_TEMPLATE = """
+def bind(function, compiled, run, grid, current_stream, device, outcome, {fixed}):
+    def launch(operands, keep=compiled):
         if is_observed(function):
             return False
 
-        arguments = arrange(fixed + operands)
-        run(grid, 1, 1, current_stream(device), handle, metadata, None, None, None, *arguments)
+        ({operands}) = operands
+        run(grid, 1, 1, current_stream(device), {arguments})
         TALLY[outcome] += 1
 
         return True
 
-    # A compiled kernel unloads its module when it is freed.
-    vars(launch)["compiled"] = compiled
-
     return launch
+"""
+
+
+@functools.cache
+def _binder(operands: tuple[int, ...], slots: tuple[int | None, ...]) -> Callable[..., Direct]:
+    """:param slots: For each argument its operand, or ``None`` if it is fixed."""
+    names = [f"fixed_{i}" if slot is None else f"operand_{slot}" for i, slot in enumerate(slots)]
+    source = _TEMPLATE.format(
+        fixed=", ".join(name for name, slot in zip(names, slots) if slot is None),
+        operands="".join(f"operand_{position}, " for position in operands),
+        arguments=", ".join(names),
+    )
+    namespace: dict[str, Any] = {"is_observed": is_observed, "TALLY": TALLY}
+    exec(source, namespace)
+    bind: Callable[..., Direct] = namespace["bind"]
+
+    return bind
 
 
 def _is_plain(value: Any, role: Role) -> bool:
@@ -84,10 +124,3 @@ def _is_plain(value: Any, role: Role) -> bool:
         return not value.is_cpu
 
     return role is Role.SCALAR and (value is None or isinstance(value, int | float))
-
-
-def _picker(positions: list[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
-    if len(positions) > 1:
-        return operator.itemgetter(*positions)
-
-    return lambda values: tuple(values[position] for position in positions)

@@ -62,12 +62,12 @@ class Handle:
         if is_compiling():
             self._tracer.record(args, kwargs)
         else:
-            self.launch(*args, **kwargs)
+            self.launch(args, kwargs)
 
-    def launch(self, /, *args: Any, **kwargs: Any) -> None:
+    def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Run now, even while PyTorch compiles."""
         try:
-            layout, operands = self._describe(*args, **kwargs)
+            layout, operands = self._describe(args, kwargs)
             direct = self._direct.get(layout)
         except Exception:
             self._check(args, kwargs)
@@ -80,7 +80,7 @@ class Handle:
     def preview(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, bool]:
         """The plan for a call, and whether tuning may yet pick another configuration."""
         call = self._check(args, kwargs)
-        layout, _ = self._describe(*args, **kwargs)
+        layout, _ = self._describe(args, kwargs)
 
         with self._lock:
             if (plan := self._plans.get(layout)) is not None:

@@ -12,8 +12,8 @@ import triton
 from ninetoothed_spec.ir.signature import Parameter, Role, Signature, launch_call
 from ninetoothed_spec.ir.syntax import dotted
 
-Describe = Callable[..., tuple[Hashable, tuple[Any, ...]]]
-"""Takes a call's arguments, and gives its layout and its operands.
+Describe = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Hashable, tuple[Any, ...]]]
+"""Takes a call's arguments and keywords, and gives its layout and its operands.
 
 Calls with one layout pass the same checks and take the same compiled kernel. Operands
 are what may differ between them: addresses, and the values of run-time scalars.
@@ -42,8 +42,9 @@ def compile_describe(launcher: ast.FunctionDef, signature: Signature) -> Describ
     call = launch_call(launcher)
     in_grid = {node.id for node in ast.walk(call.func) if isinstance(node, ast.Name)}
     given = ", ".join(node.arg for node in launcher.args.args)
-    lines = [f"{', '.join(signature.launch_names)} = {given}"]
-    layout, operands = [f"{_OWN}current_device()"], []
+    names, args, kwargs = ", ".join(signature.launch_names), f"{_OWN}args", f"{_OWN}kwargs"
+    lines = [f"{names}, = {_OWN}in_order(*{args}, **{kwargs}) if {kwargs} else {args}"]
+    layout, operands, addresses = [f"{_OWN}current_device()"], [], []
 
     for index, (parameter, passed) in enumerate(zip(signature.parameters.values(), call.args)):
         value = parameter.origin
@@ -52,8 +53,11 @@ def compile_describe(launcher: ast.FunctionDef, signature: Signature) -> Describ
         if parameter.role is Role.POINTER:
             tensor, address = f"{_OWN}tensor_{index}", f"{_OWN}address_{index}"
             lines += [f"{tensor} = {value}", f"{address} = {tensor}.data_ptr()"]
-            layout += [f"{tensor}.{field}" for field in ("shape", "stride()", "dtype", "device")]
-            layout.append(f"{address} % 16 == 0")
+            layout += [f"{tensor}.{field}" for field in ("shape", "stride()", "dtype")]
+            # A GPU's index is cheaper to hash than its `device`.
+            gpu = f"{_OWN}gpu_{index}"
+            layout.append(f"{gpu} if ({gpu} := {tensor}.get_device()) >= 0 else {tensor}.device")
+            addresses.append(address)
             operands.append(address)
         elif parameter.role is Role.SCALAR:
             # `1`, `1.0` and `True` are one key, but not one type.
@@ -63,14 +67,18 @@ def compile_describe(launcher: ast.FunctionDef, signature: Signature) -> Describ
         elif argument is not None and argument.jagged_dim is not None:
             layout.append(value)
 
+    # Nearly always, one test shows that all addresses are aligned.
+    aligned = ", ".join(f"{address} % 16 == 0" for address in addresses)
+    layout.append(f"({' | '.join(addresses) or 0}) & 15 and ({aligned})")
     lines.append(f"return ({', '.join(layout)},), ({''.join(f'{o}, ' for o in operands)})")
     namespace = {
         "triton": triton,
+        f"{_OWN}in_order": eval(f"lambda {given}: ({given},)"),
         f"{_OWN}type": type,
         f"{_OWN}class": scalar_class,
         f"{_OWN}current_device": _device_reader(),
     }
-    exec("\n    ".join([f"def describe({given}):", *lines]), namespace)
+    exec("\n    ".join([f"def describe({args}, {kwargs}):", *lines]), namespace)
     describe: Describe = namespace["describe"]
 
     return describe

@@ -61,6 +61,9 @@ class Selector:
     def __init__(self, kernel: Kernel, hint: TilingHint | None) -> None:
         self.kernel = kernel
         self._given = hint
+        self._pointers = [
+            n for n, p in kernel.signature.parameters.items() if p.role is Role.POINTER
+        ]
         self._tilings = list(find_tilings(kernel))
         self._coverages = list(find_coverages(kernel))
         self._hints: set[TilingHint] = set()
@@ -82,7 +85,7 @@ class Selector:
         """:param values: Every parameter of the stock kernel, tuned ones included."""
         ranges = Ranges(self.kernel, values, grid)
         widths = self._widths(ranges, values)
-        hint, remarks = self._hint(values, widths)
+        hint, remarks = self._hint(values, ranges, widths)
 
         if grid <= 0:
             return stock_selection(self._given, "the grid is empty, so nothing runs")
@@ -120,11 +123,7 @@ class Selector:
         return Selection(variant, False, stock.hint, stock.remarks + variant.remarks)
 
     def _widths(self, ranges: Ranges, values: Mapping[str, Any]) -> Widths:
-        parameters = self.kernel.signature.parameters.values()
-
-        return ranges.widths(
-            last_offset(values[p.name]) for p in parameters if p.role is Role.POINTER
-        )
+        return ranges.widths(last_offset(values[name]) for name in self._pointers)
 
     def _constants(self, values: Mapping[str, Any]) -> _Constants:
         # `1` and `True` are equal as keys, but not to Triton.
@@ -135,12 +134,14 @@ class Selector:
         )
 
     def _hint(
-        self, values: Mapping[str, Any], widths: Widths
+        self, values: Mapping[str, Any], ranges: Ranges, widths: Widths
     ) -> tuple[TilingHint, tuple[Remark, ...]]:
         if self._given is not None:
             return self._given, ()
 
-        hint = infer_hint(self.kernel, self._tilings, self._coverages, values, widths.index)
+        hint = infer_hint(
+            self.kernel, self._tilings, self._coverages, values, ranges.evaluate, widths.index
+        )
 
         if hint in self._hints or len(self._hints) < MAX_HINTS:
             self._hints.add(hint)

@@ -2,7 +2,8 @@
 
 import collections
 
-TALLY: collections.Counter[str] = collections.Counter()
+# A `Counter` would add a tenth of a microsecond to each launch.
+TALLY: collections.defaultdict[str, int] = collections.defaultdict(int)
 """Each launch is one of ``hits`` or ``fallbacks``. Some hits are also ``verified``.
 
 ``tunings`` counts the searches for a configuration.

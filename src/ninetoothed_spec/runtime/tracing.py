@@ -15,7 +15,7 @@ from ninetoothed_spec.ir.signature import Signature
 
 
 class Launchable(Protocol):
-    def launch(self, *args: Any) -> None: ...
+    def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None: ...
 
 
 _kernels: weakref.WeakValueDictionary[str, Launchable] = weakref.WeakValueDictionary()
@@ -103,7 +103,7 @@ def _launch(
 
     others = ast.literal_eval(constants) if "c" in kinds else ()
     groups = {"r": iter(read), "w": iter(written), "n": iter(numbers), "c": iter(others)}
-    kernel.launch(*[next(groups[kind]) for kind in kinds])
+    kernel.launch(tuple(next(groups[kind]) for kind in kinds), {})
 
 
 # One operator serves all kernels, so making a kernel registers nothing with PyTorch.

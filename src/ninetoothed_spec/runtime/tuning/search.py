@@ -58,7 +58,7 @@ def search(
         time(space.neighbours(best))
 
         if _winner(times, best) == best:
-            time(space.diagonals(best))
+            time(space.outskirts(best))
 
         best = _winner(times, best)
 

@@ -77,10 +77,10 @@ class Space:
 
         return self._moved(config, [*({axis: 1.0} for axis in axes), {stages: _NEXT}])
 
-    def diagonals(self, config: Config) -> list[Config]:
-        """Two numbers changed at once, which a valley may need, and sizes in between."""
+    def outskirts(self, config: Config) -> list[Config]:
+        """Sizes in between, warps beyond a ridge, and two numbers changed at once."""
         *blocks, warps = range(len(self._spans) + 1)
-        moves = [{axis: 0.5} for axis in blocks]
+        moves = [*({axis: 0.5} for axis in blocks), {warps: 2.0}]
         moves += [{axis: 1.0, warps: 1.0} for axis in blocks]
         moves += [{up: 1.0, down: -1.0} for up, down in itertools.combinations(blocks, 2)]
 
