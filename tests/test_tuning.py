@@ -235,7 +235,7 @@ def test_other_code_options_and_gpus_do_not_share_a_result(clock, monkeypatch):
     new_copy()(x, y)
     new_copy(num_warps=8)(x, y)
     make(tiled(block_size(32, 256)), copy, tensors(1, 1, other=0))(x, y)
-    monkeypatch.setattr(store, "_gpu_name", lambda: "another")
+    monkeypatch.setattr(store, "gpu_name", lambda: "another")
     new_copy()(x, y)
     new_copy()(x, y)
 
@@ -244,7 +244,7 @@ def test_other_code_options_and_gpus_do_not_share_a_result(clock, monkeypatch):
 
 def test_format_version_1_is_read(dry, clock, monkeypatch):
     """A result as the first release stored it."""
-    monkeypatch.setattr(store, "_gpu_name", lambda: "NVIDIA H100 80GB HBM3, architecture 90")
+    monkeypatch.setattr(store, "gpu_name", lambda: "NVIDIA H100 80GB HBM3, architecture 90")
     monkeypatch.setattr(store.triton, "__version__", "3.6.0")
     monkeypatch.setenv("NINETOOTHED_SPEC_CACHE_DIR", str(pathlib.Path(__file__).parent / "stored"))
     kernel = new_copy(num_stages=2)

@@ -5,19 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 from ninetoothed_spec import metrics
 from ninetoothed_spec.hint import TilingHint
-from ninetoothed_spec.mode import SpecializationWarning, VerificationError
+from ninetoothed_spec.mode import BuildError, SpecializationWarning, VerificationError
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
-    from ninetoothed_spec.api import clear_cache, disable, enable, jit, make
+    from ninetoothed_spec.api import build, clear_cache, disable, enable, jit, make
     from ninetoothed_spec.report import Report, explain
 
 __all__ = [
+    "BuildError",
     "Remark",
     "Report",
     "SpecializationWarning",
     "TilingHint",
     "VerificationError",
+    "build",
     "clear_cache",
     "disable",
     "enable",

@@ -24,6 +24,10 @@ class VerificationError(RuntimeError):
     """Under ``NINETOOTHED_SPEC=verify``, a variant's result differs from stock's."""
 
 
+class BuildError(RuntimeError):
+    """An AOT build failed. The output folder is as it was."""
+
+
 def current_mode() -> Mode:
     value = os.environ.get("NINETOOTHED_SPEC", "").strip().lower()
 

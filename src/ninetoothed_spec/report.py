@@ -6,6 +6,9 @@ import pathlib
 from dataclasses import dataclass, field
 from typing import Any
 
+from ninetoothed_spec.aot.family import Family, LazyFamily
+from ninetoothed_spec.aot.kernel import AotKernel
+from ninetoothed_spec.guards.predicates import first_broken
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.remarks import Remark
@@ -54,11 +57,23 @@ class Report:
 def explain(kernel: Any, /, *args: Any, **kwargs: Any) -> Report:
     """Say what ``kernel(*args, **kwargs)`` would run, without running it.
 
-    CPU and meta tensors will do. For a layout that is not tuned yet, the report is
-    for the kernel's first configuration.
+    CPU and meta tensors will do. For a JIT call whose class is not tuned yet, the
+    report is for the kernel's first configuration.
     """
+    if isinstance(kernel, LazyFamily):
+        kernel = kernel.built()
+
+    if isinstance(kernel, Family | AotKernel):
+        if kwargs:
+            raise TypeError("An AOT kernel takes no keywords.")
+
+        return _explain_aot(*(kernel.route(args) if isinstance(kernel, Family) else (kernel, args)))
+
     if not isinstance(getattr(kernel, "_source", None), str):
-        raise TypeError(f"`explain` takes a NineToothed JIT kernel, not {type(kernel).__name__}.")
+        raise TypeError(
+            "`explain` takes a NineToothed JIT kernel, or an AOT kernel that was built with the "
+            f"library on, not {type(kernel).__name__}."
+        )
 
     stock_source = pathlib.Path(kernel._source).read_text(encoding="utf-8")
 
@@ -86,4 +101,34 @@ def explain(kernel: Any, /, *args: Any, **kwargs: Any) -> Report:
         guard=tuple(p.text(signature.spell) for p in variant.guard) if variant else (),
         config={signature.parameters[name].label: n for name, n in plan.config.block_sizes}
         | {"num_warps": plan.config.num_warps, "num_stages": plan.config.num_stages},
+    )
+
+
+def _explain_aot(kernel: AotKernel, args: tuple[Any, ...]) -> Report:
+    (chosen, values), menu, blueprint = kernel.preview(args), kernel.menu, kernel.blueprint
+    config = {"num_warps": blueprint.num_warps, "num_stages": blueprint.num_stages}
+    stock_source = blueprint.text
+
+    if chosen is None:
+        remark = Remark("guard", False, "the grid is empty, so nothing runs")
+
+        return Report(
+            False, "empty", TilingHint(), stock_source, stock_source, (remark,), (), config
+        )
+
+    passed_over = [
+        Remark("guard", False, f"variant `{other.name}` does not apply", broken.text(menu.spell))
+        for other in menu.candidates[: menu.candidates.index(chosen)]
+        if (broken := first_broken(other.guard, values))
+    ]
+
+    return Report(
+        hit=chosen.hit,
+        variant_name=chosen.name,
+        hint=chosen.hint,
+        source=chosen.source,
+        stock_source=stock_source,
+        remarks=(*chosen.remarks, *passed_over),
+        guard=tuple(dict.fromkeys(predicate.text(menu.spell) for predicate in chosen.guard)),
+        config=config,
     )

@@ -26,14 +26,11 @@ class Interval(NamedTuple):
         return Interval(self.low - other.high, self.high - other.low)
 
     def times(self, other: Interval) -> Interval:
-        if self.low >= 0 and other.low >= 0:
-            return Interval(self.low * other.low, self.high * other.high)
-
         return Interval.spanning(*(a * b for a in self for b in other))
 
     def quotient(self, divisor: Interval) -> Interval:
         """Covers both floor and truncating division."""
-        if divisor.low < 1:
+        if min(divisor) < 1:
             return self._mirrored()
 
         ends = (q for a in self for d in divisor for q in (a // d, -(-a // d) if a < 0 else a // d))
@@ -44,6 +41,9 @@ class Interval(NamedTuple):
         """Covers the remainders of both floor and truncating division."""
         if self.low < 0 or divisor.low < 1:
             return divisor._mirrored()
+
+        if self.low == self.high and divisor.low == divisor.high:
+            return Interval.spanning(self.low % divisor.low)
 
         return Interval(0, min(self.high, divisor.high - 1))
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ninetoothed_spec.arith.interval import interval
 from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.arith.text import Spelling, as_operand, as_python
+from ninetoothed_spec.guards.width import Ranges
+from ninetoothed_spec.ir.expr import Expr, evaluate
+from ninetoothed_spec.ir.kernel import Kernel
 
 Values = Mapping[str, int]
 
@@ -81,7 +84,43 @@ class Fit:
         return f"every index fits int{self.width}"
 
 
-Predicate = Equal | Nonnegative | Divisible | Broken | Fit
+@dataclass(frozen=True)
+class Reachable:
+    """Every element of a tensor lies within int32 of its first, and each stride fits too.
+
+    :param dims: The size of each dim, and the parameter for its stride.
+    """
+
+    tensor: str
+    dims: tuple[tuple[Expr, str], ...]
+
+    def holds(self, values: Values) -> bool:
+        steps = ((evaluate(size, values) or 0, abs(values[stride])) for size, stride in self.dims)
+
+        return sum(max(size - 1, 1) * stride for size, stride in steps) < 2**31
+
+    def text(self, spell: Spelling) -> str:
+        return f"the offsets of {self.tensor} fit int32"
+
+
+@dataclass(frozen=True)
+class Narrow:
+    """Some of the stock kernel's own expressions fit int32 throughout the launch."""
+
+    kernel: Kernel = field(compare=False)
+    exprs: tuple[Expr, ...]
+    subject: str
+
+    def holds(self, values: Values) -> bool:
+        grid = evaluate(self.kernel.grid, values)
+
+        return grid is not None and not Ranges(self.kernel, values, grid).overflow(self.exprs)
+
+    def text(self, spell: Spelling) -> str:
+        return f"{self.subject} fit int32"
+
+
+Predicate = Equal | Nonnegative | Divisible | Broken | Fit | Reachable | Narrow
 
 
 def first_broken(guard: tuple[Predicate, ...], values: Values) -> Predicate | None:

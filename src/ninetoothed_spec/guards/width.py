@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ninetoothed_spec.arith.interval import Interval
 from ninetoothed_spec.ir.expr import (
@@ -26,6 +26,16 @@ _OPERATIONS = {
     "//": Interval.quotient,
     "%": Interval.remainder,
 }
+
+
+def wrapping_numerators(kernel: Kernel, width: int) -> Iterator[Expr]:
+    """The numerators that must not pass int32, as that of a hash in an index is meant to.
+
+    With 64 bits, stock's own numerators are expected to, and only the application's count.
+    """
+    for division in kernel.divisions:
+        if width == 32 or (not division.is_tensor and division.left.kinds & {Alias, Counter}):
+            yield division.left
 
 
 class Ranges:
@@ -59,16 +69,10 @@ class Ranges:
         return Widths(64, frozenset(overflowing), frozenset(filter(is_wide, overflowing)))
 
     def wraps(self, width: int) -> bool:
-        """Whether a numerator passes int32, as that of a hash in an index is meant to.
+        return self.overflow(wrapping_numerators(self._kernel, width))
 
-        With 64 bits, stock's own numerators are expected to, and only the
-        application's count.
-        """
-        return any(
-            self._overflows(division.left)
-            for division in self._kernel.divisions
-            if width == 32 or (not division.is_tensor and division.left.kinds & {Alias, Counter})
-        )
+    def overflow(self, exprs: Iterable[Expr]) -> bool:
+        return any(map(self._overflows, exprs))
 
     def _overflows(self, expr: Expr) -> bool:
         if expr in self._numbers:
@@ -94,7 +98,7 @@ class Ranges:
             case Counter(_, start, stop):
                 a, b = self.of(start), self.of(stop)
 
-                if a and b and a.high < b.high and self.evaluate(expr.step) == 1:
+                if a and b and a.high < b.high and self.of(expr.step) == (1, 1):
                     return Interval(a.low, b.high - 1)
 
                 return a and b and Interval.spanning(*a, *b)

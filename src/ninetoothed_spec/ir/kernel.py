@@ -133,6 +133,7 @@ class Kernel:
     :param preamble: The module's imports.
     :param helpers: The ``@triton.jit`` functions that stock pasted beside the kernel.
     :param sizes: Each tensor's sizes before the arrangement.
+    :param outer_sizes: Each tensor's sizes along the grid.
     :param tiles: ``(argument, lanes, size)`` for each dim of an innermost tile.
     :param rebinds: Whether the body assigns to a parameter, as a jagged one does.
     :param names: Every name that the application's code uses or binds.
@@ -143,6 +144,7 @@ class Kernel:
     body: Block
     grid: Expr
     sizes: Mapping[str, tuple[Expr, ...]]
+    outer_sizes: Mapping[str, tuple[Expr, ...]]
     tiles: tuple[tuple[str, Expr, Expr], ...]
     rebinds: bool
     names: frozenset[str]

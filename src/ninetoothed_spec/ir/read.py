@@ -51,6 +51,7 @@ def read_kernel(module: ast.Module, signature: Signature) -> Kernel:
         body=body,
         grid=grid,
         sizes={argument.name: read_sizes(argument.sizes) for argument in arguments},
+        outer_sizes={argument.name: read_sizes(argument.outer) for argument in arguments},
         tiles=tuple(dict.fromkeys(_tiles(body, tile_sizes))),
         rebinds=not reader.bindings.keys().isdisjoint(signature.parameters),
         names=frozenset(reader.names),

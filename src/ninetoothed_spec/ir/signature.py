@@ -21,6 +21,7 @@ class Argument:
     :param prefix: What the names that stock generates for it start with.
     :param sizes: Its sizes before the arrangement, as source text.
     :param tile: The sizes of its innermost tile, as source text.
+    :param outer: The sizes of its outermost level, as source text.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Argument:
     prefix: str
     sizes: tuple[str, ...]
     tile: tuple[str, ...]
+    outer: tuple[str, ...]
     jagged_dim: int | None
 
 

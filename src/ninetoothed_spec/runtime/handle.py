@@ -20,9 +20,9 @@ from ninetoothed_spec.runtime.layout import compile_describe
 from ninetoothed_spec.runtime.planner import Planner
 from ninetoothed_spec.runtime.tally import TALLY
 from ninetoothed_spec.runtime.tracing import Tracer
-from ninetoothed_spec.runtime.tuning.keys import Identity
 from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock
+from ninetoothed_spec.stock.identity import Identity
 
 MAX_PLANS = 4096
 """Layouts remembered per kernel. The oldest is forgotten, and planned again if it returns."""

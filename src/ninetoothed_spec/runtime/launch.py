@@ -95,14 +95,20 @@ class Launcher:
         )
 
     def _define(self, source: str) -> Any:
-        # Triton reads a kernel's text through `inspect`, which finds it in `linecache`.
-        module = f"ninetoothed_spec_{self._stock.name}_{next(_module_numbers)}"
-        filename = f"{module}.py"
-        linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
-        namespace = {**self._stock.helpers, "__name__": module}
-        exec(compile(source, filename, "exec", dont_inherit=True), namespace)
-        function = namespace[self._stock.name]
+        function = define(source, self._stock.name, self._stock.helpers)
         function.pre_run_hooks = self._stock.function.pre_run_hooks
-        weakref.finalize(function, linecache.cache.pop, filename, None)
 
         return function
+
+
+def define(source: str, name: str, helpers: Mapping[str, Any]) -> Any:
+    """The Triton kernel ``name`` of a module that exists only as text."""
+    # Triton reads a kernel's text through `inspect`, which finds it in `linecache`.
+    module = f"ninetoothed_spec_{name}_{next(_module_numbers)}"
+    filename = f"{module}.py"
+    linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
+    namespace = {**helpers, "__name__": module}
+    exec(compile(source, filename, "exec", dont_inherit=True), namespace)
+    weakref.finalize(namespace[name], linecache.cache.pop, filename, None)
+
+    return namespace[name]

@@ -19,14 +19,15 @@ from ninetoothed_spec.runtime.memory import Snapshot
 from ninetoothed_spec.runtime.selection import (
     Selection,
     Selector,
+    check_tiles,
     reject_wide_tensors,
     stock_selection,
 )
-from ninetoothed_spec.runtime.tuning.keys import Identity
 from ninetoothed_spec.runtime.tuning.timing import UNUSABLE
 from ninetoothed_spec.runtime.tuning.tuner import Tuner
 from ninetoothed_spec.runtime.verify import run_verified
 from ninetoothed_spec.stock.generate import Config, Stock
+from ninetoothed_spec.stock.identity import Identity
 
 _Choose = Callable[[dict[str, Any], int], Selection]
 
@@ -140,7 +141,7 @@ class Planner:
 
     def _check_tiles(self, call: Call) -> None:
         if self.selector is not None:
-            self.selector.check_tiles(call.named(self._signature, self._stock.configs[0]))
+            check_tiles(self.selector.kernel, call.named(self._signature, self._stock.configs[0]))
 
     def _plan(self, call: Call, choose: _Choose, config: Config) -> Plan:
         values, grid = call.named(self._signature, config), call.programs(config)

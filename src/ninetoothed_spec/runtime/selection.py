@@ -55,6 +55,19 @@ def reject_wide_tensors(signature: Signature, values: Mapping[str, Any], obstacl
             )
 
 
+def check_tiles(kernel: Kernel, values: Mapping[str, Any]) -> None:
+    """Stock pads each operand of a tile size, not the size, and may pad too little."""
+    for argument, lanes, size in kernel.tiles:
+        padded, wanted = evaluate(lanes, values), evaluate(size, values)
+
+        if padded is not None and wanted is not None and padded < wanted:
+            raise ValueError(
+                f"A tile of `{argument}` has {wanted} elements along one dim, but "
+                f"NineToothed would visit only {padded}. Pass that size as a symbol of "
+                "its own instead of computing it in the arrangement."
+            )
+
+
 class Selector:
     """:param hint: The user's facts, resolved, or ``None`` to infer them from each call."""
 
@@ -68,18 +81,6 @@ class Selector:
         self._coverages = list(find_coverages(kernel))
         self._hints: set[TilingHint] = set()
         self._variant = functools.lru_cache(MAX_VARIANTS)(self._build)
-
-    def check_tiles(self, values: Mapping[str, Any]) -> None:
-        """Stock pads each operand of a tile size, not the size, and may pad too little."""
-        for argument, lanes, size in self.kernel.tiles:
-            padded, wanted = evaluate(lanes, values), evaluate(size, values)
-
-            if padded is not None and wanted is not None and padded < wanted:
-                raise ValueError(
-                    f"A tile of `{argument}` has {wanted} elements along one dim, but "
-                    f"NineToothed would visit only {padded}. Pass that size as a symbol of "
-                    "its own instead of computing it in the arrangement."
-                )
 
     def select(self, values: Mapping[str, Any], grid: int) -> Selection:
         """:param values: Every parameter of the stock kernel, tuned ones included."""

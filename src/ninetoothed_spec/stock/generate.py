@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import importlib
 import inspect
 import keyword
@@ -63,6 +64,19 @@ class Stock:
     has_open_stages: bool
     max_num_configs: int | None
     helpers: Mapping[str, Any]
+
+
+@contextlib.contextmanager
+def arranged(
+    arrangement: Callable[..., Any], application: Callable[..., Any], tensors: Iterable[Any]
+) -> Iterator[None]:
+    """Annotate ``application`` as ``make`` does. No other thread changes that meanwhile."""
+    with LOCK:
+        results = arrangement(*tensors)
+        results = results if isinstance(results, tuple) else (results,)
+        application.__annotations__ = dict(zip(inspect.signature(application).parameters, results))
+
+        yield
 
 
 def generate(request: Request) -> Stock:
@@ -130,6 +144,7 @@ def _describe(tensors: Mapping[str, Any]) -> Iterator[Argument]:
             source.name,
             tuple(map(str, source.shape)),
             tuple(map(str, tensor.innermost().shape)),
+            tuple(map(str, tensor.shape)),
             source.jagged_dim,
         )
 

@@ -1,10 +1,13 @@
-"""Intercepts kernel creation below ``make`` and ``jit``, which users import by name."""
+"""Intercepts kernel creation in ways that also reach functions imported by name."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
-from collections.abc import Callable
+import inspect
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -47,3 +50,39 @@ def install(create: Callable[[Request], Any]) -> contextlib.ExitStack:
     patches.enter_context(mock.patch.object(module, "calculate_default_configs", defaults))
 
     return patches
+
+
+@contextlib.contextmanager
+def redirected(name: str, replacement: Callable[..., Any]) -> Iterator[None]:
+    """Make NineToothed's ``aot`` or ``build`` call ``replacement``, with keywords alone.
+
+    Nothing below these two sees all of their arguments, so the function's code is swapped.
+    """
+    function = _function(name)
+    original = stock_function(name)
+    signature = inspect.signature(function)
+    keywords = ", ".join(f"{parameter}={parameter}" for parameter in signature.parameters)
+    namespace: dict[str, Any] = {}
+    exec(f"def {name}{signature}: return _ninetoothed_spec({keywords})", namespace)
+
+    function.__globals__["_ninetoothed_spec"] = replacement
+    function.__code__ = namespace[name].__code__
+
+    try:
+        yield
+    finally:
+        function.__code__ = original.__code__
+
+
+@functools.cache
+def stock_function(name: str) -> Any:
+    """NineToothed's ``aot`` or ``build`` as it was written, whatever is redirected."""
+    function = _function(name)
+    copy = types.FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+
+    return copy
+
+
+def _function(name: str) -> Any:
+    return getattr(importlib.import_module(f"ninetoothed.{name}"), name)

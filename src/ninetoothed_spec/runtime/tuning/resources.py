@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import triton
 
+from ninetoothed_spec.ir.dots import dot_operands, dots_of, loops_of
 from ninetoothed_spec.ir.expr import Evaluator, Lane, walk
 from ninetoothed_spec.ir.kernel import (
     Access,
-    Hole,
     Kernel,
-    Statement,
     expressions_of,
     statements_of,
 )
-from ninetoothed_spec.ir.syntax import callee
 from ninetoothed_spec.runtime.memory import is_vectorizable
 from ninetoothed_spec.stock.generate import Config
 
@@ -32,16 +29,15 @@ class Resources:
     """What the estimate cannot see it leaves out, and Triton then has the last word."""
 
     def __init__(self, kernel: Kernel | None, values: Mapping[str, Any]) -> None:
-        statements = list(statements_of(kernel.body)) if kernel else []
-        loops = [s for s in statements if isinstance(s.node, ast.For | ast.While)]
+        loops = loops_of(kernel) if kernel else []
         self._values = values
         self._lanes = {access: _lanes(access) for access in (kernel.accesses if kernel else ())}
-        self._operands = [set(_dot_operands(loop)) for loop in loops]
+        self._operands = [set(dot_operands(loop)) for loop in loops]
         self._elements = functools.cache(self._count_elements)
 
         # Triton pipelines only the loads of a loop with a `dot`.
         self.has_stages = kernel is None or any(
-            _dots(inner) for loop in loops for inner in statements_of(loop.blocks[0])
+            dots_of(inner) for loop in loops for inner in statements_of(loop.blocks[0])
         )
 
         driver = triton.runtime.driver.active
@@ -80,29 +76,3 @@ def _lanes(access: Access) -> list[Lane]:
     lanes = (part for part in walk(expressions_of(access)) if isinstance(part, Lane))
 
     return list({lane.axis - lane.rank: lane for lane in lanes}.values())
-
-
-def _dots(statement: Statement) -> list[ast.Call]:
-    calls = (node for node in ast.walk(statement.node) if isinstance(node, ast.Call))
-
-    return [call for call in calls if callee(call) == "dot"]
-
-
-def _dot_operands(loop: Statement) -> Iterator[Access]:
-    """The loads of every step that a ``dot`` takes, directly or through one variable."""
-    body = loop.blocks[0]
-    operands = [a for statement in body for dot in _dots(statement) for a in dot.args[:2]]
-    used = {node for operand in operands for node in ast.walk(operand)}
-    names = {node.id for node in used if isinstance(node, ast.Name)}
-
-    for statement in body:
-        match statement.node:
-            case ast.Assign([ast.Name(name)], Hole() as hole) if name in names:
-                used.add(hole)
-
-        for node in ast.walk(statement.node):
-            if isinstance(node, Hole) and node in used:
-                site = statement.sites[node.index]
-
-                if isinstance(site, Access) and not site.is_store:
-                    yield site

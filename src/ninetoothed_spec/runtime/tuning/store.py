@@ -52,7 +52,7 @@ class Record:
             "format_version": FORMAT_VERSION,
             "kernel": name,
             "digest": digest,
-            "gpu": _gpu_name(),
+            "gpu": gpu_name(),
             "versions": {"ninetoothed": SUPPORTED_VERSION, "triton": triton.__version__},
             "class": list(call),
         }
@@ -95,7 +95,7 @@ def _matches(document: Mapping[str, Any], key: Mapping[str, Any]) -> bool:
     return all(document[field] == value for field, value in key.items())
 
 
-def _gpu_name() -> str:
+def gpu_name() -> str:
     if triton.knobs.runtime.interpret or not has_device():
         return "none"
 

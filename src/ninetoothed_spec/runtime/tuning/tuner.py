@@ -15,14 +15,15 @@ from ninetoothed_spec.runtime.call import Call
 from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.memory import Snapshot
 from ninetoothed_spec.runtime.tally import TALLY
+from ninetoothed_spec.runtime.tuning.classes import Classifier
 from ninetoothed_spec.runtime.tuning.footprint import partial_outputs
-from ninetoothed_spec.runtime.tuning.keys import Classifier, Identity
 from ninetoothed_spec.runtime.tuning.resources import Resources
 from ninetoothed_spec.runtime.tuning.search import search
 from ninetoothed_spec.runtime.tuning.space import Space, is_allowed
 from ninetoothed_spec.runtime.tuning.store import Record
 from ninetoothed_spec.runtime.tuning.timing import Timer, progress
 from ninetoothed_spec.stock.generate import Config, Stock
+from ninetoothed_spec.stock.identity import Identity
 
 MAX_RESULTS = 4096
 """Classes of calls remembered per kernel. The oldest is read from disk if it returns."""

@@ -1,0 +1,106 @@
+"""Compiles a kernel's candidates with Triton, in threads, for any architecture."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from ninetoothed_spec.aot.variants import PARTLY_WIDE, Candidate, Menu
+from ninetoothed_spec.guards.tiles import ALIGNMENT
+from ninetoothed_spec.ir.inputs import Input
+from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.mode import BuildError
+from ninetoothed_spec.runtime.launch import define
+
+WARP_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Cubin:
+    image: bytes
+    entry: str
+    threads: int
+    shared_bytes: int
+
+
+def compile_menu(menu: Menu) -> dict[str, Cubin]:
+    """By the candidates' names. It may give ``menu`` another last resort.
+
+    :raises BuildError: Naming the first candidate that fails.
+    """
+    with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        jobs = {c.name: pool.submit(_compile, menu, c) for c in menu.candidates}
+
+        # An error in the application itself reads best in its least rewritten form.
+        jobs["stock"].result()
+
+        # Triton refuses to widen a variable in a loop, and the application may ask it to.
+        if jobs[menu.candidates[-1].name].exception():
+            menu.keep_stocks_types()
+            jobs[PARTLY_WIDE] = pool.submit(_compile, menu, menu.candidates[-1])
+
+    return {candidate.name: jobs[candidate.name].result() for candidate in menu.candidates}
+
+
+def input_type(menu: Menu, candidate: Candidate, value: Input) -> str:
+    """As Triton spells it."""
+    parameter = menu.kernel.signature.parameters[value] if isinstance(value, str) else None
+
+    if parameter is None or parameter.role in (Role.SIZE, Role.STRIDE):
+        return f"i{candidate.width}"
+
+    if parameter.is_constexpr:
+        return "constexpr"
+
+    return "*" * (parameter.role is Role.POINTER) + menu.blueprint.dtypes[str(parameter.argument)]
+
+
+def _compile(menu: Menu, candidate: Candidate) -> Cubin:
+    blueprint = menu.blueprint
+
+    try:
+        compiled = triton.compile(
+            _source(menu, candidate),
+            target=GPUTarget("cuda", blueprint.architecture, WARP_SIZE),
+            options={"num_warps": blueprint.num_warps, "num_stages": blueprint.num_stages},
+        )
+        metadata = compiled.metadata
+
+        if metadata.global_scratch_size or metadata.profile_scratch_size:
+            raise NotImplementedError("it needs scratch memory, which the C interface lacks")
+    except Exception as error:
+        causes = [error, *filter(None, [error.__cause__])]
+
+        raise BuildError(
+            f"Variant `{candidate.name}` of `{blueprint.name}` does not compile for "
+            f"sm_{blueprint.architecture}: " + "\n".join(map(str, causes))
+        ) from error
+
+    threads = metadata.num_warps * WARP_SIZE
+
+    return Cubin(compiled.asm["cubin"], metadata.name, threads, metadata.shared)
+
+
+def _source(menu: Menu, candidate: Candidate) -> Any:
+    function = define(candidate.source, menu.blueprint.name, {})
+    inputs = dict(zip(function.arg_names, candidate.inputs, strict=True))
+    types = {name: input_type(menu, candidate, value) for name, value in inputs.items()}
+    parameters = menu.kernel.signature.parameters
+    constants = {
+        name: menu.blueprint.constants[str(parameters[value].argument)]
+        for name, value in inputs.items()
+        if isinstance(value, str) and types[name] == "constexpr"
+    }
+    attributes = {
+        (position,): [["tt.divisibility", ALIGNMENT]]
+        for position, value in enumerate(candidate.inputs)
+        if value in candidate.aligned
+    }
+
+    return ASTSource(function, types, constants, attributes)

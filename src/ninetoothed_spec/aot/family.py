@@ -1,0 +1,145 @@
+"""``build``: one kernel for each configuration, behind a function that takes their numbers."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import pathlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import triton
+
+from ninetoothed_spec.aot.interface import BANNER, header, prototypes
+from ninetoothed_spec.aot.kernel import AotKernel
+from ninetoothed_spec.aot.library import Library
+from ninetoothed_spec.aot.members import OPTIONS, Member
+from ninetoothed_spec.aot.meta_tuning import find_winners
+from ninetoothed_spec.aot.output import Output
+from ninetoothed_spec.aot.workers import generate_files
+from ninetoothed_spec.runtime.tuning.store import gpu_name
+from ninetoothed_spec.stock.aot import as_integer, header_path, launch_error
+
+_NO_SUCH_CONFIGURATION = 1
+
+
+class Family:
+    """Call it with the applications' arguments, then the numbers of a configuration."""
+
+    def __init__(self, output: Output, members: Sequence[Member]) -> None:
+        self._output = output
+        longest_first = sorted((member.labels for member in members), key=len, reverse=True)
+        self._tensors = list(dict.fromkeys(label for labels in longest_first for label in labels))
+        self._integers = list(dict.fromkeys(name for member in members for name in member.key))
+        self._find = functools.lru_cache(4096)(self._search)
+        digest = _digest(members)
+
+        with output.locked():
+            if not output.is_current(digest):
+                self._build(members, digest)
+
+            source = (output.folder / f"{output.name}.cpp").read_text(encoding="utf-8")
+            self._winners = [m for m in members if f"launch_{m.blueprint.name}(" in source]
+            self._library = Library(output.library)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Family:
+        return self
+
+    def __call__(self, *args: Any) -> None:
+        kernel, passed = self.route(args)
+        kernel(*passed)
+
+    def route(self, args: tuple[Any, ...]) -> tuple[AotKernel, tuple[Any, ...]]:
+        """The configuration's kernel, and its arguments."""
+        numbers = args[len(self._tensors) :]
+        missing = self._integers[len(numbers) :]
+
+        if not len(self._tensors) <= len(args) <= len(self._tensors) + len(self._integers) or any(
+            name not in OPTIONS for name in missing
+        ):
+            usage = ", ".join([*self._tensors, *(n.removesuffix("_") for n in self._integers)])
+
+            raise TypeError(f"`{self._output.name}({usage})` cannot take {len(args)} arguments.")
+
+        kernel, positions = self._find(numbers)
+
+        return kernel, tuple(args[position] for position in positions)
+
+    def _search(self, numbers: tuple[Any, ...]) -> tuple[AotKernel, list[int]]:
+        given = {name: as_integer(name, value) for name, value in zip(self._integers, numbers)}
+
+        for member in self._winners:
+            if member.key.items() <= given.items():
+                kernel = AotKernel(member.blueprint, self._library)
+
+                return kernel, list(map(self._tensors.index, member.labels))
+
+        error = launch_error(_NO_SUCH_CONFIGURATION)
+        error.args = (f"{error} `{self._output.name}` was not built for {numbers}.",)
+
+        raise error
+
+    def _build(self, members: Sequence[Member], digest: str) -> None:
+        with self._output.staged(digest) as stage:
+            stage.add(generate_files([member.blueprint for member in members]))
+            winners = find_winners(members, lambda: Library(stage.link()))
+            stage.add(self._dispatcher(members, winners))
+            stage.link()
+
+    def _dispatcher(self, members: Sequence[Member], winners: Sequence[Member]) -> dict[str, str]:
+        name, tensors = self._output.name, [f"{label}_" for label in self._tensors]
+        # A parameter of `premake` may have the name of one of the application's.
+        integers = {key: f"{key}config" if key in tensors else key for key in self._integers}
+        launch, variant = prototypes(name, tensors, list(integers.values()))
+
+        def function(head: str, prefix: str, first: list[str], otherwise: object) -> str:
+            lines = [f"{head} {{"]
+
+            for member in winners:
+                tests = " && ".join(f"{integers[key]} == {n}" for key, n in member.key.items())
+                passed = ", ".join([*first, *(f"{label}_" for label in member.labels)])
+                lines.append(f"    if ({tests or 'true'})")
+                lines.append(f"        return {prefix}{member.blueprint.name}({passed});")
+
+            return "\n".join([*lines, f"    return {otherwise};", "}"])
+
+        includes = [f'#include "{n}.h"' for n in (name, *(m.blueprint.name for m in members))]
+        sections = [
+            "\n".join([BANNER, *includes]),
+            function(launch, "launch_", ["stream"], _NO_SUCH_CONFIGURATION),
+            function(variant, "variant_of_", [], "nullptr"),
+        ]
+
+        return {
+            f"{name}.h": header(name, tensors, list(integers.values())),
+            f"{name}.cpp": "\n\n".join(sections) + "\n",
+        }
+
+
+class LazyFamily:
+    """Builds on first use."""
+
+    def __init__(self, build: Callable[[], Any]) -> None:
+        self.built = functools.cache(build)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> LazyFamily:
+        return self
+
+    def __call__(self, *args: Any) -> None:
+        self.built()(*args)
+
+
+def _digest(members: Sequence[Member]) -> str:
+    """Of the generated code itself, since `premake`'s text does not show what it calls."""
+    gpu = gpu_name() if any(member.tuned for member in members) else None
+    parts = (list(members), gpu, str(header_path()), triton.__version__, _library_digest())
+
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+@functools.cache
+def _library_digest() -> str:
+    package = pathlib.Path(__file__).parents[1]
+    paths = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".h"))
+
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -1,0 +1,83 @@
+"""One AOT kernel: building it, calling it, and saying which variant a call takes."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+from ninetoothed_spec.aot.blueprint import Blueprint
+from ninetoothed_spec.aot.library import Library, check_tensor
+from ninetoothed_spec.aot.output import Output
+from ninetoothed_spec.aot.variants import Candidate, Menu, used_arguments
+from ninetoothed_spec.aot.workers import generate_files
+from ninetoothed_spec.ir.expr import evaluate
+from ninetoothed_spec.ir.signature import Role
+
+
+class AotKernel:
+    """Call it with the application's arguments, as the function that stock returns."""
+
+    def __init__(self, blueprint: Blueprint, library: Library) -> None:
+        self.blueprint = blueprint
+        self._is_partly_wide = blueprint.name in library.partly_wide
+        self._used = used_arguments(blueprint.read()[0])
+        self._launch = library.launcher(blueprint, self._used)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> AotKernel:
+        return self
+
+    def __call__(self, *args: Any) -> None:
+        self._launch(*args)
+
+    @functools.cached_property
+    def menu(self) -> Menu:
+        menu = Menu(self.blueprint)
+
+        if self._is_partly_wide:
+            menu.keep_stocks_types()
+
+        return menu
+
+    def preview(self, args: tuple[Any, ...]) -> tuple[Candidate | None, dict[str, int]]:
+        """The candidate, unless the grid is empty, and the values that its guard saw."""
+        kernel = self.menu.kernel
+        labels = list(kernel.signature.arguments)
+
+        if len(args) != len(labels):
+            usage = f"{kernel.name}({', '.join(labels)})"
+
+            raise TypeError(f"`{usage}` takes {len(labels)} arguments, not {len(args)}.")
+
+        tensors = {n: v for n, v in zip(labels, args) if n in self._used and kernel.sizes[n]}
+        values = dict(self.menu.constants)
+
+        for label, tensor in tensors.items():
+            check_tensor(self.blueprint, label, tensor)
+
+        for name, parameter in kernel.signature.parameters.items():
+            if (tensor := tensors.get(parameter.argument or "")) is None:
+                continue
+
+            if parameter.role is Role.POINTER:
+                values[name] = tensor.data_ptr()
+            else:
+                read = tensor.size if parameter.role is Role.SIZE else tensor.stride
+                values[name] = read(parameter.dim)
+
+        if (programs := evaluate(kernel.grid, values) or 0) <= 0:
+            return None, values
+
+        if programs >= 2**31 or (chosen := self.menu.choose(values)) is None:
+            raise OverflowError(f"`{kernel.name}` would refuse this call, which is too large.")
+
+        return chosen, values
+
+
+def build_kernel(blueprint: Blueprint, folder: str | os.PathLike[str] | None) -> AotKernel:
+    output = Output(blueprint.name, folder)
+
+    with output.locked(), output.staged() as stage:
+        stage.add(generate_files([blueprint]))
+
+        return AotKernel(blueprint, Library(stage.link()))

@@ -1,0 +1,91 @@
+"""The configurations of a ``build``, each made into a blueprint."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from ninetoothed_spec.aot.blueprint import Blueprint, draw_up
+from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.stock.aot import as_integer
+from ninetoothed_spec.stock.generate import Request, arranged
+
+OPTIONS = ("num_warps", "num_stages", "max_num_configs")
+
+Configuration = tuple[Iterable[Any], Mapping[str, Any], Mapping[str, Any]]
+"""The arguments and keywords of ``premake``, and the options of ``make``."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """:param key: The integers that select it, by their parameters' names in C.
+    :param tuned: Those that tuning decides instead of the caller.
+    :param shapes: Each argument's sizes, with a ``range`` where a size is symbolic.
+    """
+
+    blueprint: Blueprint
+    key: Mapping[str, int]
+    tuned: Mapping[str, int]
+    shapes: tuple[tuple[int | range, ...], ...]
+
+    @property
+    def labels(self) -> list[str]:
+        return [argument.name for argument in self.blueprint.arguments]
+
+
+def make_members(
+    name: str,
+    premake: Callable[..., Any],
+    configs: Iterable[Configuration],
+    meta_parameters: Collection[str] | None,
+    hints: tuple[TilingHint, ...],
+    target: str | None,
+) -> list[Member]:
+    """A configuration with more options comes first, so that a plainer one cannot hide it."""
+    members: dict[str, Member] = {}
+
+    for args, kwargs, options in configs:
+        bound = inspect.signature(premake).bind(*args, **kwargs)
+        bound.apply_defaults()
+
+        _check_names("A compilation option", options, OPTIONS)
+        _check_names("A meta-parameter", meta_parameters or (), (*bound.arguments, *OPTIONS))
+
+        given = {f"{label}_": value for label, value in bound.arguments.items()} | dict(options)
+        numbers = {label: as_integer(label, value) for label, value in given.items()}
+        tuned = () if meta_parameters is None else (*(f"{m}_" for m in meta_parameters), *OPTIONS)
+        member_name = "_".join([name, *map(str, numbers.values() or [""])]).replace("-", "m")
+
+        # `{"num_warps": 4}` and `{"num_stages": 4}` give the same name.
+        while member_name in members:
+            member_name += "_"
+
+        arrangement, application, tensors = premake(*args, **kwargs)
+
+        with arranged(arrangement, application, tensors):
+            blueprint = draw_up(Request(application, member_name, **options), hints, target)
+            sources = [tensor.source for tensor in application.__annotations__.values()]
+
+        members[member_name] = Member(
+            blueprint,
+            {label: n for label, n in numbers.items() if label not in tuned},
+            {label: n for label, n in numbers.items() if label in tuned},
+            tuple(tuple(map(_size, source.shape)) for source in sources),
+        )
+
+    if not members:
+        raise ValueError(f"`configs` is empty, so there is nothing to build `{name}` from.")
+
+    return sorted(members.values(), key=lambda member: -len(member.key))
+
+
+def _check_names(subject: str, names: Iterable[str], valid: Collection[str]) -> None:
+    for name in names:
+        if name not in valid:
+            raise ValueError(f"{subject} is one of {', '.join(valid)}, not {name!r}.")
+
+
+def _size(size: Any) -> int | range:
+    return size if isinstance(size, int) else range(1, getattr(size, "upper_bound", 2**31) + 1)

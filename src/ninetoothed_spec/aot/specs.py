@@ -1,0 +1,113 @@
+"""The few layouts that every AOT kernel gets a variant for, as hints."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Iterator, Mapping, Sequence
+
+from ninetoothed_spec.guards.equal_sizes import expected_equal_sizes
+from ninetoothed_spec.guards.tiles import find_tilings
+from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.ir.dots import dot_operands, loops_of
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.signature import Role
+
+
+class Alignment(enum.IntEnum):
+    """What a variant takes to be a multiple of 16."""
+
+    NOTHING = 0
+    POINTERS = 1
+    ROWS = 2
+    """Also the strides, and the size of each dim whose stride is 1."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    name: str
+    hint: TilingHint
+    alignment: Alignment
+
+
+def variant_specs(kernel: Kernel, given: Sequence[TilingHint]) -> list[Spec]:
+    """In the order in which the dispatcher tries them."""
+    users = [
+        Spec(f"hint_{number}{suffix}", hint, alignment)
+        for number, hint in enumerate(given)
+        for suffix, alignment in (("", Alignment.ROWS), ("_unaligned", Alignment.POINTERS))
+    ]
+    distinct: dict[tuple[TilingHint, Alignment], Spec] = {}
+
+    for spec in (*users, *_common_specs(kernel)):
+        distinct.setdefault((spec.hint, spec.alignment), spec)
+
+    return list(distinct.values())
+
+
+def _common_specs(kernel: Kernel) -> Iterator[Spec]:
+    # A tensor that only dead code reads may be a dummy of any shape.
+    accessed = {access.argument for access in kernel.accesses}
+    ranks = {name: len(sizes) for name, sizes in kernel.sizes.items() if name in accessed}
+    related = TilingHint(
+        equal_sizes=expected_equal_sizes(kernel, accessed), covers_grid=True, index_width=32
+    )
+
+    def layout(dense: int, base: TilingHint = related, swapped: Sequence[str] = ()) -> TilingHint:
+        """The last stride is 1, and all dims but the last ``dense`` are dense."""
+        return _with_strides(base, kernel, ranks, dense, swapped)
+
+    def divisible(hint: TilingHint) -> TilingHint:
+        return dataclasses.replace(hint, has_divisible_tiles=True)
+
+    contiguous, rows, no_dense = layout(1), layout(2), max(ranks.values(), default=0)
+    looped = [tiling.dims for tiling in find_tilings(kernel) if tiling.is_looped and tiling.dims]
+    unrelated = layout(no_dense, TilingHint(index_width=32))
+
+    yield Spec("contiguous_divisible", divisible(contiguous), Alignment.ROWS)
+    yield Spec("contiguous_tail", contiguous, Alignment.ROWS)
+
+    if looped:
+        ragged = dataclasses.replace(contiguous, unaligned_dims=looped)
+
+        yield Spec("contiguous_split_loop", ragged, Alignment.POINTERS)
+
+    yield Spec("contiguous_unaligned", contiguous, Alignment.POINTERS)
+    # Any distance between rows, which covers padding and a broadcast row alike.
+    yield Spec("rows_divisible", divisible(rows), Alignment.ROWS)
+    yield Spec("rows_tail", rows, Alignment.ROWS)
+    yield Spec("strided_tail", layout(no_dense), Alignment.ROWS)
+
+    factors = {load.argument for loop in loops_of(kernel) for load in dot_operands(loop)}
+
+    if len(factors) == 2 and all(ranks[name] in (2, 3) for name in factors):
+        first, second = (name for name in ranks if name in factors)
+
+        for label, names in ("b", [second]), ("a", [first]), ("ab", [first, second]):
+            yield Spec(f"transposed_{label}", layout(no_dense, swapped=names), Alignment.ROWS)
+
+    yield Spec("unit_stride", unrelated, Alignment.ROWS)
+    yield Spec("unit_stride_unaligned", unrelated, Alignment.NOTHING)
+    yield Spec(
+        "contiguous_int64", dataclasses.replace(contiguous, index_width=64), Alignment.POINTERS
+    )
+
+
+def _with_strides(
+    hint: TilingHint, kernel: Kernel, ranks: Mapping[str, int], dense: int, swapped: Sequence[str]
+) -> TilingHint:
+    def has_strides(name: str, *dims: int) -> bool:
+        return all(kernel.signature.find(Role.STRIDE, name, dim) for dim in dims)
+
+    units = ((name, rank - 1 - (name in swapped)) for name, rank in ranks.items())
+
+    return dataclasses.replace(
+        hint,
+        contiguous_dims=[dim for dim in units if has_strides(*dim)],
+        dense_dims=[
+            (name, dim)
+            for name, rank in ranks.items()
+            for dim in range(rank - dense)
+            if has_strides(name, dim, dim + 1)
+        ],
+    )

@@ -1,0 +1,225 @@
+"""Turns specs into variants, each with the types and the guard that it is compiled under."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+from collections.abc import Iterator, Mapping
+
+from ninetoothed_spec.aot.blueprint import Blueprint
+from ninetoothed_spec.aot.specs import Alignment, Spec, variant_specs
+from ninetoothed_spec.arith.polynomial import Polynomial, Variable
+from ninetoothed_spec.guards.predicates import (
+    Broken,
+    Divisible,
+    Fit,
+    Narrow,
+    Predicate,
+    Reachable,
+    first_broken,
+)
+from ninetoothed_spec.guards.tiles import ALIGNMENT
+from ninetoothed_spec.guards.width import wrapping_numerators
+from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.ir.expr import Expr, Param, evaluate
+from ninetoothed_spec.ir.inputs import Input
+from ninetoothed_spec.ir.kernel import Index, Kernel
+from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.ir.write import Widths
+from ninetoothed_spec.mode import current_mode, warn_of_fault
+from ninetoothed_spec.remarks import Remark
+from ninetoothed_spec.runtime.selection import check_tiles
+from ninetoothed_spec.variant import Variant, specialize, widen
+
+PARTLY_WIDE = "stock_partly_int64"
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """One entry of a dispatcher.
+
+    :param source: The module that holds the Triton kernel.
+    :param inputs: What is passed for each of that kernel's parameters.
+    :param aligned: The inputs that Triton is told are multiples of 16.
+    :param guard: It speaks of a pointer as its address.
+    """
+
+    name: str
+    hit: bool
+    hint: TilingHint
+    source: str
+    inputs: tuple[Input, ...]
+    width: int
+    aligned: frozenset[Input]
+    guard: tuple[Predicate, ...]
+    remarks: tuple[Remark, ...]
+
+
+class Menu:
+    """A kernel's candidates in order. The last one assumes nothing."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint = blueprint
+        self.kernel, self.constants = blueprint.read()
+        self._parameters = self.kernel.signature.parameters
+        self._indices = [site.original for site in self.kernel.sites if isinstance(site, Index)]
+        self.used = used_arguments(self.kernel)
+        check_tiles(self.kernel, self.constants)
+
+        last_resort = self._last_resort(self._indices)
+        self._narrow = tuple(self._narrow_guard())
+        self.candidates = [*self._fast_paths(), self._stock(), last_resort]
+
+    def spell(self, parameter: str) -> str:
+        is_pointer = self._parameters[parameter].role is Role.POINTER
+
+        return self.kernel.signature.spell(parameter) + ".data_ptr()" * is_pointer
+
+    def choose(self, values: Mapping[str, int]) -> Candidate | None:
+        """What the dispatcher does. ``values`` has the sizes, strides and addresses."""
+        values = {**values, **self.constants}
+
+        return next((c for c in self.candidates if not first_broken(c.guard, values)), None)
+
+    def keep_stocks_types(self) -> None:
+        """For an application whose variables cannot all be widened.
+
+        What it computes from the program's index alone stays in 32 bits, as in stock,
+        and a call in which that would wrap is refused.
+        """
+        narrow = [index for index in self._indices if Param not in index.kinds]
+        candidate = self._last_resort([i for i in self._indices if i not in narrow])
+        guard = Narrow(self.kernel, tuple(narrow), "the indices that the application sees")
+        self.candidates = [c for c in self.candidates if c.width == 32]
+        self.candidates.append(dataclasses.replace(candidate, name=PARTLY_WIDE, guard=(guard,)))
+
+    def _widths(self, wide: list[Expr]) -> Widths:
+        def varies(index: Expr) -> bool:
+            return evaluate(index, self.constants) is None
+
+        return Widths(64, frozenset(filter(varies, self._indices)), frozenset(filter(varies, wide)))
+
+    def _last_resort(self, wide: list[Expr]) -> Candidate:
+        variant = widen(self.kernel, self.constants, self._widths(wide))
+        source, inputs = variant.written.source, variant.written.inputs
+
+        return Candidate(
+            variant.name, False, TilingHint(), source, inputs, 64, frozenset(), (), variant.remarks
+        )
+
+    def _stock(self) -> Candidate:
+        remark = Remark("guard", False, "no variant's guard holds", "`hint=` with this layout")
+        text, inputs = self.blueprint.text, tuple(self._parameters)
+
+        return Candidate(
+            "stock", False, TilingHint(), text, inputs, 32, frozenset(), self._narrow, (remark,)
+        )
+
+    def _narrow_guard(self) -> Iterator[Predicate]:
+        """Where it holds, stock's own 32-bit arithmetic is right."""
+        kernel = self.kernel
+        tensors = dict.fromkeys(a for a in kernel.sizes if kernel.sizes[a] and a in self.used)
+
+        for tensor in tensors:
+            dims = enumerate(kernel.sizes[tensor])
+            pairs = ((size, kernel.signature.find(Role.STRIDE, tensor, dim)) for dim, size in dims)
+
+            yield Reachable(tensor, tuple((size, stride.name) for size, stride in pairs if stride))
+
+        sizes = [size for tensor in tensors for size in kernel.sizes[tensor]]
+
+        yield Narrow(kernel, (*kernel.extents, *sizes), "the sizes and their products")
+
+    def _fast_paths(self) -> Iterator[Candidate]:
+        earlier = set()
+
+        for spec in variant_specs(self.kernel, self.blueprint.hints):
+            try:
+                candidate = self._specialized(spec)
+            except Exception as error:
+                if current_mode().raises_faults:
+                    raise
+
+                warn_of_fault(self.kernel.name, error)
+
+                continue
+
+            # Where a kernel has no use for an alignment, two specs give one variant.
+            key = (spec.hint, tuple(value in candidate.aligned for value in candidate.inputs))
+
+            if key not in earlier and not any(isinstance(p, Broken) for p in candidate.guard):
+                earlier.add(key)
+
+                yield candidate
+
+    def _specialized(self, spec: Spec) -> Candidate:
+        width = spec.hint.index_width or 32
+        widths = Widths() if width == 32 else self._widths(self._indices)
+        variant = specialize(self.kernel, spec.hint, self.constants, widths)
+        source, inputs = variant.written.source, variant.written.inputs
+        aligned = dict.fromkeys(self._aligned(spec, variant))
+        computed = tuple(value for value in inputs if not isinstance(value, str))
+        numerators = tuple(wrapping_numerators(self.kernel, width))
+        *facts, fit = variant.guard
+        assert isinstance(fit, Fit)
+        # Cheap tests come first, so that the dispatcher leaves a wrong variant early.
+        guard = (
+            *facts,
+            *(Divisible(as_polynomial(value), Polynomial.of(ALIGNMENT)) for value in aligned),
+            *(self._narrow if width == 32 else ()),
+            Fit((*fit.indices, *computed), width),
+            *[Narrow(self.kernel, numerators, "the numerators")] * bool(numerators),
+        )
+
+        return Candidate(
+            spec.name,
+            True,
+            spec.hint,
+            source,
+            inputs,
+            width,
+            frozenset(aligned),
+            guard,
+            variant.remarks,
+        )
+
+    def _aligned(self, spec: Spec, variant: Variant) -> Iterator[Input]:
+        hint = spec.hint
+        units = {*hint.contiguous_dims, *(d for d, n in hint.known_strides.items() if n == 1)}
+        units |= {(n, d) for n, d, *_ in hint.dense_dims if d + 1 == len(self.kernel.sizes[n])}
+        units |= {dim for group in hint.equal_sizes if units & set(group) for dim in group}
+
+        def is_multiple(name: str) -> bool:
+            parameter = self._parameters[name]
+
+            if parameter.role is Role.POINTER:
+                return spec.alignment >= Alignment.POINTERS
+
+            dim = (parameter.argument, parameter.dim)
+            is_row = parameter.role is Role.STRIDE or (parameter.role is Role.SIZE and dim in units)
+
+            return is_row and spec.alignment is Alignment.ROWS
+
+        for value in variant.written.inputs:
+            if all(
+                factor % ALIGNMENT == 0
+                or any(isinstance(a, Variable) and is_multiple(a.name) for a in monomial)
+                for monomial, factor in as_polynomial(value).terms.items()
+            ):
+                yield value
+
+
+def as_polynomial(value: Input) -> Polynomial:
+    return Polynomial.of(Variable(value)) if isinstance(value, str) else value
+
+
+def used_arguments(kernel: Kernel) -> frozenset[str]:
+    """The others may be dummies, of which a dispatcher reads nothing."""
+    parameters = kernel.signature.parameters
+    names = {
+        node.id for tree in kernel.syntax for node in ast.walk(tree) if isinstance(node, ast.Name)
+    }
+    names |= {part.name for part in kernel.parts if isinstance(part, Param)}
+    names |= {access.pointer for access in kernel.accesses}
+
+    return frozenset(str(parameters[name].argument) for name in names & parameters.keys())
