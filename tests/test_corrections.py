@@ -81,6 +81,18 @@ def test_tuning_leaves_only_what_the_winner_writes(real_tuning, options, size, w
     assert (y != -1).sum() == written
 
 
+def copy_if_small(x, y):
+    if ntl.sum(x) < 40:
+        y = x
+
+
+def test_tuning_leaves_no_store_that_only_another_block_size_makes(real_tuning):
+    y = tensor([0] * 128)
+    make(tiled(block_size(32, 64)), copy_if_small, tensors(1, 1))(tensor([1] * 128), y)
+
+    assert not y.any()
+
+
 def append_then_read(y, cache, new, slot):
     slot = new
     y = cache

@@ -6,8 +6,9 @@ import weakref
 
 import pytest
 import torch
+import triton
 from kernels import add, copy, tensors
-from ninetoothed import Symbol, block_size
+from ninetoothed import Symbol, Tensor, block_size
 from support import DEVICE, flat, run_script, tiled
 from triton._C.libtriton import native_specialize_impl
 from triton.backends.compiler import BaseBackend
@@ -266,3 +267,11 @@ def test_a_symbol_may_have_any_name(name):
     make(tiled(Symbol(name, constexpr=True)), copy, tensors(1, 1))(x, y, **{name: 4})
 
     assert torch.equal(x, y)
+
+
+def test_a_reinterpreted_tensor_runs_as_in_stock():
+    x, y = torch.ones(4, device=DEVICE), torch.zeros(4, dtype=torch.int32, device=DEVICE)
+    kernel = make(tiled(4), copy, [Tensor(shape=(4,)) for _ in "xy"])
+    kernel(triton.reinterpret(x, triton.language.int32), y)
+
+    assert torch.equal(y, x.view(torch.int32))

@@ -57,9 +57,9 @@ for padding, offset in ((0, 0), (3, 1)):
 """
 
 
-def sanitize(folder, *arguments):
+def sanitize(folder, *arguments, text=SCRIPT):
     script = folder / "sanitized.py"
-    script.write_text(SCRIPT)
+    script.write_text(text)
     command = [
         "compute-sanitizer",
         "--padding",
@@ -71,6 +71,7 @@ def sanitize(folder, *arguments):
     ]
     # The caching allocator would hide an overrun inside one of its large blocks.
     environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
 
     return subprocess.run([*command, *arguments], env=environment, capture_output=True, text=True)
 
@@ -85,3 +86,53 @@ def test_no_access_out_of_bounds(tmp_path, name):
 
 def test_a_dropped_mask_is_noticed(tmp_path):
     assert "Invalid __global__" in sanitize(tmp_path, "silu", "planted").stdout
+
+
+AOT_SCRIPT = """
+import sys
+
+import ninetoothed
+import torch
+from aot_support import fixed
+from test_aot_build import aot_maker
+
+from ninetoothed_spec.operators import OPERATORS
+
+
+def ending_at_its_allocation(shape, strides, offset):
+    span = sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides)) + 1
+
+    return torch.randn(span + offset).half().cuda().as_strided(shape, strides, offset)
+
+
+def layouts(shape):
+    for padding, offset in ((0, 0), (0, 1), (3, 0), (16, 0)):
+        yield torch.empty([*shape[:-1], shape[-1] + padding]).stride(), offset
+
+    yield torch.empty(shape[::-1]).stride()[::-1], 0
+    yield (0, *torch.empty(shape).stride()[1:]), 0
+
+
+name, folder = sys.argv[1:]
+operator, kernel = OPERATORS[name], fixed(name, aot_maker(folder, name), dtype=ninetoothed.float16)
+first, *others = operator.sample_shapes
+
+for shapes in (
+    [first, *others],
+    [(0, *first[1:]), *others],
+    *([[(n + step - 1) // step * step for n in s] for s in (first, *others)] for step in (16, 32)),
+):
+    for views in zip(*map(layouts, shapes)):
+        inputs = [ending_at_its_allocation(shape, *view) for shape, view in zip(shapes, views)]
+        kernel(*operator.prepare(*inputs).args)
+
+torch.cuda.synchronize()
+"""
+
+
+@pytest.mark.parametrize("name", ["add", "rms_norm", "matmul"])
+def test_no_access_out_of_bounds_through_aot(tmp_path, name):
+    result = sanitize(tmp_path, name, tmp_path, text=AOT_SCRIPT)
+
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "ERROR SUMMARY: 0 errors" in result.stdout

@@ -1,11 +1,14 @@
 """Kernels inside ``torch.compile``."""
 
+import concurrent.futures
 import enum
 import gc
+import io
 
 import ninetoothed.language as ntl
 import pytest
 import torch
+import triton.language as tl
 from kernels import add, tensors
 from ninetoothed import Symbol, Tensor, block_size
 from support import DEVICE, flat, tiled
@@ -76,6 +79,108 @@ def test_aliases_stay_aliases(view):
     assert compiled(function)(torch.tensor([1.0, 2.0], device=DEVICE)).tolist() == [2, 3]
 
 
+def add_into_first(y, x, z):
+    y = x + z
+
+
+def in_place(kernel, x):
+    y = x * 2
+    kernel(y, y, x)
+
+    return y + 1
+
+
+def in_halves(kernel, x):
+    y = x * 2
+    kernel(y[:4], y[:4], y[4:])
+
+    return y + 1
+
+
+def into_a_slice_of_the_argument(kernel, x):
+    kernel(x[2:6], x[:4] * 2, x[4:] * 3)
+
+    return x + 1
+
+
+def through_detached_aliases(kernel, x):
+    y = x * 2
+    kernel(y.detach()[:4], y[:4], y.detach()[4:])
+
+    return y + 1
+
+
+@pytest.mark.parametrize(
+    "function", [in_place, in_halves, into_a_slice_of_the_argument, through_detached_aliases]
+)
+@pytest.mark.parametrize(
+    "argument",
+    [lambda: rand(8), lambda: rand(3, 8)[1], lambda: torch.nn.Parameter(rand(8))],
+    ids=["plain", "offset", "parameter"],
+)
+@torch.no_grad()
+def test_no_write_is_lost_or_misplaced(function, argument):
+    kernel, outcomes = make(tiled(4), add_into_first, tensors(1, 1, 1)), []
+    # Only Inductor loses a write to a tensor that is passed twice.
+    backend = "inductor" if function is in_place else BACKEND
+
+    for run in (function, compiled(function, backend)):
+        torch.manual_seed(0)
+        outcomes.append((run(kernel, x := argument()), x))
+
+    torch.testing.assert_close(*outcomes)
+
+
+def test_aliases_with_no_common_tensor_are_refused():
+    kernel = make(tiled(2), store_then_reload, tensors(1, 1, 1))
+
+    def function(x):
+        y = torch.zeros(4, device=DEVICE)
+        kernel(x, y[:2].detach(), y[2:].detach())
+
+        return y
+
+    with pytest.raises(Exception, match="plain views of one tensor"):
+        compiled(function)(rand(2))
+
+
+def cast(x, y, dtype):
+    y = ntl.cast(x, dtype)
+
+
+def new_cast():
+    return make(tiled(4), cast, [*tensors(1, 1), Tensor(0, constexpr=True)])
+
+
+def test_an_argument_that_no_graph_can_hold_breaks_the_graph():
+    kernel = new_cast()
+
+    def function(x):
+        y = torch.empty_like(x)
+        kernel(x * 9, y, tl.int32)
+
+        return y + 1
+
+    x = rand(4)
+    torch.compiler.reset()
+
+    assert torch.equal(torch.compile(function, backend=BACKEND)(x), (x * 9).floor() + 1)
+
+
+def test_a_call_is_eager_while_another_thread_compiles():
+    kernel, x = new_cast(), rand(4) * 9
+
+    def backend(graph, inputs):
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            pool.submit(kernel, x, x, tl.int32).result()
+
+        return graph
+
+    compiled(lambda a: a + 1, backend)(rand(2))
+
+    assert torch.equal(x, x.floor())
+
+
 class Sign(enum.IntEnum):
     PLUS = 1
     MINUS = -1
@@ -134,7 +239,11 @@ def test_a_module_with_a_parameter():
 
     module, x = Shift(), rand(3, 4)
     torch.testing.assert_close(compiled(module)(x), x + module.bias.detach())
-    torch.testing.assert_close(torch.export.export(module, (x,)).module()(x), module(x))
+    torch.export.save(torch.export.export(module, (x,)), saved := io.BytesIO())
+    # Any kernel that is made in the same way serves a saved graph.
+    module.kernel = Shift().kernel
+    gc.collect()
+    torch.testing.assert_close(torch.export.load(saved).module()(x), module(x))
 
 
 def test_a_bad_call_is_named():

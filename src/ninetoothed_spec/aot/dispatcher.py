@@ -32,6 +32,7 @@ def write_files(menu: Menu, cubins: Mapping[str, Cubin]) -> dict[str, str]:
     sections = [
         f'{BANNER}\n#include "{name}.h"',
         "\n".join(f"#include <{include}>" for include in _INCLUDES),
+        '#pragma GCC diagnostic push\n#pragma GCC diagnostic ignored "-Wunused-variable"',
         f"namespace {{\nnamespace {space} {{",
         importlib.resources.files(__package__).joinpath("prelude.h").read_text().strip(),
         _block("struct Call", [f"NineToothedTensor {', '.join(fields)};"]) + ";",
@@ -48,7 +49,7 @@ def write_files(menu: Menu, cubins: Mapping[str, Cubin]) -> dict[str, str]:
         ),
         _block("const Variant<Call> variants[] =", table) + ";",
         *(_module(cubin, number) for cubin, number in images.items()),
-        "}\n}",
+        "}\n}\n\n#pragma GCC diagnostic pop",
         _block(launch, [*start, "return dispatch(variants, call, count_programs(call), stream);"]),
         _block(variant, [*start, "return choose(variants, call, count_programs(call));"]),
     ]

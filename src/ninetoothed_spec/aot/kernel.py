@@ -21,7 +21,7 @@ class AotKernel:
     def __init__(self, blueprint: Blueprint, library: Library) -> None:
         self.blueprint = blueprint
         self._is_partly_wide = blueprint.name in library.partly_wide
-        self._used = used_arguments(blueprint.read()[0])
+        self._used = used_arguments(blueprint.read()[0], blueprint.hints)
         self._launch = library.launcher(blueprint, self._used)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> AotKernel:
@@ -76,6 +76,8 @@ class AotKernel:
 
 def build_kernel(blueprint: Blueprint, folder: str | os.PathLike[str] | None) -> AotKernel:
     output = Output(blueprint.name, folder)
+    # A kernel that cannot be built is refused before anything is written.
+    blueprint.read()
 
     with output.locked(), output.staged() as stage:
         stage.add(generate_files([blueprint]))

@@ -68,6 +68,8 @@ def make_members(
             blueprint = draw_up(Request(application, member_name, **options), hints, target)
             sources = [tensor.source for tensor in application.__annotations__.values()]
 
+        # A kernel that cannot be built is refused before anything is written.
+        blueprint.read()
         members[member_name] = Member(
             blueprint,
             {label: n for label, n in numbers.items() if label not in tuned},

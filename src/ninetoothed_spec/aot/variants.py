@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.aot.specs import Alignment, Spec, variant_specs
@@ -14,6 +14,7 @@ from ninetoothed_spec.guards.predicates import (
     Divisible,
     Fit,
     Narrow,
+    Nonnegative,
     Predicate,
     Reachable,
     first_broken,
@@ -63,7 +64,7 @@ class Menu:
         self.kernel, self.constants = blueprint.read()
         self._parameters = self.kernel.signature.parameters
         self._indices = [site.original for site in self.kernel.sites if isinstance(site, Index)]
-        self.used = used_arguments(self.kernel)
+        self.used = used_arguments(self.kernel, blueprint.hints)
         check_tiles(self.kernel, self.constants)
 
         last_resort = self._last_resort(self._indices)
@@ -164,10 +165,10 @@ class Menu:
         assert isinstance(fit, Fit)
         # Cheap tests come first, so that the dispatcher leaves a wrong variant early.
         guard = (
-            *facts,
+            *(p for p in facts if not isinstance(p, Nonnegative) or self._matters(p.value)),
             *(Divisible(as_polynomial(value), Polynomial.of(ALIGNMENT)) for value in aligned),
             *(self._narrow if width == 32 else ()),
-            Fit((*fit.indices, *computed), width),
+            Fit((*filter(self._matters, fit.indices), *computed), width),
             *[Narrow(self.kernel, numerators, "the numerators")] * bool(numerators),
         )
 
@@ -183,10 +184,18 @@ class Menu:
             variant.remarks,
         )
 
+    def _matters(self, value: Polynomial) -> bool:
+        """Whether it is more than a fact about a dummy, which no proof can have used."""
+        names = {atom.name for atom in value.walk() if isinstance(atom, Variable)}
+        owners = {self._parameters[name].argument for name in names & self._parameters.keys()}
+
+        return not owners or not owners.isdisjoint(self.used)
+
     def _aligned(self, spec: Spec, variant: Variant) -> Iterator[Input]:
         hint = spec.hint
         units = {*hint.contiguous_dims, *(d for d, n in hint.known_strides.items() if n == 1)}
         units |= {(n, d) for n, d, *_ in hint.dense_dims if d + 1 == len(self.kernel.sizes[n])}
+        with_rows = {name for name, _ in units}
         units |= {dim for group in hint.equal_sizes if units & set(group) for dim in group}
 
         def is_multiple(name: str) -> bool:
@@ -195,10 +204,14 @@ class Menu:
             if parameter.role is Role.POINTER:
                 return spec.alignment >= Alignment.POINTERS
 
-            dim = (parameter.argument, parameter.dim)
-            is_row = parameter.role is Role.STRIDE or (parameter.role is Role.SIZE and dim in units)
+            if spec.alignment is not Alignment.ROWS:
+                return False
 
-            return is_row and spec.alignment is Alignment.ROWS
+            # Without a known unit stride, any of a tensor's strides may be that one.
+            if parameter.role is Role.STRIDE:
+                return parameter.argument in with_rows
+
+            return (parameter.argument, parameter.dim) in units
 
         for value in variant.written.inputs:
             if all(
@@ -213,7 +226,7 @@ def as_polynomial(value: Input) -> Polynomial:
     return Polynomial.of(Variable(value)) if isinstance(value, str) else value
 
 
-def used_arguments(kernel: Kernel) -> frozenset[str]:
+def used_arguments(kernel: Kernel, hints: Iterable[TilingHint]) -> frozenset[str]:
     """The others may be dummies, of which a dispatcher reads nothing."""
     parameters = kernel.signature.parameters
     names = {
@@ -222,4 +235,6 @@ def used_arguments(kernel: Kernel) -> frozenset[str]:
     names |= {part.name for part in kernel.parts if isinstance(part, Param)}
     names |= {access.pointer for access in kernel.accesses}
 
-    return frozenset(str(parameters[name].argument) for name in names & parameters.keys())
+    hinted = {name for hint in hints for name, _ in hint.named_dims()}
+
+    return frozenset(hinted | {str(parameters[n].argument) for n in names & parameters.keys()})

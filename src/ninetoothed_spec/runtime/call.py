@@ -48,6 +48,11 @@ class Binder:
 
             raise
 
+    def has_foreign_tensors(self, call: Call) -> bool:
+        pairs = zip(self._signature.parameters.values(), call.values)
+
+        return any(p.role is Role.POINTER and not isinstance(v, torch.Tensor) for p, v in pairs)
+
     def check(self, call: Call, numbers: frozenset[str], needs_device: bool) -> None:
         """:param numbers: The scalar parameters that cannot be pointers."""
         self._check_tensors(call.arguments)

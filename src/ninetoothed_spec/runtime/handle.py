@@ -19,7 +19,7 @@ from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.layout import compile_describe
 from ninetoothed_spec.runtime.planner import Planner
 from ninetoothed_spec.runtime.tally import TALLY
-from ninetoothed_spec.runtime.tracing import Tracer
+from ninetoothed_spec.runtime.tracing.tracer import Tracer
 from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.identity import Identity
@@ -60,7 +60,7 @@ class Handle:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         if is_compiling():
-            self._tracer.record(args, kwargs)
+            self._tracer.record(self, args, kwargs)
         else:
             self.launch(args, kwargs)
 
@@ -70,9 +70,13 @@ class Handle:
             layout, operands = self._describe(args, kwargs)
             direct = self._direct.get(layout)
         except Exception:
-            self._check(args, kwargs)
+            if not self._binder.has_foreign_tensors(self._check(args, kwargs)):
+                raise
 
-            raise
+            # Such as `triton.reinterpret`, of which only Triton knows what it needs.
+            TALLY["fallbacks"] += 1
+
+            return self._launch(*args, **kwargs)
 
         if direct is None or not direct(operands):
             self._launch_through_triton(layout, self._binder.bind(args, kwargs))

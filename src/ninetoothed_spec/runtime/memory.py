@@ -55,13 +55,22 @@ class Snapshot:
         pairs = [(w, r) for w in written for r in read if overlap(written[w], read[r])]
         rewritten = {w for w, _ in pairs} - _settled(effects, {r for _, r in pairs})
         views = [distinct_elements(t) for n, t in written.items() if n in rewritten or n in partial]
+        # Nothing orders the host's copies of pinned memory after the GPU's work on it.
+        self._waits = torch.cuda.is_initialized() and any(view.is_cpu for view in views)  # type: ignore[no-untyped-call]
+        self._wait()
         self._saved = [(view, view.clone()) for view in views]
 
     def restore(self) -> None:
+        self._wait()
+
         # Only inference mode may write to both ordinary and inference tensors.
         with torch.inference_mode():
             for view, saved in self._saved:
                 view.copy_(saved)
+
+    def _wait(self) -> None:
+        if self._waits:
+            torch.cuda.current_stream().synchronize()
 
 
 def _settled(effects: Effects, changing: set[str]) -> set[str]:

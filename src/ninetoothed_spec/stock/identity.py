@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import inspect
 import re
 
 from ninetoothed_spec.hint import TilingHint
@@ -29,8 +30,11 @@ class Identity:
 
         # Parameters and helpers are listed in an order that does change.
         body = text(function.body[0], function.body[-1])
-        tensors = [(a.name, a.prefix, a.sizes, a.tile, a.jagged_dim) for a in stock.arguments]
+        tensors = [
+            (a.name, a.prefix, a.sizes, a.tile, a.outer, a.jagged_dim) for a in stock.arguments
+        ]
         code = [stock.name, repr(tensors), body, *sorted(text(h, h) for h in helpers)]
+        code += sorted(inspect.getsource(helper.fn) for helper in stock.helpers.values())
         numbers: dict[str, int] = {}
 
         def renumber(source: str) -> str:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ninetoothed_spec.guards.width import Ranges
 from ninetoothed_spec.ir.expr import Counter, Lane, walk
-from ninetoothed_spec.ir.kernel import Access, Comparison, Kernel
+from ninetoothed_spec.ir.kernel import Access, Comparison, Kernel, sites_of, statements_of
+from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.passes.branches import live_kernel
 
 
 def partial_outputs(kernel: Kernel, launches: Sequence[tuple[Mapping[str, Any], int]]) -> set[str]:
@@ -22,7 +25,26 @@ def partial_outputs(kernel: Kernel, launches: Sequence[tuple[Mapping[str, Any], 
         for store, seen in footprints.items():
             seen.add(_footprint(kernel, store, ranges, grid, values[store.pointer].numel()))
 
-    return {store.pointer for store, seen in footprints.items() if len(seen) > 1}
+    varying = {store for store, seen in footprints.items() if len(seen) > 1}
+
+    return {store.pointer for store in (*varying, *_conditional_stores(kernel, launches[0][0]))}
+
+
+def _conditional_stores(kernel: Kernel, values: Mapping[str, Any]) -> Iterator[Access]:
+    """Whether such a store happens may depend on what else is in its tile."""
+    parameters = kernel.signature.parameters
+    constants = {
+        name: value
+        for name, value in values.items()
+        if parameters[name].is_constexpr
+        and parameters[name].role is not Role.TUNED
+        and isinstance(value, int)
+    }
+
+    for statement in statements_of(live_kernel(kernel, constants).body):
+        for site in sites_of((statement,)) if isinstance(statement.node, ast.If) else ():
+            if isinstance(site, Access) and site.is_store:
+                yield site
 
 
 def _footprint(

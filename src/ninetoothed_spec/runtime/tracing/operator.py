@@ -1,0 +1,68 @@
+"""The operator. One serves all kernels, so making a kernel registers nothing with PyTorch."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import itertools
+import weakref
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import torch
+
+
+class Launchable(Protocol):
+    def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None: ...
+
+
+KERNELS: dict[str, weakref.WeakSet[Launchable]] = collections.defaultdict(weakref.WeakSet)
+"""By name and digest. Any of a set will do, also for a graph from another process."""
+
+
+def _launch(
+    token: str,
+    kinds: str,
+    read: list[torch.Tensor] | None,
+    roots: list[torch.Tensor],
+    views: list[int] | None,
+    numbers: list[Any] | None,
+    constants: str,
+) -> None:
+    """:param kinds: For each argument, the list that it is next in.
+    :param roots: The tensors that are written, or that written arguments are views of.
+    """
+    if (kernel := next(iter(KERNELS[token]), None)) is None:
+        raise RuntimeError(
+            f"The graph calls the kernel `{token.partition('-')[0]}`, which this process has "
+            "freed or has not made. Make it as before, and keep it while the graph runs."
+        )
+
+    groups = {
+        "r": iter(read or ()),
+        "v": _views(roots, iter(views or ())),
+        "n": iter(numbers or ()),
+        "c": iter(ast.literal_eval(constants) if "c" in kinds else ()),
+    }
+    kernel.launch(tuple(next(groups[kind]) for kind in kinds), {})
+
+
+def _views(roots: list[torch.Tensor], numbers: Iterator[int]) -> Iterator[torch.Tensor]:
+    """Each is a root's index, an offset from that root, a rank, sizes and strides."""
+    for index in numbers:
+        root, offset, rank = roots[index], next(numbers), next(numbers)
+        shape, strides = (list(itertools.islice(numbers, rank)) for _ in range(2))
+
+        yield root.as_strided(shape, strides, root.storage_offset() + offset)
+
+
+torch.library.define(
+    "ninetoothed_spec::launch",
+    # An empty list cannot be saved, so these are optional.
+    "(str token, str kinds, Tensor[]? read, Tensor(a!)[] roots, SymInt[]? views, "
+    "Scalar[]? numbers, str constants) -> ()",
+    # Views are rebuilt from strides, and an application may see them.
+    tags=(getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order),),
+)
+torch.library.impl("ninetoothed_spec::launch", "default", _launch)
+torch.library.register_fake("ninetoothed_spec::launch", lambda *args: None)

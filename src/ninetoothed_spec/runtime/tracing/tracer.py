@@ -1,0 +1,61 @@
+"""The part of a call that PyTorch traces. It keeps to simple Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ninetoothed_spec.ir.effects import Effects
+from ninetoothed_spec.ir.signature import Signature
+from ninetoothed_spec.runtime.tracing.operator import KERNELS, Launchable
+
+
+class Tracer:
+    """:param keywords: The names that the kernel's arguments may be passed by."""
+
+    def __init__(
+        self,
+        kernel: Launchable,
+        name: str,
+        digest: str,
+        keywords: Sequence[str],
+        signature: Signature,
+        effects: Effects,
+    ) -> None:
+        written = {signature.parameters[parameter].argument for parameter in effects.writes}
+        self._token = f"{name}-{digest[:32]}"
+        self._usage = f"{name}({', '.join(signature.launch_names)})"
+        self._keywords = tuple(keywords)
+        self._is_written = tuple(label in written for label in signature.launch_names)
+        self._is_jagged = any(a.jagged_dim is not None for a in signature.arguments.values())
+        KERNELS[self._token].add(kernel)
+
+    def record(self, kernel: Launchable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        # It imports Dynamo, which takes seconds that an eager program should not pay.
+        from ninetoothed_spec.runtime.tracing import graph
+
+        if not torch.compiler.is_dynamo_compiling() and not graph.are_traced(args, kwargs):
+            return kernel.launch(args, kwargs)
+
+        if len(args) > len(self._keywords) or set(kwargs) != set(self._keywords[len(args) :]):
+            raise TypeError(f"Bad call of `{self._usage}`.")
+
+        values = [*args, *[kwargs[keyword] for keyword in self._keywords[len(args) :]]]
+
+        if self._is_jagged or not all([_fits_a_graph(value) for value in values]):
+            graph.launch_outside(kernel, args, kwargs)
+        else:
+            graph.add_call(self._token, self._is_written, [_plain(value) for value in values])
+
+
+def _fits_a_graph(value: Any) -> bool:
+    numbers = (int, float, torch.SymInt, torch.SymFloat)
+
+    return value is None or isinstance(value, (torch.Tensor, str, *numbers))
+
+
+def _plain(value: Any) -> Any:
+    """Without the class of an enumeration."""
+    return int(value) if isinstance(value, int) and type(value) not in (int, bool) else value
