@@ -33,14 +33,20 @@ MAX_ERROR = 1e-2
 Function = Callable[..., torch.Tensor]
 
 
+OPERATORS = (operators.rms_norm, operators.rope, operators.swiglu, operators.add)
+
+
 @dataclass(frozen=True)
 class Ops:
-    """What differs between the contenders. Products and attention are PyTorch's in all."""
+    """The first four differ between the contenders. The rest are PyTorch's in all."""
 
     norm: Function
     rope: Function
     swiglu: Function
     add: Function
+    linear: Function = F.linear
+    copy: Function = torch.Tensor.copy_
+    attend: Function = F.scaled_dot_product_attention
 
 
 def ops_of(make: Make | None) -> Ops:
@@ -50,7 +56,49 @@ def ops_of(make: Make | None) -> Ops:
 
         return lambda *inputs: operator.prepare(*inputs).run(make)
 
-    return Ops(*map(bound, (operators.rms_norm, operators.rope, operators.swiglu, operators.add)))
+    return Ops(*map(bound, OPERATORS))
+
+
+def with_static_buffers(run: Callable[[Ops], torch.Tensor], make: Make) -> Function:
+    """As an engine decodes: outputs and views are made once, and a step only launches."""
+    steps: list[Callable[[], Any]] = []
+
+    def keep(output: torch.Tensor, function: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        steps.append(functools.partial(function, *args, **kwargs))
+        steps[-1]()
+
+        return output
+
+    def kernel(operator: operators.Operator, *inputs: torch.Tensor) -> torch.Tensor:
+        launch = operator.prepare(*inputs)
+
+        return keep(launch.output, launch.kernel(make), *launch.args)
+
+    def linear(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        y = F.linear(x, weight)
+
+        return keep(y, torch.mm, x.flatten(0, 1), weight.T, out=y.flatten(0, 1))
+
+    def copy(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+        return keep(target, target.copy_, source)
+
+    def attend(*args: Any, **options: Any) -> torch.Tensor:
+        compute = functools.partial(F.scaled_dot_product_attention, *args, **options)
+        y = compute()
+
+        return keep(y, lambda: y.copy_(compute()))
+
+    functions: list[Function] = [functools.partial(kernel, operator) for operator in OPERATORS]
+    functions += [linear, copy, attend]
+    output = run(Ops(*functions))
+
+    def step() -> torch.Tensor:
+        for launch in steps:
+            launch()
+
+        return output
+
+    return step
 
 
 def randn(*shape: int) -> torch.Tensor:
@@ -72,43 +120,43 @@ class Layer:
 
     def __call__(self, ops: Ops, x: torch.Tensor, tables: list[torch.Tensor]) -> torch.Tensor:
         batch, length, _ = x.shape
-        fused = F.linear(ops.norm(x, self.norms[0]), self.qkv)
+        fused = ops.linear(ops.norm(x, self.norms[0]), self.qkv)
         q, k, v = fused.view(batch, length, 3, HEADS, HEAD_WIDTH).unbind(2)
         q, k = ops.rope(q, *tables), ops.rope(k, *tables)
 
         if length == 1:
-            self.slots[0].copy_(k)
-            self.slots[1].copy_(v)
+            ops.copy(self.slots[0], k)
+            ops.copy(self.slots[1], v)
             k, v = self.cache
         else:
             k, v = k.transpose(1, 2), v.transpose(1, 2)
 
-        heads = F.scaled_dot_product_attention(q.transpose(1, 2), k, v, is_causal=length > 1)
-        x = ops.add(x, F.linear(heads.transpose(1, 2).reshape(x.shape), self.out))
-        gate, up = F.linear(ops.norm(x, self.norms[1]), self.gate_up).chunk(2, -1)
+        heads = ops.attend(q.transpose(1, 2), k, v, is_causal=length > 1)
+        x = ops.add(x, ops.linear(heads.transpose(1, 2).reshape(x.shape), self.out))
+        gate, up = ops.linear(ops.norm(x, self.norms[1]), self.gate_up).chunk(2, -1)
 
-        return ops.add(x, F.linear(ops.swiglu(gate, up), self.down))
-
-
-def forward(
-    layers: list[Layer], ops: Ops, x: torch.Tensor, tables: list[torch.Tensor]
-) -> torch.Tensor:
-    for layer in layers:
-        x = layer(ops, x, tables)
-
-    return x
+        return ops.add(x, ops.linear(ops.swiglu(gate, up), self.down))
 
 
-def contenders(layers: list[Layer], batch: int, length: int) -> dict[str, Function]:
+def contenders(
+    layers: list[Layer], batch: int, length: int, is_static: bool = False
+) -> dict[str, Function]:
     positions = torch.arange(length, device="cuda") + CONTEXT * (length == 1)
     angles = positions[:, None] / torch.logspace(0, 4, HEAD_WIDTH // 2, device="cuda")
-    inputs = (randn(batch, length, WIDTH), [angles.sin().half(), angles.cos().half()])
+    tokens, tables = randn(batch, length, WIDTH), [angles.sin().half(), angles.cos().half()]
+
+    def forward(ops: Ops) -> torch.Tensor:
+        return functools.reduce(lambda x, layer: layer(ops, x, tables), layers, tokens)
+
+    def contender(make: Make | None) -> Function:
+        if is_static and make is not None:
+            return with_static_buffers(forward, make)
+
+        return functools.partial(forward, ops_of(make))
+
     makes = {"baseline": ninetoothed.make, "submitted": ninetoothed_spec.make, "eager": None}
 
-    return {
-        name: functools.partial(forward, layers, ops_of(make), *inputs)
-        for name, make in makes.items()
-    }
+    return {name: contender(make) for name, make in makes.items()}
 
 
 def check(runs: dict[str, Function]) -> dict[str, float]:
@@ -122,8 +170,8 @@ def check(runs: dict[str, Function]) -> dict[str, float]:
     return errors
 
 
-def steady(layers: list[Layer], batch: int, length: int, calls: int) -> dict[str, Any]:
-    runs = contenders(layers, batch, length)
+def steady(calls: int, *setting: Any) -> dict[str, Any]:
+    runs = contenders(*setting)
 
     return {"relative_errors": check(runs), **host.race(runs, calls, rounds=7)}
 
@@ -149,14 +197,15 @@ def changing(layers: list[Layer], count: int) -> dict[str, Any]:
 @torch.inference_mode()
 def main() -> None:
     parser = results.new_parser(__doc__)
-    parser.add_argument("--lengths", type=int, default=12, help="stock takes seconds for each")
+    parser.add_argument("--lengths", type=int, default=8, help="stock takes seconds for each")
     options = parser.parse_args()
     results.require_gpu()
     document = results.Results("Model", options.output)
     layers = [Layer() for _ in range(LAYERS)]
     phases = {
-        "decode": functools.partial(steady, layers, 1, 1, calls=30),
-        "prefill, 8x2048": functools.partial(steady, layers, 8, 2048, calls=3),
+        "decode": functools.partial(steady, 30, layers, 1, 1),
+        "decode, static buffers": functools.partial(steady, 30, layers, 1, 1, True),
+        "prefill, 8x2048": functools.partial(steady, 3, layers, 8, 2048),
         "changing lengths": functools.partial(changing, layers, options.lengths),
     }
     table = Table("Phase", "Stock", "Spec", "Eager", "Speed-up", title="One pass (ms)")

@@ -81,8 +81,11 @@ def make(
     options = (num_warps, num_stages, max_num_configs)
 
     if caller != "torch":
-        with arranged(arrangement, application, tensors):
-            return _aot(application, caller, kernel_name, output_dir, *options[:2], hint, target)
+        annotate = functools.partial(arranged, arrangement, application, tuple(tensors))
+
+        return _aot(
+            application, caller, kernel_name, output_dir, *options[:2], hint, target, annotate
+        )
 
     if target is not None:
         raise ValueError('`target` is for AOT kernels, which `caller="cuda"` builds.')
@@ -188,16 +191,21 @@ def _aot(
     num_stages: Any,
     hint: Any = None,
     target: str | None = None,
+    annotate: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
 ) -> Any:
     hints = _as_hints(hint)
-    by_stock = functools.partial(
-        hook.stock_function("aot"), func, caller, kernel_name, output_dir, num_warps, num_stages
-    )
+
+    def by_stock() -> Any:
+        with annotate():
+            stock = hook.stock_function("aot")
+
+            return stock(func, caller, kernel_name, output_dir, num_warps, num_stages)
 
     if not _builds(caller, target):
         return by_stock()
 
-    blueprint = draw_up(Request(func, kernel_name, num_warps, num_stages), hints, target)
+    with annotate():
+        blueprint = draw_up(Request(func, kernel_name, num_warps, num_stages), hints, target)
 
     return _or_stock(blueprint.name, lambda: build_kernel(blueprint, output_dir), by_stock)
 
