@@ -9,7 +9,8 @@ import importlib.util
 import inspect
 import warnings
 
-from ninetoothed_spec.mode import SpecializationWarning
+from ninetoothed_spec.mode import Mode, SpecializationWarning, current_mode
+from ninetoothed_spec.stock import cpu
 
 SUPPORTED_VERSION = "0.26.0"
 
@@ -17,6 +18,14 @@ _GENERATOR_PARAMETERS = (
     *("self", "func", "caller", "kernel_name"),
     *("num_warps", "num_stages", "max_num_configs", "prettify"),
 )
+
+
+def prepare() -> bool:
+    """Whether to specialize. Running without a GPU works with the library off too."""
+    mode = current_mode()
+    cpu.prepare()
+
+    return mode is not Mode.OFF and is_supported()
 
 
 @functools.cache

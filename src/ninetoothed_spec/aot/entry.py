@@ -1,0 +1,113 @@
+"""``aot`` and ``build`` with stock's arguments, and the cases that are left to stock."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import triton
+
+from ninetoothed_spec.aot.blueprint import check_name, draw_up
+from ninetoothed_spec.aot.family import Family, LazyFamily
+from ninetoothed_spec.aot.kernel import build_kernel
+from ninetoothed_spec.aot.members import Configuration, make_members
+from ninetoothed_spec.aot.output import Output
+from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.ir.signature import UnsupportedKernelError
+from ninetoothed_spec.mode import SpecializationWarning
+from ninetoothed_spec.stock import hook
+from ninetoothed_spec.stock.generate import Request
+from ninetoothed_spec.stock.support import prepare
+
+
+def build(
+    premake: Callable[..., Any],
+    configs: Iterable[Configuration],
+    meta_parameters: Iterable[str] | None,
+    caller: str | None,
+    kernel_name: str | None,
+    output_dir: Any,
+    lazy: bool,
+    hint: Any,
+    target: str | None,
+) -> Any:
+    configs, hints = tuple(configs), _as_hints(hint)
+    metas = None if meta_parameters is None else tuple(meta_parameters)
+    names = {"caller": caller, "kernel_name": kernel_name, "output_dir": output_dir}
+    by_stock = functools.partial(
+        hook.stock_function("build"), premake, configs, meta_parameters=metas, **names
+    )
+
+    if not _builds(caller or "cuda", target):
+        return by_stock(lazy=lazy)
+
+    name = check_name(kernel_name)
+    output = Output(name, output_dir)
+
+    def create() -> Any:
+        return _or_stock(
+            name,
+            lambda: Family(output, make_members(name, premake, configs, metas, hints, target)),
+            by_stock,
+        )
+
+    return LazyFamily(create) if lazy else create()
+
+
+def aot(
+    func: Callable[..., Any],
+    caller: str,
+    kernel_name: str | None,
+    output_dir: Any,
+    num_warps: Any,
+    num_stages: Any,
+    hint: Any = None,
+    target: str | None = None,
+    annotate: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+) -> Any:
+    hints = _as_hints(hint)
+
+    def by_stock() -> Any:
+        with annotate():
+            stock = hook.stock_function("aot")
+
+            return stock(func, caller, kernel_name, output_dir, num_warps, num_stages)
+
+    if not _builds(caller, target):
+        return by_stock()
+
+    with annotate():
+        blueprint = draw_up(Request(func, kernel_name, num_warps, num_stages), hints, target)
+
+    return _or_stock(blueprint.name, lambda: build_kernel(blueprint, output_dir), by_stock)
+
+
+def _builds(caller: str, target: str | None) -> bool:
+    """Whether this library makes an AOT build. Other vendors' Tritons are left to stock."""
+    if not prepare() or caller != "cuda":
+        return False
+
+    return target is not None or triton.runtime.driver.active.get_current_target().backend == "cuda"
+
+
+def _or_stock(name: str, create: Callable[[], Any], by_stock: Callable[[], Any]) -> Any:
+    try:
+        return create()
+    except UnsupportedKernelError as error:
+        message = f"ninetoothed_spec leaves the build of `{name}` to stock, since {error}."
+        warnings.warn(message, SpecializationWarning, stacklevel=2)
+
+    return by_stock()
+
+
+def _as_hints(hint: Any) -> tuple[TilingHint, ...]:
+    hints = tuple(hint) if isinstance(hint, list | tuple) else () if hint is None else (hint,)
+
+    for item in hints:
+        if not isinstance(item, TilingHint):
+            raise TypeError(f"`hint` must hold `TilingHint`s, not {type(item).__name__}.")
+
+    return hints
