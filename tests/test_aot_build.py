@@ -11,6 +11,7 @@ import sys
 
 import ninetoothed
 import ninetoothed.language as ntl
+import numpy as np
 import pytest
 import torch
 from aot_support import DRIVER, c_tensor, fixed, link, needs_nvcc, typed, variant_of
@@ -23,6 +24,7 @@ from support import DEVICE, assert_same_memory, copies, flat, meta, strided, til
 import ninetoothed_spec
 from ninetoothed_spec import BuildError, SpecializationWarning, TilingHint, build, explain, make
 from ninetoothed_spec.aot import family, specs, workers
+from ninetoothed_spec.aot.members import make_members
 from ninetoothed_spec.operators import OPERATORS
 
 pytestmark = needs_nvcc
@@ -177,7 +179,10 @@ def last_offsets(x, y):
     y = result + x
 
 
-def test_a_variable_that_cannot_be_widened_keeps_stocks_type(tmp_path, few_variants):
+def test_a_variable_that_cannot_be_widened_keeps_its_type(tmp_path, few_variants):
+    # Only what an earlier build left is cleared away.
+    (tmp_path / "last_offsets.csv").write_text("the user's")
+    (tmp_path / ".partial-last_offsets-killed").mkdir()
     last_offsets.__annotations__ = dict(zip("xy", tiled(4)(*typed(1, 1, dtype=ninetoothed.int8))))
 
     with ninetoothed_spec.enable():
@@ -187,8 +192,19 @@ def test_a_variable_that_cannot_be_widened_keeps_stocks_type(tmp_path, few_varia
 
     assert explain(kernel, huge[:: 2**30], small).variant_name == "stock_partly_int64"
 
+    assert (tmp_path / "last_offsets.csv").exists() and not list(tmp_path.glob(".partial*"))
+
     with pytest.raises(OverflowError):
         explain(kernel, huge, huge)
+
+
+def test_a_meta_parameter_that_is_passed_by_position_stays_in_the_interface():
+    configs = [((HALF, np.int64(64)), {}, {"num_warps": np.int64(2)})]
+
+    with pytest.warns(SpecializationWarning, match="`rows`"):
+        (member,) = make_members("k", premake_of(scale), configs, ["block", "rows"], (), None)
+
+    assert (member.key, member.tuned) == ({"dtype_": 8, "block_": 64}, {"num_warps": 2})
 
 
 def scale(x, factor, y):
@@ -270,6 +286,7 @@ def test_the_cache_serves_only_the_same_code(tmp_path, monkeypatch):
 
 def test_meta_parameters_leave_the_interface(tmp_path, monkeypatch, recwarn):
     monkeypatch.setattr(workers, "KERNELS_PER_PROCESS", 1)
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
     configs = [((HALF,), {"block": block}, {}) for block in (32, 256)]
     kernel = build(
         premake_of(scale), configs, meta_parameters=["block"], kernel_name="k", output_dir=tmp_path

@@ -102,7 +102,11 @@ def draw_views(rng, menu):
     }
     style = rng.choice(["dense", "dense", "dense", "rows", "mixed"])
 
-    for group in menu.candidates[-3].hint.equal_sizes if rng.random() < 0.9 else ():
+    for group in (
+        next(c for c in menu.candidates if c.width == 64).hint.equal_sizes
+        if rng.random() < 0.9
+        else ()
+    ):
         sizes |= dict.fromkeys(group, sizes[min(group)])
 
     def view(argument):
@@ -189,7 +193,8 @@ def test_the_dispatcher_picks_what_the_python_guard_picks(menus, library, name):
     check()
     global_of(library, "parameter_count").value = 0
 
-    assert {"stock", "stock_int64", "empty"} < seen.keys() and len(seen) >= 6
+    assert {"stock", "empty"} < seen.keys() and len(seen) >= 6
+    assert seen["stock_int64"] + seen["stock_partly_int64"]
 
 
 def view(*shape, strides=None, address=4096):
@@ -234,6 +239,23 @@ def test_a_layout_takes_its_variant(library, name, views, expected):
             tensor.shape = tensor.strides = None
 
     assert variant_of(library, name, *tensors) == expected
+
+
+def hash_of_column(x, y):
+    y = x * 0 + x.offsets(1)[None, :] * 1103515245 % 7
+
+
+@pytest.mark.interpreter
+def test_a_wide_stride_does_not_widen_what_the_application_hashes():
+    parts = (tiled(1, 8), hash_of_column, typed(2, 2, dtype=ninetoothed.int32))
+    x, y, expected = (strided((1, 8), dtype=torch.int32) for _ in range(3))
+    ninetoothed.make(*parts)(x, expected)
+    menu = menu_of(*parts)
+    values = values_of(menu, [(x, (1, 8), (2**31, 1)), (y, (1, 8), (8, 1))])
+    candidate = menu.choose(values | {n: 16 for n, v in values.items() if torch.is_tensor(v)})
+    define(candidate.source, "hash_of_column", {})[1,](*map(values.get, candidate.inputs))
+
+    assert candidate.name == "stock_partly_int64" and torch.equal(y, expected)
 
 
 def total(a, b, c, d, e, f, g, h, i, j, k, y):

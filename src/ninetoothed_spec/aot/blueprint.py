@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import dataclasses
 import inspect
+import numbers
 import re
 import textwrap
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import triton
 
@@ -104,8 +105,13 @@ def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None)
     architecture = read_target(target)
 
     for option in ("num_warps", "num_stages"):
-        if not isinstance(value := getattr(request, option), int | None):
+        if (value := getattr(request, option)) is None:
+            continue
+
+        if not isinstance(value, numbers.Integral):
             raise TypeError(f"`{option}` of an AOT kernel is one integer, not {value!r}.")
+
+        request = dataclasses.replace(request, **{option: cast(Any, int(value))})
 
     stock = generate(request)
     sources = {n: tensor.source for n, tensor in inspect.get_annotations(request.func).items()}
@@ -144,10 +150,12 @@ def _dtype(source: Any) -> str:
 
 
 def _constant(argument: str, value: Any) -> Any:
-    """Without the class of an enumeration, which another process may not have."""
-    for kind in (bool, int, float, str):
+    """Without a class of its own, which another process may not have."""
+    kinds: dict[type, type] = {bool: bool, numbers.Integral: int, numbers.Real: float, str: str}
+
+    for kind, plain in kinds.items():
         if isinstance(value, kind):
-            return kind(getattr(value, "value", value))
+            return plain(getattr(value, "value", value))
 
     raise ValueError(
         f"`{argument}` is `constexpr`, so it needs a number or a string as its `value` "

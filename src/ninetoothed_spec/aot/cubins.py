@@ -9,7 +9,7 @@ from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, CompilationError
 
 from ninetoothed_spec.aot.variants import PARTLY_WIDE, Candidate, Menu
 from ninetoothed_spec.guards.tiles import ALIGNMENT
@@ -30,20 +30,20 @@ class Cubin:
 
 
 def compile_menu(menu: Menu) -> dict[str, Cubin]:
-    """By the candidates' names. It may give ``menu`` another last resort.
+    """By the candidates' names. It takes from ``menu`` a last resort that Triton refuses.
 
     :raises BuildError: Naming the first candidate that fails.
     """
     with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         jobs = {c.name: pool.submit(_compile, menu, c) for c in menu.candidates}
 
-        # An error in the application itself reads best in its least rewritten form.
-        jobs["stock"].result()
+    # An error in the application itself reads best in its least rewritten form.
+    jobs["stock"].result()
+    error = jobs["stock_int64"].exception()
 
-        # Triton refuses to widen a variable in a loop, and the application may ask it to.
-        if jobs[menu.candidates[-1].name].exception():
-            menu.keep_stocks_types()
-            jobs[PARTLY_WIDE] = pool.submit(_compile, menu, menu.candidates[-1])
+    # Triton refuses to widen a variable in a loop, and the application may ask it to.
+    if error and isinstance(error.__cause__, CompilationError) and PARTLY_WIDE in jobs:
+        menu.candidates.pop()
 
     return {candidate.name: jobs[candidate.name].result() for candidate in menu.candidates}
 

@@ -32,7 +32,6 @@ def write_files(menu: Menu, cubins: Mapping[str, Cubin]) -> dict[str, str]:
     sections = [
         f'{BANNER}\n#include "{name}.h"',
         "\n".join(f"#include <{include}>" for include in _INCLUDES),
-        '#pragma GCC diagnostic push\n#pragma GCC diagnostic ignored "-Wunused-variable"',
         f"namespace {{\nnamespace {space} {{",
         importlib.resources.files(__package__).joinpath("prelude.h").read_text().strip(),
         _block("struct Call", [f"NineToothedTensor {', '.join(fields)};"]) + ";",
@@ -49,7 +48,7 @@ def write_files(menu: Menu, cubins: Mapping[str, Cubin]) -> dict[str, str]:
         ),
         _block("const Variant<Call> variants[] =", table) + ";",
         *(_module(cubin, number) for cubin, number in images.items()),
-        "}\n}\n\n#pragma GCC diagnostic pop",
+        "}\n}",
         _block(launch, [*start, "return dispatch(variants, call, count_programs(call), stream);"]),
         _block(variant, [*start, "return choose(variants, call, count_programs(call));"]),
     ]
@@ -86,7 +85,8 @@ def _programs(menu: Menu) -> str:
     count = body.number(menu.kernel.grid, if_undefined="0")
 
     return _block(
-        "Int count_programs([[maybe_unused]] const Call &call)", [*body.lines, f"return {count};"]
+        "Int count_programs([[maybe_unused]] const Call &call)",
+        body.ending_with(f"return {count};"),
     )
 
 
@@ -105,7 +105,7 @@ def _check(
 
     head = f"bool {function}([[maybe_unused]] const Call &call)"
 
-    return _block(head, [*body.lines, "return true;"])
+    return _block(head, body.ending_with("return true;"))
 
 
 def _run(menu: Menu, candidate: Candidate, module: int) -> str:
@@ -146,7 +146,7 @@ def _run(menu: Menu, candidate: Candidate, module: int) -> str:
         f"return module_{module}().launch(stream, programs, parameters);",
     ]
 
-    return _block(head, [*body.lines, *ending])
+    return _block(head, body.ending_with(*ending))
 
 
 def _module(cubin: Cubin, number: int) -> str:

@@ -98,6 +98,7 @@ def _or_stock(name: str, create: Callable[[], Any], by_stock: Callable[[], Any])
         return create()
     except UnsupportedKernelError as error:
         message = f"ninetoothed_spec leaves the build of `{name}` to stock, since {error}."
+        message += " `hint` and `target` have no effect on it."
         warnings.warn(message, SpecializationWarning, stacklevel=2)
 
     return by_stock()

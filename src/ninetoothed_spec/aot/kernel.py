@@ -35,7 +35,7 @@ class AotKernel:
         menu = Menu(self.blueprint)
 
         if self._is_partly_wide:
-            menu.keep_stocks_types()
+            menu.candidates.pop()
 
         return menu
 

@@ -45,7 +45,7 @@ class Library:
 
     def __init__(self, path: pathlib.Path) -> None:
         self._handle = None
-        # The kernels that keep stock's types export a mark, which needs no driver to read.
+        # The kernels without `stock_int64` export a mark, which needs no driver to read.
         marks = re.findall(rb"ninetoothed_spec_partly_wide_(\w+)", path.read_bytes())
         self.partly_wide = {mark.decode() for mark in marks}
 

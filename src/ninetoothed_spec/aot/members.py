@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import numbers
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from ninetoothed_spec.aot.blueprint import Blueprint, draw_up
 from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.mode import SpecializationWarning
 from ninetoothed_spec.stock.aot import as_integer
 from ninetoothed_spec.stock.generate import Request, arranged
 
@@ -50,13 +53,14 @@ def make_members(
         bound = inspect.signature(premake).bind(*args, **kwargs)
         bound.apply_defaults()
 
-        _check_names("A compilation option", options, OPTIONS)
-        _check_names("A meta-parameter", meta_parameters or (), (*bound.arguments, *OPTIONS))
+        by_position = inspect.signature(premake).bind_partial(*args).arguments
+        _check_names(options, meta_parameters or (), bound.arguments)
 
         given = {f"{label}_": value for label, value in bound.arguments.items()} | dict(options)
-        numbers = {label: as_integer(label, value) for label, value in given.items()}
-        tuned = () if meta_parameters is None else (*(f"{m}_" for m in meta_parameters), *OPTIONS)
-        member_name = "_".join([name, *map(str, numbers.values() or [""])]).replace("-", "m")
+        integers = {label: as_integer(label, value) for label, value in given.items()}
+        metas = (f"{meta}_" for meta in meta_parameters or () if meta not in by_position)
+        tuned = () if meta_parameters is None else (*metas, *OPTIONS)
+        member_name = "_".join([name, *map(str, integers.values() or [""])]).replace("-", "m")
 
         # `{"num_warps": 4}` and `{"num_stages": 4}` give the same name.
         while member_name in members:
@@ -72,8 +76,8 @@ def make_members(
         blueprint.read()
         members[member_name] = Member(
             blueprint,
-            {label: n for label, n in numbers.items() if label not in tuned},
-            {label: n for label, n in numbers.items() if label in tuned},
+            {label: n for label, n in integers.items() if label not in tuned},
+            {label: n for label, n in integers.items() if label in tuned},
             tuple(tuple(map(_size, source.shape)) for source in sources),
         )
 
@@ -83,11 +87,20 @@ def make_members(
     return sorted(members.values(), key=lambda member: -len(member.key))
 
 
-def _check_names(subject: str, names: Iterable[str], valid: Collection[str]) -> None:
-    for name in names:
-        if name not in valid:
-            raise ValueError(f"{subject} is one of {', '.join(valid)}, not {name!r}.")
+def _check_names(options: Iterable[str], metas: Iterable[str], known: Collection[str]) -> None:
+    for name in options:
+        if name not in OPTIONS:
+            raise ValueError(f"A compilation option is one of {', '.join(OPTIONS)}, not {name!r}.")
+
+    for name in metas:
+        if name not in (*known, *OPTIONS):
+            message = f"The meta-parameter `{name}` is ignored, since `premake` has none so named."
+            warnings.warn(message, SpecializationWarning, stacklevel=1)
 
 
 def _size(size: Any) -> int | range:
-    return size if isinstance(size, int) else range(1, getattr(size, "upper_bound", 2**31) + 1)
+    return (
+        int(size)
+        if isinstance(size, numbers.Integral)
+        else range(1, getattr(size, "upper_bound", 2**31) + 1)
+    )

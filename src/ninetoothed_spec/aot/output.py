@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 
 import filelock
 
-from ninetoothed_spec.aot.interface import FORMAT_VERSION
+from ninetoothed_spec.aot.interface import BANNER, FORMAT_VERSION
 from ninetoothed_spec.mode import BuildError
 from ninetoothed_spec.stock.aot import write_header
 from ninetoothed_spec.stock.cache import stock_folder
@@ -60,7 +60,13 @@ class Output:
         write_header()
         self.folder.mkdir(parents=True, exist_ok=True)
 
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.folder) as folder:
+        prefix = f".partial-{self.name}-"
+
+        # Under the lock, these can only be what a killed build left.
+        for leftover in self.folder.glob(f"{prefix}*"):
+            shutil.rmtree(leftover)
+
+        with tempfile.TemporaryDirectory(prefix=prefix, dir=self.folder) as folder:
             stage = Stage(nvcc, self.name, pathlib.Path(folder))
 
             yield stage
@@ -91,7 +97,11 @@ class Output:
 
         for stem in (self.name, *parts):
             yield from self.folder.glob(f"{stem}.divisibility*.cpp")
-            yield from (self.folder / f"{stem}.{kind}" for kind in ("h", "cpp", "so", "csv"))
+            yield from (self.folder / f"{stem}.{kind}" for kind in ("h", "cpp", "so"))
+
+        # Stock's `build` would take its old table for the next build's.
+        if parts and not text.startswith(BANNER):
+            yield self.folder / f"{self.name}.csv"
 
 
 class Stage:

@@ -22,7 +22,7 @@ from ninetoothed_spec.guards.predicates import (
 from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.guards.width import wrapping_numerators
 from ninetoothed_spec.hint import TilingHint
-from ninetoothed_spec.ir.expr import Expr, Param, evaluate
+from ninetoothed_spec.ir.expr import Param, evaluate
 from ninetoothed_spec.ir.inputs import Input
 from ninetoothed_spec.ir.kernel import Index, Kernel
 from ninetoothed_spec.ir.signature import Role
@@ -63,13 +63,22 @@ class Menu:
         self.blueprint = blueprint
         self.kernel, self.constants = blueprint.read()
         self._parameters = self.kernel.signature.parameters
-        self._indices = [site.original for site in self.kernel.sites if isinstance(site, Index)]
         self.used = used_arguments(self.kernel, blueprint.hints)
         check_tiles(self.kernel, self.constants)
 
-        last_resort = self._last_resort(self._indices)
-        self._narrow = tuple(self._narrow_guard())
-        self.candidates = [*self._fast_paths(), self._stock(), last_resort]
+        seen = dict.fromkeys(site.original for site in self.kernel.sites if isinstance(site, Index))
+        indices = tuple(index for index in seen if evaluate(index, self.constants) is None)
+        visible = Narrow(self.kernel, indices, "the indices that the application sees")
+        # What the application sees keeps its type where it can: a hash of it wraps with it.
+        self._widths = {32: Widths(), 64: Widths(64, frozenset(indices))}
+        self._fits = {32: tuple(self._narrow_guard()), 64: (visible,) * bool(indices)}
+        self.candidates = [*self._fast_paths(), self._stock()]
+
+        if indices:
+            self.candidates.append(self._widened(PARTLY_WIDE, self._widths[64], (visible,)))
+
+        all_wide = Widths(64, frozenset(indices), frozenset(indices))
+        self.candidates.append(self._widened("stock_int64", all_wide, ()))
 
     def spell(self, parameter: str) -> str:
         is_pointer = self._parameters[parameter].role is Role.POINTER
@@ -82,30 +91,12 @@ class Menu:
 
         return next((c for c in self.candidates if not first_broken(c.guard, values)), None)
 
-    def keep_stocks_types(self) -> None:
-        """For an application whose variables cannot all be widened.
-
-        What it computes from the program's index alone stays in 32 bits, as in stock,
-        and a call in which that would wrap is refused.
-        """
-        narrow = [index for index in self._indices if Param not in index.kinds]
-        candidate = self._last_resort([i for i in self._indices if i not in narrow])
-        guard = Narrow(self.kernel, tuple(narrow), "the indices that the application sees")
-        self.candidates = [c for c in self.candidates if c.width == 32]
-        self.candidates.append(dataclasses.replace(candidate, name=PARTLY_WIDE, guard=(guard,)))
-
-    def _widths(self, wide: list[Expr]) -> Widths:
-        def varies(index: Expr) -> bool:
-            return evaluate(index, self.constants) is None
-
-        return Widths(64, frozenset(filter(varies, self._indices)), frozenset(filter(varies, wide)))
-
-    def _last_resort(self, wide: list[Expr]) -> Candidate:
-        variant = widen(self.kernel, self.constants, self._widths(wide))
+    def _widened(self, name: str, widths: Widths, guard: tuple[Predicate, ...]) -> Candidate:
+        variant = widen(self.kernel, self.constants, widths)
         source, inputs = variant.written.source, variant.written.inputs
 
         return Candidate(
-            variant.name, False, TilingHint(), source, inputs, 64, frozenset(), (), variant.remarks
+            name, False, TilingHint(), source, inputs, 64, frozenset(), guard, variant.remarks
         )
 
     def _stock(self) -> Candidate:
@@ -113,7 +104,7 @@ class Menu:
         text, inputs = self.blueprint.text, tuple(self._parameters)
 
         return Candidate(
-            "stock", False, TilingHint(), text, inputs, 32, frozenset(), self._narrow, (remark,)
+            "stock", False, TilingHint(), text, inputs, 32, frozenset(), self._fits[32], (remark,)
         )
 
     def _narrow_guard(self) -> Iterator[Predicate]:
@@ -155,8 +146,7 @@ class Menu:
 
     def _specialized(self, spec: Spec) -> Candidate:
         width = spec.hint.index_width or 32
-        widths = Widths() if width == 32 else self._widths(self._indices)
-        variant = specialize(self.kernel, spec.hint, self.constants, widths)
+        variant = specialize(self.kernel, spec.hint, self.constants, self._widths[width])
         source, inputs = variant.written.source, variant.written.inputs
         aligned = dict.fromkeys(self._aligned(spec, variant))
         computed = tuple(value for value in inputs if not isinstance(value, str))
@@ -167,7 +157,7 @@ class Menu:
         guard = (
             *(p for p in facts if not isinstance(p, Nonnegative) or self._matters(p.value)),
             *(Divisible(as_polynomial(value), Polynomial.of(ALIGNMENT)) for value in aligned),
-            *(self._narrow if width == 32 else ()),
+            *self._fits[width],
             Fit((*filter(self._matters, fit.indices), *computed), width),
             *[Narrow(self.kernel, numerators, "the numerators")] * bool(numerators),
         )

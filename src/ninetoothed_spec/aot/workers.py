@@ -48,7 +48,7 @@ def _generate_here(blueprints: Sequence[Blueprint]) -> dict[str, str]:
 
 def _generate_elsewhere(blueprints: Sequence[Blueprint]) -> dict[str, str]:
     """Unlike ``multiprocessing``, this does not run the user's script a second time."""
-    variables = {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    variables = {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
 
     with tempfile.TemporaryDirectory() as folder:
         path = pathlib.Path(folder, "job")

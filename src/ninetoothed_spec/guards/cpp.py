@@ -6,6 +6,7 @@ The code that it prints uses ``Int``, ``Range`` and the functions of ``aot/prelu
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 
 from ninetoothed_spec.arith.polynomial import (
@@ -48,6 +49,20 @@ class Body:
         self._constants = constants
         self._evaluate = Evaluator(constants)
         self._names: dict[str, str] = {}
+
+    def ending_with(self, *last: str) -> list[str]:
+        """All lines, less the values that nothing uses, of which a compiler would warn."""
+        kept: list[str] = []
+        used: set[str] = set()
+
+        for line in reversed([*self.lines, *last]):
+            words = re.findall(r"\w+", line)
+
+            if not line.startswith("const ") or words[2] in used:
+                kept.append(line)
+                used.update(words)
+
+        return kept[::-1]
 
     def polynomial(self, value: Polynomial) -> str:
         terms = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import numbers
 import pathlib
 from typing import Any
 
@@ -34,7 +35,7 @@ def as_integer(name: str, value: Any) -> int:
     """The ``int`` that stands for a configuration's value in C."""
     number = importlib.import_module("ninetoothed.build")._arg_to_int(value)
 
-    if not (isinstance(number, int) and -(2**31) <= number < 2**31):
+    if not (isinstance(number, numbers.Integral) and -(2**31) <= int(number) < 2**31):
         raise ValueError(
             f"`{name.removesuffix('_')}` is {value!r}, but a configuration is chosen by values "
             "that fit a C `int`: integers, booleans, `None`, dtypes and enumerations."
