@@ -336,3 +336,30 @@ def test_a_grid_may_depend_on_a_scalar():
         kernel(counting(12), y, n)
 
         assert y.count_nonzero() == n
+
+
+def hash_of_a_chosen_tile(x, y, k):
+    j = k
+    y = x[j].offsets() * 1103515245 % 7
+
+
+def test_a_hint_of_64_bits_does_not_widen_the_hash_of_an_offset_from_data():
+    kernel = Pair(tiles_of(4), hash_of_a_chosen_tile, tensors(1, 1, 0), TilingHint(index_width=64))
+
+    assert kernel(counting(12), strided((4,)), 2).hit
+
+
+def fill_tiles(x, y, k):
+    for i in range(k):
+        j = i + 0 * k
+        y[j] = x
+
+
+@pytest.mark.interpreter
+def test_a_division_by_a_constant_zero_stays_in_its_loop():
+    def arrangement(x, y, k):
+        return x.tile((2,)), y.tile((2,)).tile((-1,)), k
+
+    declared = (Tensor(1), Tensor(1, shape_options={"constexpr": True}), Tensor(0))
+
+    assert Pair(arrangement, fill_tiles, declared)(counting(2), strided((0,)), 0).hit

@@ -72,7 +72,8 @@ class Menu:
         # What the application sees keeps its type where it can: a hash of it wraps with it.
         self._widths = {32: Widths(), 64: Widths(64, frozenset(indices))}
         self._fits = {32: tuple(self._narrow_guard()), 64: (visible,) * bool(indices)}
-        self.candidates = [*self._fast_paths(), self._stock()]
+        # Stock's 32 bits come before any 64, which only a call that needs them should get.
+        self.candidates = sorted([*self._fast_paths(), self._stock()], key=lambda c: c.width)
 
         if indices:
             self.candidates.append(self._widened(PARTLY_WIDE, self._widths[64], (visible,)))

@@ -102,6 +102,9 @@ class Arithmetic:
         else:
             tree = ast.Compare(left, [ast.Lt() if symbol == "<" else ast.GtE()], [right])
 
+        if symbol in ("//", "%") and right is self.constant(0):
+            return Value(tree, 0, None, may_fail=True)
+
         return self._graph.value((symbol, left, right, label is None), tree, label)
 
     def cast(self, value: Value, width: int, label: str | None = "index") -> Value:

@@ -17,15 +17,19 @@ class Value(ast.expr):
     :param tree: Its syntax, in which operands are values too.
     :param depth: How many loops enclose the outermost place that can compute it.
     :param label: The name to start from. ``None`` keeps it inline.
+    :param may_fail: Keeps it inline, and all that is computed from it.
     """
 
     _fields = ()
 
-    def __init__(self, tree: ast.expr, depth: int, label: str | None) -> None:
+    def __init__(
+        self, tree: ast.expr, depth: int, label: str | None, may_fail: bool = False
+    ) -> None:
         self.tree = tree
         self.operands = list(values_in(tree))
         self.depth: int = max([depth, *(operand.depth for operand in self.operands)])
-        self.label = label
+        self.may_fail: bool = may_fail or any(operand.may_fail for operand in self.operands)
+        self.label = None if self.may_fail else label
         self.is_always_named = False
         self.is_hoistable = True
 

@@ -13,7 +13,7 @@ from ninetoothed_spec.guards.tiles import find_coverages, find_tilings
 from ninetoothed_spec.guards.width import Ranges
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.expr import evaluate
-from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.kernel import Index, Kernel
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.ir.write import Widths
 from ninetoothed_spec.remarks import Remark
@@ -74,6 +74,9 @@ class Selector:
     def __init__(self, kernel: Kernel, hint: TilingHint | None) -> None:
         self.kernel = kernel
         self._given = hint
+        self._shows_data_offsets = any(
+            isinstance(site, Index) and site.original.is_opaque for site in kernel.sites
+        )
         self._pointers = [
             n for n, p in kernel.signature.parameters.items() if p.role is Role.POINTER
         ]
@@ -97,7 +100,10 @@ class Selector:
         if ranges.wraps(widths.index):
             return self.fall_back(values, grid, "an index wraps around int32 before it is divided")
 
-        if hint.index_width not in (None, widths.index):
+        # An offset from data has no known type to be cast back to, so it is not widened idly.
+        if hint.index_width not in (None, widths.index) and not (
+            hint.index_width == 64 and self._shows_data_offsets
+        ):
             widths = Widths(hint.index_width)
 
         variant = self._variant(hint, self._constants(values), widths)
