@@ -1,4 +1,6 @@
 import dataclasses
+import functools
+import importlib
 
 import ninetoothed
 import pytest
@@ -151,3 +153,23 @@ def test_an_operator_is_called_like_its_reference():
 def test_mismatched_factors_are_refused():
     with pytest.raises(ValueError, match=r"\(2, 3\) and \(4, 2\)"):
         OPERATORS["matmul"](meta(2, 3), meta(4, 2))
+
+
+def test_a_loop_with_two_products_is_not_split():
+    launch = OPERATORS["attention"].prepare(*[meta(2, 2, 45, 16)] * 3)
+    source = ninetoothed_spec.explain(launch.kernel(ninetoothed_spec.make), *launch.args).source
+
+    assert source.count("tl.dot(") == 2
+
+
+@pytest.mark.gpu
+def test_attention_with_more_warps_than_its_tiles_need(monkeypatch):
+    module = importlib.import_module("ninetoothed_spec.operators.attention")
+    monkeypatch.setattr(module, "BLOCK_SIZE_M", 64)
+    monkeypatch.setattr(module, "BLOCK_SIZE_N", 32)
+    operator = module.attention
+    inputs = [torch.randn(shape, device=DEVICE).half() for shape in operator.sample_shapes]
+    launch = operator.prepare(*inputs)
+    launch.build(functools.partial(ninetoothed_spec.make, num_warps=16))(*launch.args)
+
+    assert operator.error(launch.output, *inputs) < 2e-3

@@ -104,6 +104,13 @@ def test_fixed_options_are_kept(dry, clock, matmul, options, warps, stages):
     assert {c.num_warps for c in timed} == warps and {c.num_stages for c in timed} == stages
 
 
+def test_a_product_is_not_given_16_warps(dry, clock, matmul):
+    timed = clock(bowl(128, 128, 128, 16))
+    matmul()(*SQUARES)
+
+    assert max(config.num_warps for config in timed) == 8
+
+
 def test_bounds_and_max_num_configs_are_kept(clock):
     timed = clock(bowl(1024, 1))
     new_copy(max_num_configs=2)(*pair(300))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.ir.dots import dots_of
 from ninetoothed_spec.ir.expr import Normal, evaluate, walk
 from ninetoothed_spec.ir.kernel import (
     Access,
@@ -65,6 +66,11 @@ def _split(loop: Statement, facts: Facts) -> tuple[Statement, Statement] | None:
     obstacles = (ast.For, ast.While, ast.Break, ast.Return)
 
     if orelse or any(isinstance(inner.node, obstacles) for inner in statements_of(body)):
+        return None
+
+    # Triton lays out a second copy of chained products differently from the first. With 16
+    # warps, release 3.6 then computes attention wrongly.
+    if sum(len(dots_of(inner)) for inner in statements_of(body)) > 1:
         return None
 
     if index is None or start is None or stop is None:

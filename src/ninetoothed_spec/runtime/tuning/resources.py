@@ -40,6 +40,8 @@ class Resources:
             dots_of(inner) for loop in loops for inner in statements_of(loop.blocks[0])
         )
 
+        self.may_have_dots = kernel is None or any(map(dots_of, statements_of(kernel.body)))
+
         driver = triton.runtime.driver.active
         properties = driver.utils.get_device_properties(driver.get_current_device())
         self._shared_bytes = properties["max_shared_mem"]

@@ -41,11 +41,13 @@ class Space:
 
     def __init__(self, stock: Stock, resources: Resources, spans: Mapping[str, int]) -> None:
         has_open_stages = stock.has_open_stages and resources.has_stages
+        # With more warps than its default 8, Triton 3.6 miscompiles some small products.
+        open_warps = [n for n in WARP_COUNTS if n <= 8 or not resources.may_have_dots]
         first = stock.configs[0]
         configs = (
             dataclasses.replace(config, num_warps=warps, num_stages=stages)
             for config in stock.configs
-            for warps in (config.num_warps, *WARP_COUNTS * stock.has_open_warps)
+            for warps in (config.num_warps, *open_warps * stock.has_open_warps)
             for stages in (config.num_stages, *STAGE_COUNTS * has_open_stages)
         )
         self._points = {c: _point(c) for c in dict.fromkeys(configs) if resources.fits(c)}
