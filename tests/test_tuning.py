@@ -22,6 +22,7 @@ from ninetoothed_spec.runtime import planner
 from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.tally import TALLY
 from ninetoothed_spec.runtime.tuning import store, timing
+from ninetoothed_spec.stock import cpu
 
 
 def sizes(config):
@@ -357,3 +358,13 @@ def test_progress_shows_on_a_terminal_once_tuning_is_long(
     out, err = capfd.readouterr()
 
     assert out == "" and ("Tuning copy" in err if shows else err == "")
+
+
+@pytest.mark.interpreter
+def test_a_driver_with_only_what_ninetoothed_asks_of_it_will_do(monkeypatch):
+    monkeypatch.delattr(cpu.AbsentDevice, "get_current_target")
+    monkeypatch.delattr(cpu.AbsentDevice, "get_current_stream")
+    x, y = pair(100)
+    new_copy()(x, y)
+
+    assert torch.equal(x, y)

@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from ninetoothed_spec.aot.blueprint import Blueprint
-from ninetoothed_spec.aot.library import Library, check_tensor
+from ninetoothed_spec.aot.library import Library, check_count, check_tensor
 from ninetoothed_spec.aot.output import Output
 from ninetoothed_spec.aot.variants import Candidate, Menu, used_arguments
 from ninetoothed_spec.aot.workers import generate_files
@@ -43,12 +43,7 @@ class AotKernel:
         """The candidate, unless the grid is empty, and the values that its guard saw."""
         kernel = self.menu.kernel
         labels = list(kernel.signature.arguments)
-
-        if len(args) != len(labels):
-            usage = f"{kernel.name}({', '.join(labels)})"
-
-            raise TypeError(f"`{usage}` takes {len(labels)} arguments, not {len(args)}.")
-
+        check_count(self.blueprint, args)
         tensors = {n: v for n, v in zip(labels, args) if n in self._used and kernel.sizes[n]}
         values = dict(self.menu.constants)
 

@@ -15,7 +15,6 @@ import torch
 
 from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.stock.aot import launch_error
-from ninetoothed_spec.stock.cpu import has_device
 
 TORCH_DTYPES = {
     **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
@@ -50,7 +49,7 @@ class Library:
         self.partly_wide = {mark.decode() for mark in marks}
 
         # The loader would answer a path that it has seen with the code that it saw there.
-        if has_device():
+        if torch.cuda.is_available():
             with tempfile.TemporaryDirectory() as folder:
                 self._handle = ctypes.CDLL(shutil.copy(path, folder))
 
@@ -61,13 +60,10 @@ class Library:
         function = None if self._handle is None else self._handle[f"launch_{name}"]
 
         def launch(*args: Any) -> None:
-            if len(args) != len(labels):
-                usage = f"{name}({', '.join(labels)})"
-
-                raise TypeError(f"`{usage}` takes {len(labels)} arguments, not {len(args)}.")
+            check_count(blueprint, args)
 
             if function is None:
-                raise RuntimeError(f"`{name}` was built, but cannot run: Triton found no GPU.")
+                raise RuntimeError(f"`{name}` was built, but cannot run: there is no GPU.")
 
             tensors = [convert(value) for convert, value in zip(converters, args)]
             stream = ctypes.c_void_p(torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice()))
@@ -82,6 +78,13 @@ class Library:
                 raise launch_error(result)
 
         return launch
+
+
+def check_count(blueprint: Blueprint, args: Sequence[Any]) -> None:
+    if len(args) != (count := len(blueprint.arguments)):
+        usage = f"{blueprint.name}({', '.join(argument.name for argument in blueprint.arguments)})"
+
+        raise TypeError(f"`{usage}` takes {count} arguments, not {len(args)}.")
 
 
 def check_tensor(blueprint: Blueprint, label: str, value: Any) -> None:

@@ -16,7 +16,6 @@ from ninetoothed_spec.aot.library import TORCH_DTYPES, Library
 from ninetoothed_spec.aot.members import Member
 from ninetoothed_spec.mode import SpecializationWarning
 from ninetoothed_spec.stock.aot import launch_error
-from ninetoothed_spec.stock.cpu import has_device
 
 # Stock times every symbolic size at 256. With four such dims that is too much memory.
 _SYMBOLIC_SIZE, _MAX_ELEMENTS = 256, 2**26
@@ -32,7 +31,7 @@ def find_winners(members: Sequence[Member], load: Callable[[], Library]) -> list
     if not any(member.tuned for group in groups.values() if len(group) > 1 for member in group):
         return [group[0] for group in groups.values()]
 
-    if not has_device() or members[0].blueprint.architecture != _architecture():
+    if not torch.cuda.is_available() or members[0].blueprint.architecture != _architecture():
         message = (
             "Meta-parameters are not tuned without the target GPU. Each takes its first value."
         )

@@ -57,7 +57,7 @@ class Candidate:
 
 
 class Menu:
-    """A kernel's candidates in order. The last one assumes nothing."""
+    """A kernel's candidates in order. `stock_int64`, the last, assumes nothing."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint = blueprint

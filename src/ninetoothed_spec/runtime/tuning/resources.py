@@ -11,12 +11,7 @@ import triton
 
 from ninetoothed_spec.ir.dots import dot_operands, dots_of, loops_of
 from ninetoothed_spec.ir.expr import Evaluator, Lane, walk
-from ninetoothed_spec.ir.kernel import (
-    Access,
-    Kernel,
-    expressions_of,
-    statements_of,
-)
+from ninetoothed_spec.ir.kernel import Access, Kernel, expressions_of, statements_of
 from ninetoothed_spec.runtime.memory import is_vectorizable
 from ninetoothed_spec.stock.generate import Config
 
@@ -45,9 +40,11 @@ class Resources:
         driver = triton.runtime.driver.active
         properties = driver.utils.get_device_properties(driver.get_current_device())
         self._shared_bytes = properties["max_shared_mem"]
-        target = driver.get_current_target()
+        target = None if triton.knobs.runtime.interpret else driver.get_current_target()
         # From Hopper on, a step's operands stay in their buffer while it multiplies.
-        self._spare_stages = 0 if target.backend == "cuda" and target.arch >= 90 else 1
+        self._spare_stages = target is not None and not (
+            target.backend == "cuda" and target.arch >= 90
+        )
 
     def fits(self, config: Config) -> bool:
         elements = self._elements(config.block_sizes)

@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 import triton
+from triton.backends.driver import DriverBase
 
 from ninetoothed_spec.mode import SpecializationWarning
 from ninetoothed_spec.stock.cache import stock_folder, write_whole
-from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Config
 from ninetoothed_spec.stock.support import SUPPORTED_VERSION
 
@@ -96,10 +96,12 @@ def _matches(document: Mapping[str, Any], key: Mapping[str, Any]) -> bool:
 
 
 def gpu_name() -> str:
-    if triton.knobs.runtime.interpret or not has_device():
+    driver = triton.runtime.driver.active
+
+    if triton.knobs.runtime.interpret or not isinstance(driver, DriverBase):
         return "none"
 
-    return _device_name(triton.runtime.driver.active.get_current_device())
+    return _device_name(driver.get_current_device())
 
 
 @functools.cache
