@@ -21,7 +21,7 @@ import ninetoothed
 import results
 import torch
 import triton
-from harness import MAX_ERROR, ROUNDS, Case
+from harness import MAX_ERROR, ROUNDS, Case, inputs_of, randn
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
@@ -38,7 +38,7 @@ def cases() -> list[Case]:
 
 
 def launch_of(case: Case, device: str) -> tuple[Launch, list[torch.Tensor]]:
-    inputs = case.inputs(lambda *shape: torch.randn(shape, dtype=torch.float16, device=device))
+    inputs = inputs_of(case, device)
 
     return case.operator.prepare(*inputs), list(inputs)
 
@@ -79,7 +79,7 @@ def cold_build(folder: pathlib.Path) -> dict[str, Any]:
     start = time.perf_counter()
     kernel = ninetoothed_spec.make(*parts, "cuda", "copy", folder)
     seconds = time.perf_counter() - start
-    x, y = (torch.randn(64, 64, dtype=torch.float16, device="cuda") for _ in range(2))
+    x, y = randn(64, 64), randn(64, 64)
     calls = [host.elapsed_ms(lambda: kernel(x, y), 2000) for _ in range(5)]
 
     if not torch.equal(x, y):

@@ -10,7 +10,7 @@ import ninetoothed
 import results
 import torch
 from bench_suite import shapes
-from harness import MAX_ERROR, Case
+from harness import MAX_ERROR, Case, inputs_of
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
@@ -26,7 +26,7 @@ def copy(input: torch.Tensor, out: torch.Tensor) -> None:
 
 
 def measure(case: Case, eager: Callable[..., Any]) -> dict[str, Any]:
-    inputs = case.inputs(lambda *shape: torch.randn(shape, dtype=torch.float16, device="cuda"))
+    inputs = inputs_of(case, "cuda")
     launch = case.operator.prepare(*inputs)
     kernel = launch.kernel(case.make)
     contenders = {

@@ -14,6 +14,7 @@ import ninetoothed
 import results
 import torch
 import torch.nn.functional as F
+from harness import randn
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
@@ -99,10 +100,6 @@ def with_static_buffers(run: Callable[[Ops], torch.Tensor], make: Make) -> Funct
         return output
 
     return step
-
-
-def randn(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, dtype=torch.float16, device="cuda")
 
 
 class Layer:

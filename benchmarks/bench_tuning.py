@@ -17,7 +17,7 @@ import ninetoothed
 import results
 import torch
 import triton
-from harness import MAX_ERROR
+from harness import MAX_ERROR, randn
 from rich.console import Console
 
 import ninetoothed_spec
@@ -30,10 +30,6 @@ from ninetoothed_spec.runtime.tuning.space import Space
 from ninetoothed_spec.stock.generate import Config
 
 WIDTH, SIDE = 2048, 4096
-
-
-def randn(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, dtype=torch.float16, device="cuda")
 
 
 def lengths(name: str) -> dict[str, Any]:

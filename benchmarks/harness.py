@@ -71,8 +71,12 @@ def main(title: str, cases: Callable[[], Sequence[Case]]) -> None:
     Console().print(_table(title, document.rows))
 
 
-def _inputs(case: Case, device: str) -> Sequence[torch.Tensor]:
-    return case.inputs(lambda *shape: torch.randn(shape, dtype=torch.float16, device=device))
+def randn(*shape: int, device: str = "cuda") -> torch.Tensor:
+    return torch.randn(shape, dtype=torch.float16, device=device)
+
+
+def inputs_of(case: Case, device: str) -> Sequence[torch.Tensor]:
+    return case.inputs(functools.partial(randn, device=device))
 
 
 def _new_stock_kernel(launch: Launch) -> Any:
@@ -104,7 +108,7 @@ def _contenders(
 
 
 def _measure(case: Case, has_gpu: bool) -> dict[str, Any]:
-    inputs = _inputs(case, "cuda" if has_gpu else "meta")
+    inputs = inputs_of(case, "cuda" if has_gpu else "meta")
     launch = case.operator.prepare(*inputs)
     kernel = launch.kernel(case.make)
     samples: dict[str, list[float]] = {
@@ -195,7 +199,7 @@ def _compile(cases: Callable[[], Sequence[Case]], number: int, side: str, shard:
 
     _turns = itertools.count(shard)
     case = next(case for case in cases() if case.number == number)
-    inputs = _inputs(case, "cuda")
+    inputs = inputs_of(case, "cuda")
 
     if side == "compiled":
         _contenders(case, inputs)[side]()

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import triton
 
+from ninetoothed_spec.aot.blueprint import read_target
 from ninetoothed_spec.aot.kernel import AotKernel
 from ninetoothed_spec.aot.library import TORCH_DTYPES, Library
 from ninetoothed_spec.aot.members import Member
@@ -31,7 +32,7 @@ def find_winners(members: Sequence[Member], load: Callable[[], Library]) -> list
     if not any(member.tuned for group in groups.values() if len(group) > 1 for member in group):
         return [group[0] for group in groups.values()]
 
-    if not torch.cuda.is_available() or members[0].blueprint.architecture != _architecture():
+    if not torch.cuda.is_available() or members[0].blueprint.architecture != read_target(None):
         message = (
             "Meta-parameters are not tuned without the target GPU. Each takes its first value."
         )
@@ -45,10 +46,6 @@ def find_winners(members: Sequence[Member], load: Callable[[], Library]) -> list
         min(group, key=lambda member: _time(member, library)) if len(group) > 1 else group[0]
         for group in groups.values()
     ]
-
-
-def _architecture() -> int:
-    return int(triton.runtime.driver.active.get_current_target().arch)
 
 
 def _time(member: Member, library: Library) -> float:
