@@ -258,6 +258,32 @@ def test_a_wide_stride_does_not_widen_what_the_application_hashes():
     assert candidate.name == "stock_partly_int64" and torch.equal(y, expected)
 
 
+def folded_hash(x, y):
+    total = ntl.zeros(y.shape, ntl.float32)
+
+    for i in range(x.shape[0]):
+        total += x[i * 3000003 % 3]
+
+    y = total
+
+
+@pytest.mark.parametrize(
+    ("arrangement", "application", "views", "expected"),
+    [
+        # The remainder is 0 over the integers, but not once its numerator has wrapped.
+        (tiles_of(2), folded_hash, [view(2**13), view(2)], "stock"),
+        # Every element is within int32, and the last tile's spare lanes are not.
+        (tiled(48), copy, [view(2**31 - 1)] * 2, "stock"),
+        (tiled(1, 8), hash_of_column, [view(1, 2**31 + 8)] * 2, "stock_int64"),
+    ],
+    ids=["numerator", "lanes", "visible index"],
+)
+def test_each_range_check_rules_out_a_call_of_its_own(arrangement, application, views, expected):
+    menu = menu_of(arrangement, application, typed(*(len(shape) for _, shape, _ in views)))
+
+    assert menu.choose(values_of(menu, views)).name == expected
+
+
 def total(a, b, c, d, e, f, g, h, i, j, k, y):
     y = a + b + c + d + e + f + g + h + i + j + k
 
