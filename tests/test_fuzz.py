@@ -29,14 +29,14 @@ def remove_the_equalities_from_the_guard(monkeypatch):
 
 
 def drop_the_lower_bounds(monkeypatch):
-    rewrite = contiguous._access
+    rewrite = contiguous.normalize
 
     def without(access, lower):
         terms = tuple(term for term in access.terms if term.is_upper)
 
         return rewrite(dataclasses.replace(access, terms=terms), lower)
 
-    monkeypatch.setattr(contiguous, "_access", without)
+    monkeypatch.setattr(contiguous, "normalize", without)
 
 
 def take_16_for_the_block_size(monkeypatch):

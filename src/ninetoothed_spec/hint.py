@@ -53,6 +53,8 @@ class TilingHint:
         whose size is no multiple of 16. A mask on one forbids vector loads, so the loop
         is split.
     :param covers_grid: Every tensor has a tile for each program and each loop step.
+    :param disjoint_outputs: No output overlaps itself, or partly overlaps another argument.
+        It lets the order of accesses change, and is checked where it does.
     :param index_width: 32 or 64 bits. ``None`` takes what each call needs.
     """
 
@@ -68,6 +70,7 @@ class TilingHint:
     unaligned_dims: Collection[Dim | Collection[Dim]] = frozenset()
     covers_grid: bool = False
     index_width: int | None = None
+    disjoint_outputs: bool = False
 
     def __post_init__(self) -> None:
         for field, freeze in _FREEZERS.items():
@@ -180,4 +183,5 @@ _FREEZERS: dict[str, Any] = {
     "unaligned_dims": _dims_or_groups,
     "covers_grid": _flag,
     "index_width": _width,
+    "disjoint_outputs": _flag,
 }

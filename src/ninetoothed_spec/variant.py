@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from ninetoothed_spec.arith.polynomial import ONE, Level
+from ninetoothed_spec.arith.polynomial import ONE, Level, Polynomial
 from ninetoothed_spec.arith.prover import MAX_STEPS
 from ninetoothed_spec.arith.simplifier import varying_divisions
 from ninetoothed_spec.guards.facts import Facts
@@ -13,28 +14,62 @@ from ninetoothed_spec.guards.predicates import Predicate
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.ir.write import Widths, Writer, Written
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.passes.branches import live_kernel
+from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
 from ninetoothed_spec.remarks import Remark
+from ninetoothed_spec.schedule import Schedule
+
+_SPLITS = {("tails", True), ("loops", True), ("realign", True)}
 
 
 @dataclass(frozen=True, eq=False)
 class Variant:
+    """:param original: The kernel before the passes, without its dead branches.
+    :param kernel: The kernel that was written.
+    """
+
     name: str
     written: Written
     guard: tuple[Predicate, ...]
     remarks: tuple[Remark, ...]
+    original: Kernel
+    kernel: Kernel
+    facts: Facts
+
+    @cached_property
+    def lattice(self) -> Lattice | str | None:
+        """For a lane-wise kernel, its lattice or what stands in the way of one."""
+        if lanewise_obstacle(self.original):
+            return None
+
+        try:
+            return find_lattice(self.original, self.facts)
+        except NoLatticeError as error:
+            return str(error)
+
+    @property
+    def grid(self) -> Polynomial | None:
+        """The number of programs, if it may differ from stock's."""
+        grid = self.kernel.grid
+
+        return grid.value if self.facts.schedule.walk and isinstance(grid, Normal) else None
 
 
 def specialize(
-    kernel: Kernel, hint: TilingHint, constants: Mapping[str, int], widths: Widths
+    kernel: Kernel,
+    hint: TilingHint,
+    constants: Mapping[str, int],
+    widths: Widths,
+    schedule: Schedule,
 ) -> Variant:
     """:param hint: A resolved hint.
     :param constants: The value of each ``constexpr`` parameter that is an integer.
     """
-    kernel = live_kernel(kernel, constants)
-    facts = Facts(kernel, hint, constants)
+    original = kernel = live_kernel(kernel, constants)
+    facts = Facts(kernel, hint, constants, schedule)
     remarks: list[Remark] = []
 
     for step in pipeline.PIPELINE:
@@ -54,18 +89,20 @@ def specialize(
         written,
         facts.guard(kernel, widths.index),
         tuple(dict.fromkeys([*remarks, Remark("cleanup", True, reason)])),
+        original,
+        kernel,
+        facts,
     )
 
 
 def widen(kernel: Kernel, constants: Mapping[str, int], widths: Widths) -> Variant:
     """The stock kernel with 64-bit indices. It assumes nothing."""
     kernel = live_kernel(kernel, constants)
-    lowering = Facts(kernel, TilingHint(), constants).lower
+    facts = Facts(kernel, TilingHint(), constants, Schedule())
     remark = Remark("width", True, "an index passes int32, where stock's would wrap")
+    written = Writer(kernel, constants, {}, facts.lower, widths).write()
 
-    return Variant(
-        "stock_int64", Writer(kernel, constants, {}, lowering, widths).write(), (), (remark,)
-    )
+    return Variant("stock_int64", written, (), (remark,), kernel, kernel, facts)
 
 
 def _name(kernel: Kernel, facts: Facts, widths: Widths, remarks: Sequence[Remark]) -> str:
@@ -86,6 +123,8 @@ def _name(kernel: Kernel, facts: Facts, widths: Widths, remarks: Sequence[Remark
     if not any(access.terms for access in kernel.accesses):
         words.append("divisible")
     else:
-        words.append("tail" if {("tails", True), ("loops", True)} & outcomes else "masked")
+        words.append("tail" if _SPLITS & outcomes else "masked")
+
+    words += ["retiled"] * (("retile", True) in outcomes)
 
     return "_".join(words + ["int64"] * (widths.index == 64))

@@ -1,7 +1,9 @@
 """Runs one fuzzed kernel through its calls, beside stock."""
 
 import collections
+import contextlib
 import dataclasses
+from unittest import mock
 
 import ninetoothed
 import torch
@@ -14,18 +16,34 @@ from ninetoothed_spec.ir.expr import Binary, Counter, evaluate
 # Stock's masks take the interpreter milliseconds in each program and loop step.
 MAX_PROGRAMS, MAX_STEPS = (6, 16) if DEVICE == "cpu" else (512, 2**20)
 
-BUFFER, MARGIN = 8192, 1024
+BUFFER, MARGIN = 16384, 1024
+
+LARGE = (
+    "heuristics.workload.LARGE_CALL",
+    "runtime.padding.MIN_LOADED_ELEMENTS",
+    "runtime.padding.MIN_REUSE",
+)
+
+THRESHOLDS = {
+    "small": (),
+    "large": LARGE,
+    "recurring": (*LARGE, "runtime.handle.CALLS_BEFORE_CONSTANTS"),
+}
 
 
 def arguments(call, order):
     generator = torch.Generator().manual_seed(0)
 
-    def buffer():
-        return torch.randint(-99, 99, (BUFFER,), generator=generator, dtype=torch.int32).to(DEVICE)
+    def buffer(dtype=torch.int32):
+        # Small whole numbers, so that no order of a sum rounds differently.
+        limit = 3 if dtype.is_floating_point else 99
 
-    common = buffer()
+        return torch.randint(-limit, limit, (BUFFER,), generator=generator).to(DEVICE, dtype)
+
+    dtype = getattr(torch, call.get("dtype", "int32"))
+    common = buffer(dtype)
     views = [
-        (common if name in call["shared"] else buffer()).as_strided(
+        (common if name in call["shared"] else buffer(dtype)).as_strided(
             *call[name][:2], MARGIN + call[name][2]
         )
         for name in order
@@ -55,8 +73,23 @@ def refuse_undefined_division(kernel, call):
             raise ZeroDivisionError
 
 
-def compare(arrangement, application, tensors, order, hint, calls):
+@contextlib.contextmanager
+def treated_as(size):
+    """Fuzzed calls are tiny, and some rewrites wait for a large or a recurring one."""
+    with contextlib.ExitStack() as stack:
+        for name in THRESHOLDS[size]:
+            stack.enter_context(mock.patch(f"ninetoothed_spec.{name}", 0))
+
+        yield
+
+
+def compare(arrangement, application, tensors, order, hint, size, calls):
     """:param hint: ``"first"`` keeps the facts of the first call for all that follow."""
+    with treated_as(size):
+        return compare_calls(arrangement, application, tensors, order, hint, calls)
+
+
+def compare_calls(arrangement, application, tensors, order, hint, calls):
     try:
         stock = ninetoothed.make(arrangement, application, tensors, num_warps=1)
     except TypeError:
@@ -104,6 +137,8 @@ def compare(arrangement, application, tensors, order, hint, calls):
             raise AssertionError(f"The call {call} differs from stock.") from error
 
         tally["calls"] += 1
-        tally["hits"] += ninetoothed_spec.explain(kernel, *args, **kwargs).hit
+        report = ninetoothed_spec.explain(kernel, *args, **kwargs)
+        tally["hits"] += report.hit
+        tally.update({remark.pass_name for remark in report.remarks if remark.fired})
 
     return tally

@@ -5,8 +5,8 @@ import textwrap
 
 from fuzz.applications import draw_application
 from fuzz.arrangements import draw_recipe, preparation, text
-
-CALLS = 12
+from fuzz.families import CALLS, FAMILIES, Program
+from fuzz.views import draw_shape, draw_view
 
 TEMPLATE = """\
 # Run with PYTHONPATH=tests, and with TRITON_INTERPRET=1 if there is no GPU.
@@ -32,7 +32,7 @@ def application({parameters}):
 
 
 def main():
-    return compare(arrangement, application, {tensors}, {order!r}, {hint!r}, [
+    return compare(arrangement, application, {tensors}, {order!r}, {hint!r}, {size!r}, [
 {calls}
     ])
 
@@ -46,39 +46,26 @@ def indented(lines, depth=1):
     return textwrap.indent("\n".join(lines), "    " * depth)
 
 
-def draw_shape(rng, ndim):
-    sizes = {
-        1: [1, 2, 3, 7, 8, 16, 16, 24, 32, 33, 48, 64],
-        2: [1, 2, 3, 4, 4, 5, 6, 8, 8, 16],
-    }.get(ndim, [1, 2, 2, 3, 4, 4])
-
-    return [0 if rng.random() < 0.01 else rng.choice(sizes) for _ in range(ndim)]
-
-
-def draw_view(rng, shape, may_overlap):
-    """``(shape, strides, offset)``."""
-    kind = rng.choice(
-        ["dense"] * 5 + ["permuted", "sliced", "stepped"] + ["expanded"] * may_overlap
-    )
-    order = list(range(len(shape)))
-
-    if kind == "permuted":
-        rng.shuffle(order)
-
-    strides, step = [0] * len(shape), 2 if kind == "stepped" else 1
-
-    for dim in reversed(order):
-        if kind == "expanded" and rng.random() < 0.5:
-            continue
-
-        strides[dim] = rng.choice([step, 0, 99]) if shape[dim] == 1 else step
-        step *= max(shape[dim], 1) + (rng.choice([0, 1, 3]) if kind == "sliced" else 0)
-
-    return tuple(shape), tuple(strides), rng.choice([0, 0, 1, 16])
-
-
 def draw_script(rng, is_sequential):
     """:param is_sequential: Whether programs run one at a time, so that races are harmless."""
+    family = rng.choice([*FAMILIES, *[draw_general] * len(FAMILIES)])
+    program = family(rng, is_sequential)
+
+    return TEMPLATE.format(
+        shared=indented(program.shared),
+        parameters=", ".join([*program.order, "table", "total", "k"]),
+        arranged=indented(program.arranged),
+        results=", ".join([*program.order, "table.tile((1,))", "total.tile((1,))", "k"]),
+        body=indented(program.body),
+        tensors=text([*program.tensors, "Tensor(1, other=0)", "Tensor(1)", "Tensor(0)"]),
+        order=program.order,
+        hint=rng.choice(["inferred"] * 12 + ["first", "first", "divisible", "wide"]),
+        size=rng.choice(["small", "large", "large", "large", "recurring"]),
+        calls=indented([f"{call!r}," for call in program.calls], 2),
+    )
+
+
+def draw_general(rng, is_sequential):
     ndim = rng.choice([1, 1, 2, 2, 2, 3, 3, 4])
     recipe = draw_recipe(rng, ndim)
     is_alike = (recipe.is_injective or is_sequential) and rng.random() < 0.7
@@ -122,16 +109,6 @@ def draw_script(rng, is_sequential):
         call["shared"] = rng.choice(["", "", "", "xz"] + ["xy", "xzy"] * is_sequential)
 
         if math.prod(call["x"][0]) <= 256:
-            calls.append(f"{call!r},")
+            calls.append(call)
 
-    return TEMPLATE.format(
-        shared=indented(recipe.lines),
-        parameters=", ".join([*order, "table", "total", "k"]),
-        arranged=indented(arranged),
-        results=", ".join([*order, "table.tile((1,))", "total.tile((1,))", "k"]),
-        body=indented(body),
-        tensors=text([*map(declare, order), "Tensor(1, other=0)", "Tensor(1)", "Tensor(0)"]),
-        order=order,
-        hint=rng.choice(["inferred"] * 12 + ["first", "first", "divisible", "wide"]),
-        calls=indented(calls, 2),
-    )
+    return Program(order, list(map(declare, order)), arranged, body, calls, recipe.lines)

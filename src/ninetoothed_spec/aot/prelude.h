@@ -15,6 +15,36 @@ inline Int reach(Int size, Int stride) {
     return (size > 2 ? size - 1 : 1) * (stride < 0 ? -stride : stride);
 }
 
+// The constants with which a multiply and a shift divide by `divisor`, as in `Reciprocal`.
+inline Int shift_for(Int divisor) {
+    return divisor > 1 ? 64 - __builtin_clzll(uint64_t(divisor - 1)) : 0;
+}
+
+inline Int multiplier_for(Int divisor) {
+    return floor_div((Int(1) << (31 + shift_for(divisor))) + divisor - 1, divisor) - (Int(1) << 32);
+}
+
+struct Dim {
+    Int step, count;
+};
+
+// Whether each dim steps past all that the dims with steps no longer than its own reach.
+inline bool distinct(std::initializer_list<Dim> dims) {
+    const auto length = [](const Dim &dim) { return dim.step < 0 ? -dim.step : dim.step; };
+
+    for (const Dim &dim : dims) {
+        Int reached = 0;
+        for (const Dim &other : dims) {
+            if (&other != &dim && length(other) <= length(dim)) {
+                reached += length(other) * (other.count - 1);
+            }
+        }
+        if (dim.count > 1 && length(dim) <= reached) return false;
+    }
+
+    return true;
+}
+
 // The values that an index takes over all programs, loop steps and lanes of a launch.
 struct Range {
     Int low, high;

@@ -30,6 +30,7 @@ from ninetoothed_spec.ir.write import Widths
 from ninetoothed_spec.mode import current_mode, warn_of_fault
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.selection import check_tiles
+from ninetoothed_spec.schedule import Schedule
 from ninetoothed_spec.variant import Variant, specialize, widen
 
 PARTLY_WIDE = "stock_partly_int64"
@@ -147,7 +148,9 @@ class Menu:
 
     def _specialized(self, spec: Spec) -> Candidate:
         width = spec.hint.index_width or 32
-        variant = specialize(self.kernel, spec.hint, self.constants, self._widths[width])
+        variant = specialize(
+            self.kernel, spec.hint, self.constants, self._widths[width], Schedule()
+        )
         source, inputs = variant.written.source, variant.written.inputs
         aligned = dict.fromkeys(self._aligned(spec, variant))
         computed = tuple(value for value in inputs if not isinstance(value, str))

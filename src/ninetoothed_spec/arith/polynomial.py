@@ -62,6 +62,18 @@ class Extent(Atom):
         self.value = value
 
 
+class Reciprocal(Atom):
+    """A constant with which ``x // divisor == umulhi(2 * x, multiplier) >> shift``.
+
+    That holds for ``x`` and ``divisor`` below 2**31. The multiplier is given as an int32.
+    """
+
+    def __init__(self, divisor: Polynomial, is_shift: bool) -> None:
+        super().__init__(Level.UNIFORM, None, None)
+        self.divisor = divisor
+        self.is_shift = is_shift
+
+
 class Division(Atom):
     """A result of floor division by a positive uniform monomial."""
 
@@ -210,6 +222,8 @@ class Polynomial:
                 yield from atom.divisor.walk()
             elif isinstance(atom, Extent):
                 yield from atom.value.walk()
+            elif isinstance(atom, Reciprocal):
+                yield from atom.divisor.walk()
 
     def select(self, keep: Callable[[Monomial], bool]) -> Polynomial:
         return Polynomial({m: factor for m, factor in self.terms.items() if keep(m)})
@@ -278,6 +292,12 @@ def _evaluate(atom: Atom, values: Mapping[str, int]) -> int:
 
     if isinstance(atom, Extent):
         return atom.value.evaluate(values)
+
+    if isinstance(atom, Reciprocal):
+        divisor = atom.divisor.evaluate(values)
+        shift = (divisor - 1).bit_length()
+
+        return shift if atom.is_shift else ((1 << 31 + shift) + divisor - 1) // divisor - (1 << 32)
 
     assert isinstance(atom, Division)
     results = divmod(atom.numerator.evaluate(values), atom.divisor.evaluate(values))

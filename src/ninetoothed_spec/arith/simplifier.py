@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ninetoothed_spec.arith.polynomial import (
     ONE,
@@ -118,6 +118,21 @@ class Simplifier:
         atom = self._atoms.setdefault((Remainder, x, d), Remainder(x, d, ZERO, d - 1))
 
         return Polynomial.of(atom)
+
+    def substitute(self, value: Polynomial, values: Mapping[Atom, Polynomial]) -> Polynomial:
+        """``value`` with some of its variables replaced, within divisions too."""
+
+        def replaced(atom: Atom) -> Polynomial:
+            if not isinstance(atom, Division) or not atom.level:
+                return values.get(atom, Polynomial.of(atom))
+
+            divide = self.quotient if isinstance(atom, Quotient) else self.remainder
+
+            return divide(self.substitute(atom.numerator, values), atom.divisor)
+
+        terms = (product(map(replaced, atoms)) * factor for atoms, factor in value.terms.items())
+
+        return self.recombine(sum(terms, ZERO))
 
     def recombine(self, value: Polynomial) -> Polynomial:
         """Add multiples of identities to ``value`` while that cancels pairs of divisions."""

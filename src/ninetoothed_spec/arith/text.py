@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ninetoothed_spec.arith.polynomial import Atom, Division, Extent, Polynomial, Quotient, Variable
+from ninetoothed_spec.arith.polynomial import (
+    Atom,
+    Division,
+    Extent,
+    Polynomial,
+    Quotient,
+    Reciprocal,
+    Variable,
+)
 
 Spelling = Callable[[str], str]
 """Gives the text for a variable's name."""
@@ -40,6 +48,12 @@ def _atom_text(atom: Atom, spell: Spelling, bare: bool) -> str:
 
     if isinstance(atom, Extent):
         return as_operand(atom.value, spell)
+
+    if isinstance(atom, Reciprocal):
+        divisor = as_python(atom.divisor, spell)
+        shift = f"({divisor} - 1).bit_length()"
+
+        return shift if atom.is_shift else f"(triton.cdiv(2**31 << {shift}, {divisor}) - 2**32)"
 
     assert isinstance(atom, Division)
     x, d = atom.numerator, atom.divisor

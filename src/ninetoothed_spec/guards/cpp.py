@@ -16,11 +16,14 @@ from ninetoothed_spec.arith.polynomial import (
     Level,
     Polynomial,
     Quotient,
+    Reciprocal,
     Variable,
 )
 from ninetoothed_spec.arith.text import Spelling
 from ninetoothed_spec.guards.predicates import (
+    Apart,
     Broken,
+    Distinct,
     Divisible,
     Equal,
     Fit,
@@ -115,6 +118,17 @@ class Body:
                 steps = (f"reach({self.number(n, 'false')}, {self._parameter(s)})" for n, s in dims)
 
                 return [f"fits(exactly({' + '.join(steps) or 0}), 32)"]
+            case Distinct(_, dims):
+                pairs = (f"{{{', '.join(map(self.polynomial, dim))}}}" for dim in dims)
+
+                return [f"distinct({{{', '.join(pairs)}}})"]
+            case Apart(first, second, differences):
+                a, b = (self._parameter(region.pointer) for region in (first, second))
+                m, n = (self.polynomial((r.last + 1) * r.itemsize) for r in (first, second))
+                same = [f"{a} == {b}", *(f"{self.polynomial(d)} == 0" for d in differences or ())]
+                exception = f" || ({' && '.join(same)})" * (differences is not None)
+
+                return [f"{a} + {m} <= {b} || {b} + {n} <= {a}{exception}"]
             case Narrow(kernel, exprs):
                 programs = self.number(kernel.grid, "false")
                 ranges = dict.fromkeys(map(self._ranges(programs), exprs))
@@ -140,6 +154,11 @@ class Body:
 
         if isinstance(atom, Extent):
             return self.polynomial(atom.value)
+
+        if isinstance(atom, Reciprocal):
+            function = "shift_for" if atom.is_shift else "multiplier_for"
+
+            return self._let("Int", f"{function}({self.polynomial(atom.divisor)})")
 
         assert isinstance(atom, Division)
         function = "floor_div" if isinstance(atom, Quotient) else "floor_mod"

@@ -7,13 +7,24 @@ from collections.abc import Iterator, Mapping
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Division, Polynomial, Variable
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.arith.simplifier import Simplifier
-from ninetoothed_spec.guards.predicates import Broken, Divisible, Equal, Fit, Nonnegative, Predicate
+from ninetoothed_spec.guards.predicates import (
+    Apart,
+    Broken,
+    Distinct,
+    Divisible,
+    Equal,
+    Fit,
+    Nonnegative,
+    Predicate,
+    Region,
+)
 from ninetoothed_spec.guards.tiles import ALIGNMENT, find_coverages, find_tilings
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import Expr, Normal, Param, evaluate
 from ninetoothed_spec.ir.kernel import Kernel, normal_forms
 from ninetoothed_spec.ir.lower import Lowering
 from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.schedule import Schedule
 
 
 class Facts:
@@ -23,8 +34,11 @@ class Facts:
     :param constants: The ``constexpr`` integers, which are part of a variant's key.
     """
 
-    def __init__(self, kernel: Kernel, hint: TilingHint, constants: Mapping[str, int]) -> None:
+    def __init__(
+        self, kernel: Kernel, hint: TilingHint, constants: Mapping[str, int], schedule: Schedule
+    ) -> None:
         self.hint = hint
+        self.schedule = schedule
         self.constants = constants
         self._kernel = kernel
         self._predicates: dict[Predicate, None] = {}
@@ -48,7 +62,7 @@ class Facts:
         parameters = kernel.signature.parameters.values()
         strides = {p.name for p in parameters if p.role is Role.STRIDE}
         self.lower = Lowering(self._simplifier, self._replaced, strides)
-        self.lower.settle(kernel.parts, kernel.grid, self._require)
+        self.lower.settle(kernel.parts, kernel.grid, self.require)
         self.unaligned_counts: set[Expr] = set()
         self._state_tilings()
 
@@ -100,14 +114,45 @@ class Facts:
 
         return (*self._predicates, Fit(tuple(indices), width))
 
+    def require_multiple(self, value: Polynomial, size: int) -> None:
+        """:param value: A positive monomial."""
+        divisor = Polynomial.of(size)
+
+        if value.split(divisor)[1]:
+            self._check(Divisible(value, divisor))
+            self._simplifier.learn(
+                value - self._simplifier.quotient(value + size - 1, divisor) * size
+            )
+
+    def require_distinct(
+        self, tensor: str, dims: tuple[tuple[Polynomial, Polynomial], ...]
+    ) -> None:
+        self._check(Distinct(tensor, dims))
+
+    def require_apart(
+        self, written: str, other: str, differences: tuple[Polynomial, ...] | None
+    ) -> None:
+        """:param differences: As for :class:`Apart`."""
+        first, second = map(self.region, (written, other))
+        nonzero = None if differences is None else tuple(filter(None, differences))
+        self._check(Apart(first, second, nonzero if first.itemsize == second.itemsize else None))
+
+    def region(self, pointer: str) -> Region:
+        tensor = str(self._kernel.signature.parameters[pointer].argument)
+
+        return Region(
+            pointer, tensor, self._last_offset(tensor), dict(self.schedule.itemsizes)[pointer]
+        )
+
     def _last_offsets(self) -> Iterator[Polynomial]:
         for argument, sizes in self.sizes.items():
             if self._kernel.signature.arguments[argument].jagged_dim is None and all(sizes):
-                steps = (
-                    (size - 1) * (self.stride(argument, d) or ZERO) for d, size in enumerate(sizes)
-                )
+                yield self._last_offset(argument)
 
-                yield sum(steps, ZERO)
+    def _last_offset(self, argument: str) -> Polynomial:
+        sizes = enumerate(self.sizes[argument])
+
+        return sum(((size - 1) * (self.stride(argument, d) or ZERO) for d, size in sizes), ZERO)
 
     def _check(self, predicate: Predicate) -> None:
         self._predicates[predicate] = None
@@ -211,7 +256,8 @@ class Facts:
             assert atom.lower is not None
             self._check(Nonnegative(Polynomial.of(atom) - atom.lower))
 
-    def _require(self, value: Polynomial) -> bool:
+    def require(self, value: Polynomial) -> bool:
+        """Make ``value >= 0`` a condition of the launch, unless it is sure to be false."""
         if self.prover.nonnegative(value):
             return True
 
@@ -250,7 +296,7 @@ class Facts:
             if demand is not None and tiles is not None and repeats is not None:
                 spare = tiles * repeats - demand
 
-                if not self._require(spare):
+                if not self.require(spare):
                     self._check(Broken("a tile of every tensor for each program and loop step"))
 
     def _state_exact_tiles(self) -> None:

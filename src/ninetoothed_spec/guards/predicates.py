@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ninetoothed_spec.arith.interval import interval
 from ninetoothed_spec.arith.polynomial import Polynomial
@@ -120,7 +121,88 @@ class Narrow:
         return f"{self.subject} fit int32"
 
 
-Predicate = Equal | Nonnegative | Divisible | Broken | Fit | Reachable | Narrow
+@dataclass(frozen=True)
+class Distinct:
+    """No two points of a box have one address.
+
+    :param dims: How far each dim of the box moves the address, and its extent.
+    """
+
+    tensor: str
+    dims: tuple[tuple[Polynomial, Polynomial], ...]
+
+    def holds(self, values: Values) -> bool:
+        reach = 0
+
+        for step, count in sorted(
+            (abs(s.evaluate(values)), n.evaluate(values)) for s, n in self.dims
+        ):
+            if count > 1 and step <= reach:
+                return False
+
+            reach += step * (count - 1)
+
+        return True
+
+    def text(self, spell: Spelling) -> str:
+        return f"{self.tensor} does not overlap itself"
+
+
+class Region(NamedTuple):
+    """:param last: The offset of the tensor's last element."""
+
+    pointer: str
+    tensor: str
+    last: Polynomial
+    itemsize: int
+
+
+class Gap(NamedTuple):
+    """The distances from one address to another that rule a variant out."""
+
+    first: str
+    second: str
+    distances: range
+    allows_zero: bool
+
+    def holds(self, addresses: Values) -> bool:
+        distance = addresses[self.second] - addresses[self.first]
+
+        return distance not in self.distances or (self.allows_zero and distance == 0)
+
+
+@dataclass(frozen=True)
+class Apart:
+    """Two tensors share no byte, or each lane has the same addresses in both.
+
+    :param differences: All are 0 if the latter follows from equal pointers. ``None`` if
+        it never does.
+    """
+
+    first: Region
+    second: Region
+    differences: tuple[Polynomial, ...] | None
+
+    def gap(self, values: Values) -> Gap:
+        """What is left to check once the layout is known."""
+        first, second = self.first, self.second
+        ahead, behind = ((r.last.evaluate(values) + 1) * r.itemsize for r in (first, second))
+        may_coincide = self.differences is not None and not any(
+            difference.evaluate(values) for difference in self.differences
+        )
+
+        return Gap(first.pointer, second.pointer, range(1 - behind, ahead), may_coincide)
+
+    def holds(self, values: Values) -> bool:
+        return self.gap(values).holds(values)
+
+    def text(self, spell: Spelling) -> str:
+        exception = " unless they are one tensor" * (self.differences is not None)
+
+        return f"{self.first.tensor} and {self.second.tensor} do not overlap{exception}"
+
+
+Predicate = Equal | Nonnegative | Divisible | Broken | Fit | Reachable | Narrow | Distinct | Apart
 
 
 def first_broken(guard: tuple[Predicate, ...], values: Values) -> Predicate | None:

@@ -6,9 +6,17 @@ import ast
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
-from ninetoothed_spec.arith.polynomial import Atom, Division, Level, Monomial, Polynomial, Quotient
+from ninetoothed_spec.arith.polynomial import (
+    Atom,
+    Division,
+    Level,
+    Monomial,
+    Polynomial,
+    Quotient,
+    Reciprocal,
+)
 from ninetoothed_spec.ir.expr import (
     OPERATORS,
     Alias,
@@ -48,6 +56,7 @@ class Arithmetic:
     :param language: The name under which ``triton.language`` is imported.
     :param width: The width in bits that indices are computed in.
     :param quotients: The divisions whose quotient the kernel needs.
+    :param reciprocals: The divisors that lanes divide by through the function ``divide``.
     :param fill: Completes a piece of the application's own code.
     """
 
@@ -59,6 +68,8 @@ class Arithmetic:
         language: str,
         width: int,
         quotients: Iterable[Quotient],
+        reciprocals: Collection[Polynomial],
+        divide: str,
         fill: Callable[[ast.expr], ast.expr],
     ) -> None:
         self._graph = graph
@@ -67,6 +78,11 @@ class Arithmetic:
         self._language = language
         self._width = width
         self._quotients = {(q.numerator, q.divisor): q for q in quotients}
+        self._reciprocals = {
+            divisor: [Polynomial.of(Reciprocal(divisor, is_shift)) for is_shift in (False, True)]
+            for divisor in reciprocals
+        }
+        self._divide = divide
         self._fill = fill
         self._counters: dict[Counter, Value] = {}
         self._written: dict[tuple[Expr, Widening], Value] = {}
@@ -240,19 +256,32 @@ class Arithmetic:
         if not isinstance(atom, Division):
             return self._program_id()
 
-        x, d = self.polynomial(atom.numerator), self.polynomial(atom.divisor)
-        is_scalar = atom.level is Level.SCALAR
+        x, is_scalar = self.polynomial(atom.numerator), atom.level is Level.SCALAR
+        has_reciprocal = not is_scalar and atom.divisor in self._reciprocals
+
+        if isinstance(atom, Quotient) and has_reciprocal:
+            return self._multiplied(x, atom.divisor)
+
+        d = self.polynomial(atom.divisor)
 
         if isinstance(atom, Quotient):
             return self.binary("//", x, d, "tile" if is_scalar else "quotient")
 
-        quotient = self._quotients.get((atom.numerator, atom.divisor))
+        known = self._quotients.get((atom.numerator, atom.divisor))
 
         # A second division of a whole block would cost as much as the first.
-        if quotient and not is_scalar and atom.divisor.as_int() is None:
-            return self.binary("-", x, self.binary("*", self._atom(quotient), d), "remainder")
+        if has_reciprocal or (known and not is_scalar and atom.divisor.as_int() is None):
+            quotient = self._atom(known) if known else self._multiplied(x, atom.divisor)
+
+            return self.binary("-", x, self.binary("*", quotient, d), "remainder")
 
         return self.binary("%", x, d, "tile" if is_scalar else "remainder")
+
+    def _multiplied(self, numerator: Value, divisor: Polynomial) -> Value:
+        constants = map(self.input, self._reciprocals[divisor])
+        tree = ast.Call(name(self._divide), [numerator, *constants], [])
+
+        return self._graph.value(("divide", numerator, divisor), tree, "quotient")
 
     def _factors(self, monomial: Monomial) -> list[Value]:
         uniform, varying = _parts(monomial)

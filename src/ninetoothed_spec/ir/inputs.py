@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from ninetoothed_spec.arith.polynomial import Polynomial, Quotient, Variable, product
+from ninetoothed_spec.arith.polynomial import Polynomial, Quotient, Reciprocal, Variable, product
 from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.signature import Role, Signature
 
@@ -72,7 +72,12 @@ class Inputs:
         if isinstance(value, str):
             return self._signature.parameters[value].label
 
-        if isinstance(atom := value.as_atom(), Quotient):
+        if isinstance(atom := value.as_atom(), Reciprocal):
+            divisor = self._label(_as_input(atom.divisor))
+
+            return f"{divisor}_{'shift' if atom.is_shift else 'multiplier'}"
+
+        if isinstance(atom, Quotient):
             tiled = _as_input(atom.numerator - atom.numerator.constant)
 
             noun = "_tiles" if atom.numerator.constant else "_whole_tiles"

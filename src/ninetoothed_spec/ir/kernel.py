@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ninetoothed_spec.arith.polynomial import Level, Polynomial
+from ninetoothed_spec.arith.polynomial import Division, Level, Polynomial
 from ninetoothed_spec.ir.expr import Binary, Code, Counter, Expr, Normal, Param, Shape, walk
 from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.ir.uniforms import Uniforms, compile_uniforms
@@ -19,7 +19,7 @@ class Hole(ast.expr):
     ``operands`` holds the value of a store, or the ``other`` of a load.
     """
 
-    _fields = ("index", "operands")
+    _fields = __match_args__ = ("index", "operands")
 
     index: int
     operands: list[ast.expr]
@@ -137,6 +137,7 @@ class Kernel:
     :param tiles: ``(argument, lanes, size)`` for each dim of an innermost tile.
     :param rebinds: Whether the body assigns to a parameter, as a jagged one does.
     :param names: Every name that the application's code uses or binds.
+    :param reciprocals: The divisors that lanes divide by with a multiply and a shift.
     """
 
     name: str
@@ -150,6 +151,7 @@ class Kernel:
     names: frozenset[str]
     preamble: tuple[ast.stmt, ...]
     helpers: tuple[ast.FunctionDef, ...]
+    reciprocals: frozenset[Polynomial] = frozenset()
 
     @cached_property
     def sites(self) -> list[Site]:
@@ -193,10 +195,16 @@ class Kernel:
 
     @cached_property
     def syntax(self) -> list[ast.AST]:
-        """The trees that hold the application's own code."""
-        statements = [statement.node for statement in statements_of(self.body)]
+        return [*syntax_of(self.body), *(e.node for e in walk([self.grid]) if isinstance(e, Code))]
 
-        return [*statements, *(part.node for part in self.parts if isinstance(part, Code))]
+    @cached_property
+    def bound_names(self) -> frozenset[str]:
+        """The application's locals."""
+        nodes = (node for s in statements_of(self.body) for node in ast.walk(s.node))
+
+        return frozenset(
+            n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)
+        )
 
     def rewrite(self, rule: Callable[[Site], Site]) -> Kernel:
         return replace(self, body=rewrite_sites(self.body, rule))
@@ -212,6 +220,14 @@ def statements_of(block: Block) -> Iterator[Statement]:
 
 def sites_of(block: Block) -> list[Site]:
     return [site for statement in statements_of(block) for site in statement.sites]
+
+
+def syntax_of(block: Block) -> list[ast.AST]:
+    """The trees that hold the application's own code."""
+    opaque = (e for site in sites_of(block) for e in expressions_of(site) if e.is_opaque)
+    statements = [statement.node for statement in statements_of(block)]
+
+    return [*statements, *(part.node for part in walk(opaque) if isinstance(part, Code))]
 
 
 def expressions_of(site: Site) -> Iterator[Expr]:
@@ -234,6 +250,14 @@ def expressions_of(site: Site) -> Iterator[Expr]:
 
 def normal_forms(kernel: Kernel) -> list[Polynomial]:
     return list(dict.fromkeys(e.value for e in kernel.parts if isinstance(e, Normal)))
+
+
+def lane_divisors(values: Iterable[Polynomial]) -> list[Polynomial]:
+    """The run-time sizes by which every lane divides."""
+    atoms = (atom for value in values for atom in value.walk())
+    divisors = (a.divisor for a in atoms if isinstance(a, Division) and a.level is Level.LANE)
+
+    return [divisor for divisor in dict.fromkeys(divisors) if divisor.as_int() is None]
 
 
 def rewrite_sites(block: Block, rule: Callable[[Site], Site]) -> Block:

@@ -64,6 +64,8 @@ class Lowering:
         self._unconditional = self
         self._lanes: dict[tuple[int, int, int], Polynomial] = {}
         self._shapes: dict[Expr, Shape | None] = {}
+        self._axes: Mapping[int, Polynomial] = {}
+        self._renamed: Mapping[Polynomial, Polynomial] = {}
 
     def settle(self, parts: Iterable[Expr], grid: Expr, require: Require) -> None:
         """Lower the uniform parts of a kernel, stating the conditions that they need.
@@ -107,12 +109,29 @@ class Lowering:
 
         return local
 
+    def moved(
+        self,
+        program_id: Polynomial,
+        lanes: Mapping[int, Polynomial],
+        renamed: Mapping[Polynomial, Polynomial],
+    ) -> Lowering:
+        """A lowering in other variables.
+
+        :param lanes: The lane along each axis, counted from the last.
+        :param renamed: What to put wherever an expression has one of these values.
+        """
+        local = self.assuming()
+        local._program_id, local._axes, local._renamed = program_id, lanes, renamed
+
+        return local
+
     def __call__(self, expr: Expr) -> Polynomial | None:
         if expr.is_opaque:
             return None
 
         if expr not in self._values:
-            self._values[expr] = self._lower(expr)
+            value = self._lower(expr)
+            self._values[expr] = value and self._renamed.get(value, value)
 
         return self._values[expr]
 
@@ -205,6 +224,9 @@ class Lowering:
         # Triton refuses any other size, and the kernel should fail as stock's does.
         if size is None or size < 1 or size & (size - 1):
             return None
+
+        if self._axes and size > 1:
+            return self._axes[lane.axis - lane.rank]
 
         key = (size, lane.axis, lane.rank)
         value = Polynomial.of(LaneVariable(*key)) if size > 1 else ZERO

@@ -28,6 +28,10 @@ class Names:
 
         return free
 
+    def temporary(self, label: str) -> str:
+        """A name for a pass's own local, which the writer shortens to ``label``."""
+        return self.fresh(f"ninetoothed_temporary_0_{label}")
+
 
 def temporary_label(name: str) -> str | None:
     """What the author called a local of an inlined function; ``None`` for other names."""

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ninetoothed_spec.arith.polynomial import Polynomial, Quotient
+from ninetoothed_spec.arith.polynomial import Polynomial, Quotient, Reciprocal
 from ninetoothed_spec.arith.text import as_python
 from ninetoothed_spec.ir.arithmetic import Arithmetic, Widening, label_for, shape_tuple
 from ninetoothed_spec.ir.expr import (
@@ -42,6 +42,12 @@ from ninetoothed_spec.ir.names import Names, temporary_label
 from ninetoothed_spec.ir.syntax import LANGUAGE, dotted, literal, map_children, name
 
 _LINE_LENGTH = 88
+
+_DIVIDE = """\
+@triton.jit
+def {name}(x, multiplier, shift):
+    high = {tl}.umulhi(x.to({tl}.uint32) * 2, multiplier.to({tl}.uint32))
+    return (high >> shift.to({tl}.uint32)).to({tl}.int32)"""
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,7 @@ class Writer:
         own_names = kernel.names - self._parameters.keys()
         self._names = Names([*own_names, kernel.name, f"launch_{kernel.name}", *helpers])
         self._language = self._names.fresh("tl")
+        self._divide = self._names.fresh("divide")
         self._inputs = Inputs(kernel.signature, sizes, self._names)
         self._graph = Graph(self._names)
         self._locals: dict[str, str] = {}
@@ -105,6 +112,8 @@ class Writer:
             self._language,
             widths.index,
             (a for p in normal_forms(kernel) for a in p.walk() if isinstance(a, Quotient)),
+            kernel.reciprocals if widths.index == 32 else (),
+            self._divide,
             self._fill,
         )
 
@@ -119,10 +128,18 @@ class Writer:
         ]
         imports = ["import triton", f"import {LANGUAGE} as {self._language}"]
         statements = "\n".join(map(ast.unparse, body))
+        # Triton would compile again for each of these that is 1 or a multiple of 16.
+        constants = [
+            identifier
+            for identifier, value in inputs.items()
+            if isinstance(value, Polynomial) and isinstance(value.as_atom(), Reciprocal)
+        ]
+        decorator = "@triton.jit" + f"(do_not_specialize={constants})" * bool(constants)
         sections = [
             "\n".join(imports + list(map(ast.unparse, self._kernel.preamble))),
-            f"@triton.jit\n{_wrapped(f'def {self._kernel.name}', parameters, '')}:\n"
+            f"{decorator}\n{_wrapped(f'def {self._kernel.name}', parameters, '')}:\n"
             + textwrap.indent(statements, "    "),
+            *[_DIVIDE.format(name=self._divide, tl=self._language)] * bool(constants),
             *sorted(map(ast.unparse, self._kernel.helpers)),
         ]
 

@@ -30,7 +30,7 @@ class Contiguous:
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         def rewrite(site: Site) -> Site:
             if isinstance(site, Access):
-                return _access(site, facts.lower)
+                return normalize(site, facts.lower) if site.shape is None else site
 
             return _index(site, facts.lower) if isinstance(site, Index) else site
 
@@ -150,7 +150,7 @@ def _is_empty(access: Access, lower: Lowering) -> bool:
     )
 
 
-def _access(access: Access, lower: Lowering) -> Access:
+def normalize(access: Access, lower: Lowering) -> Access:
     shapes = [lower.shape(expr) for expr in expressions_of(access)]
 
     if None in shapes:

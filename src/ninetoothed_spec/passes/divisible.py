@@ -39,11 +39,11 @@ class Divisible:
 
 def prune_masks(block: Block, prover: Prover) -> Block:
     return rewrite_sites(
-        block, lambda site: _pruned(site, prover) if isinstance(site, Access) else site
+        block, lambda site: pruned(site, prover) if isinstance(site, Access) else site
     )
 
 
-def _pruned(access: Access, prover: Prover) -> Access:
+def pruned(access: Access, prover: Prover) -> Access:
     kept: list[Term] = []
     known = prover
 

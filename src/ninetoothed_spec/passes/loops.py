@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ninetoothed_spec.arith.polynomial import Polynomial
+from ninetoothed_spec.arith.polynomial import Atom, Polynomial
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dots import dots_of
 from ninetoothed_spec.ir.expr import Normal, evaluate, walk
@@ -20,6 +20,7 @@ from ninetoothed_spec.ir.kernel import (
     sites_of,
     statements_of,
 )
+from ninetoothed_spec.ir.lower import CounterVariable
 from ninetoothed_spec.passes.divisible import prune_masks
 from ninetoothed_spec.passes.tails import in_every_lane
 from ninetoothed_spec.remarks import Remark
@@ -47,60 +48,80 @@ class Loops:
         return replace(kernel, body=tuple(visit(kernel.body))), remarks
 
 
-def _split(loop: Statement, facts: Facts) -> tuple[Statement, Statement] | None:
+@dataclass(frozen=True)
+class Span:
+    """A loop's variable, and the limits that the loop has now."""
+
+    index: Atom
+    start: Polynomial
+    stop: Polynomial
+
+
+def simple_span(loop: Statement, facts: Facts) -> Span | None:
+    """For an innermost run-time loop that counts up by 1 and runs each step to its end."""
     counter = loop.counter
 
     if counter is None or counter.is_static or evaluate(counter.step, facts.constants) != 1:
         return None
 
-    if not counter.reaches_stop:
-        return None
-
-    # Under an aligned bound the mask costs less than a second loop does.
-    if facts.unaligned_counts.isdisjoint(walk([counter.stop])):
-        return None
-
     body, orelse = loop.blocks
-    index, start, stop = map(facts.lower, (counter, counter.start, counter.stop))
-    # Only innermost loops are split, so that the source at most doubles.
-    obstacles = (ast.For, ast.While, ast.Break, ast.Return)
+    obstacles = (ast.For, ast.While, ast.Break, ast.Continue, ast.Return)
 
     if orelse or any(isinstance(inner.node, obstacles) for inner in statements_of(body)):
         return None
 
     # Triton lays out a second copy of chained products differently from the first. With 16
     # warps, release 3.6 then computes attention wrongly.
-    if sum(len(dots_of(inner)) for inner in statements_of(body)) > 1:
+    if not counter.reaches_stop or sum(len(dots_of(s)) for s in statements_of(body)) > 1:
         return None
 
-    if index is None or start is None or stop is None:
+    index = facts.lower(counter)
+    start, stop = (facts.lower(site.value) for site in loop.sites[:2] if isinstance(site, Index))
+    variable = None if index is None else index.as_atom()
+
+    if not isinstance(variable, CounterVariable) or start is None or stop is None:
         return None
 
-    for whole in _whole_steps(body, index, facts):
-        if facts.prover.nonnegative(whole - start) and facts.prover.nonnegative(stop - whole):
-            first, last, step = loop.sites
-            assert isinstance(last, Index)
-            middle = replace(last, value=Normal(whole))
-            pruned = prune_masks(body, facts.prover.assuming(whole - index - 1))
+    return Span(variable, start, stop) if variable.counter is counter else None
 
-            return (
-                replace(loop, sites=(first, middle, step), blocks=(pruned, ())),
-                replace(loop, sites=(middle, last, step)),
+
+def with_limits(loop: Statement, start: Polynomial, stop: Polynomial, body: Block) -> Statement:
+    _, last, step = loop.sites
+    assert isinstance(last, Index)
+    limits = (replace(last, value=Normal(limit)) for limit in (start, stop))
+
+    return replace(loop, sites=(*limits, step), blocks=(body, ()))
+
+
+def _split(loop: Statement, facts: Facts) -> tuple[Statement, Statement] | None:
+    # Under an aligned bound the mask costs less than a second loop does.
+    if loop.counter is None or facts.unaligned_counts.isdisjoint(walk([loop.counter.stop])):
+        return None
+
+    if (span := simple_span(loop, facts)) is None:
+        return None
+
+    body, proves = loop.blocks[0], facts.prover.nonnegative
+
+    for whole in _whole_steps(body, span.index, facts):
+        if proves(whole - span.start) and proves(span.stop - whole):
+            pruned = prune_masks(body, facts.prover.assuming(whole - span.index - 1))
+
+            return with_limits(loop, span.start, whole, pruned), with_limits(
+                loop, whole, span.stop, body
             )
 
     return None
 
 
-def _whole_steps(body: Block, index: Polynomial, facts: Facts) -> Iterator[Polynomial]:
+def _whole_steps(body: Block, variable: Atom, facts: Facts) -> Iterator[Polynomial]:
     """For each mask term, the first step at which it may fail in some lane."""
-    variable = index.as_atom()
-
     for access in sites_of(body):
         for term in access.terms if isinstance(access, Access) else ():
             assert isinstance(access, Access)
             slack = in_every_lane(term, access) if isinstance(term, Bound) else None
 
-            if variable is None or slack is None:
+            if slack is None:
                 continue
 
             factor, rest = slack.split(variable)

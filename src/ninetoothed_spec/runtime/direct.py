@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,7 @@ import torch
 import triton
 from triton.compiler import CompiledKernel
 
+from ninetoothed_spec.guards.predicates import Gap
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.layout import is_operand
@@ -42,7 +45,11 @@ def direct_launch(plan: Plan, signature: Signature, values: tuple[Any, ...]) -> 
     function, parameters = plan.function, list(signature.parameters.values())
     varying = [position for position, p in enumerate(parameters) if is_operand(p)]
 
-    if plan.grid <= 0 or not isinstance(function, triton.runtime.JITFunction):
+    if (
+        plan.grid <= 0
+        or plan.selection.padded
+        or not isinstance(function, triton.runtime.JITFunction)
+    ):
         return None
 
     if is_observed(function) or not all(_is_plain(values[i], parameters[i].role) for i in varying):
@@ -61,9 +68,34 @@ def direct_launch(plan: Plan, signature: Signature, values: tuple[Any, ...]) -> 
     driver = triton.runtime.driver.active
     stream = (driver.get_current_stream, driver.get_current_device())
 
-    return _binder(tuple(varying), slots)(
-        function, compiled, run, plan.grid, *stream, plan.outcome, *fixed
+    return _binder(tuple(varying), slots, _spacing(plan))(
+        function, compiled, run, plan.grid, *stream, plan.outcome, *fixed, *_limits(plan)
     )
+
+
+def _spacing(plan: Plan) -> str:
+    """A test of the operands that is true where :meth:`Plan.suits` is not."""
+    numbers = itertools.count()
+
+    def any_broken(gaps: tuple[Gap, ...]) -> str:
+        tests = []
+
+        for gap, number in zip(gaps, numbers):
+            first, second = (f"operand_{plan.names.index(n)}" for n in (gap.first, gap.second))
+            test = f"low_{number} <= {second} - {first} < high_{number}"
+            tests.append(f"({test} and {first} != {second})" if gap.allows_zero else test)
+
+        return " or ".join(tests)
+
+    needed, missed = map(any_broken, (plan.selection.gaps, plan.selection.missed_gaps))
+
+    return " or ".join(filter(None, (needed, missed and f"not ({missed})")))
+
+
+def _limits(plan: Plan) -> list[int]:
+    gaps = (*plan.selection.gaps, *plan.selection.missed_gaps)
+
+    return [limit for gap in gaps for limit in (gap.distances.start, gap.distances.stop)]
 
 
 def _entry(compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...]]:
@@ -89,10 +121,11 @@ def _entry(compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...]]:
 _TEMPLATE = """
 def bind(function, compiled, run, grid, current_stream, device, outcome, {fixed}):
     def launch(operands, keep=compiled):
-        if is_observed(function):
+        ({operands}) = operands
+
+        if is_observed(function){unsuited}:
             return False
 
-        ({operands}) = operands
         run(grid, 1, 1, current_stream(device), {arguments})
         TALLY[outcome] += 1
 
@@ -103,11 +136,15 @@ def bind(function, compiled, run, grid, current_stream, device, outcome, {fixed}
 
 
 @functools.cache
-def _binder(operands: tuple[int, ...], slots: tuple[int | None, ...]) -> Callable[..., Direct]:
+def _binder(
+    operands: tuple[int, ...], slots: tuple[int | None, ...], spacing: str
+) -> Callable[..., Direct]:
     """:param slots: For each argument its operand, or ``None`` if it is fixed."""
     names = [f"fixed_{i}" if slot is None else f"operand_{slot}" for i, slot in enumerate(slots)]
+    fixed = [name for name, slot in zip(names, slots) if slot is None]
     source = _TEMPLATE.format(
-        fixed=", ".join(name for name, slot in zip(names, slots) if slot is None),
+        fixed=", ".join(fixed + re.findall(r"(?:low|high)_\d+", spacing)),
+        unsuited=spacing and f" or {spacing}",
         operands="".join(f"operand_{position}, " for position in operands),
         arguments=", ".join(names),
     )

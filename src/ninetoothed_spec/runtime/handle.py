@@ -14,10 +14,12 @@ from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import read_signature
 from ninetoothed_spec.runtime.call import Binder, Call
+from ninetoothed_spec.runtime.choice import Occasion
 from ninetoothed_spec.runtime.direct import Direct, direct_launch
 from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.layout import compile_describe
 from ninetoothed_spec.runtime.planner import Planner
+from ninetoothed_spec.runtime.recurrence import CALLS_BEFORE_CONSTANTS
 from ninetoothed_spec.runtime.tally import TALLY
 from ninetoothed_spec.runtime.tracing.tracer import Tracer
 from ninetoothed_spec.stock.cpu import has_device
@@ -52,6 +54,7 @@ class Handle:
         )
         self._plans: dict[Hashable, Plan] = {}
         self._direct: dict[Hashable, Direct] = {}
+        self._calls: dict[Hashable, int] = {}
         self._lock = threading.RLock()
         HANDLES.add(self)
 
@@ -87,10 +90,9 @@ class Handle:
         layout, _ = self._describe(args, kwargs)
 
         with self._lock:
-            if (plan := self._plans.get(layout)) is not None:
-                return plan, False
+            key, plan = self._find(layout, call)
 
-            return self._planner.preview(call)
+            return (plan, False) if plan else self._planner.preview(call, self._occasion(key))
 
     def forget_tuning(self) -> None:
         with self._lock:
@@ -105,32 +107,45 @@ class Handle:
 
         return call
 
+    def _find(self, layout: Hashable, call: Call) -> tuple[Hashable, Plan | None]:
+        """A layout does not say whether tensors overlap, so it may have a second plan."""
+        key = layout
+
+        while (plan := self._plans.get(key)) is not None and not plan.suits(call.values):
+            key = (key,)
+
+        return key, plan
+
+    def _occasion(self, key: Hashable) -> Occasion:
+        recurs = self._calls.get(key, 0) >= CALLS_BEFORE_CONSTANTS
+
+        return Occasion.RECURRING if recurs else Occasion.RARE
+
     def _launch_through_triton(self, layout: Hashable, call: Call) -> None:
-        if (plan := self._plans.get(layout)) is not None:
+        key, plan = self._find(layout, call)
+
+        if plan is not None:
             plan.run(call.values)
         else:
             with self._lock:
-                plan, is_settled = self._check_and_run(call)
+                plan, is_settled = self._check_and_run(call, self._occasion(key))
+                calls = self._calls.pop(key, 0) + 1
 
-                if is_settled:
-                    self._remember(layout, plan)
+                if plan.selection.awaits_constants:
+                    _put(self._calls, key, calls)
+                elif is_settled:
+                    self._direct.pop(_put(self._plans, key, plan), None)
 
         TALLY[plan.outcome] += 1
 
-        if layout in self._plans and (direct := direct_launch(plan, self.signature, call.values)):
+        if self._plans.get(layout) is plan and (
+            direct := direct_launch(plan, self.signature, call.values)
+        ):
             with self._lock:
                 if self._plans.get(layout) is plan:
                     self._direct[layout] = direct
 
-    def _remember(self, layout: Hashable, plan: Plan) -> None:
-        self._plans[layout] = plan
-
-        if len(self._plans) > MAX_PLANS:
-            oldest = next(iter(self._plans))
-            del self._plans[oldest]
-            self._direct.pop(oldest, None)
-
-    def _check_and_run(self, call: Call) -> tuple[Plan, bool]:
+    def _check_and_run(self, call: Call, occasion: Occasion) -> tuple[Plan, bool]:
         needs_device = not self._planner.launcher.is_interpreted
 
         if needs_device and not has_device():
@@ -142,9 +157,22 @@ class Handle:
         self._binder.check(call, self._planner.effects.values, needs_device)
 
         try:
-            return self._planner.run(call)
+            return self._planner.run(call, occasion)
         except TritonError:
             # A tensor passed for a scalar might have been a pointer. Now it is the likely cause.
             self._binder.check(call, frozenset(self.signature.parameters), needs_device)
 
             raise
+
+
+def _put(table: dict[Hashable, Any], key: Hashable, value: Any) -> Hashable:
+    """Gives the key that had to make room, if any."""
+    table[key] = value
+
+    if len(table) <= MAX_PLANS:
+        return None
+
+    oldest: Hashable = next(iter(table))
+    del table[oldest]
+
+    return oldest

@@ -13,7 +13,9 @@ from typing import Any
 import torch
 import triton
 
-from ninetoothed_spec.runtime.selection import MAX_VARIANTS, Selection
+from ninetoothed_spec.runtime.choice import Attempt, Selection
+from ninetoothed_spec.runtime.memory import are_spaced
+from ninetoothed_spec.runtime.selection import MAX_VARIANTS
 from ninetoothed_spec.stock.generate import Config, Stock
 
 _module_numbers = itertools.count()
@@ -23,19 +25,30 @@ _module_numbers = itertools.count()
 class Plan:
     """How to launch one layout. It holds no tensor.
 
+    :param names: The stock kernel's parameters, in the order of a call's values.
     :param positions: Where each argument is among the call's values, then ``numbers``.
+    :param unpadded: What runs instead if there is no memory for the padded copies.
     """
 
     selection: Selection
     config: Config
     function: Any
     grid: int
+    names: tuple[str, ...]
     positions: tuple[int, ...]
     numbers: tuple[int, ...]
+    unpadded: Plan | None = None
 
     @property
     def outcome(self) -> str:
         return "hits" if self.selection.hit else "fallbacks"
+
+    def suits(self, values: tuple[Any, ...]) -> bool:
+        """Whether a call of this layout has its tensors as far apart as the planned one."""
+        gaps, missed = self.selection.gaps, self.selection.missed_gaps
+        named = dict(zip(self.names, values))
+
+        return are_spaced(gaps, named) and not (missed and are_spaced(missed, named))
 
     def run(self, values: tuple[Any, ...]) -> None:
         self._submit(values, warmup=False)
@@ -44,9 +57,28 @@ class Plan:
         """Triton's compiled kernel for these arguments, unless the grid is empty."""
         return self._submit(values, warmup=True)
 
+    def _with_copies(self, values: tuple[Any, ...], warmup: bool) -> tuple[Any, ...]:
+        named = dict(zip(self.names, values))
+
+        for operand in self.selection.padded:
+            tensor = named[operand.pointer]
+            device = "meta" if warmup else "cuda" if tensor.is_pinned() else tensor.device
+            named.update(operand.values, **{operand.pointer: operand.empty(tensor, device)})
+
+            if not warmup:
+                operand.fill(named[operand.pointer], tensor)
+
+        return tuple(named.values())
+
     def _submit(self, values: tuple[Any, ...], warmup: bool) -> Any:
         if self.grid <= 0:
             return None
+
+        if self.unpadded is not None:
+            try:
+                values = self._with_copies(values, warmup)
+            except torch.OutOfMemoryError:
+                return self.unpadded.run(values)
 
         values += self.numbers
 
@@ -74,24 +106,26 @@ class Launcher:
     def is_interpreted(self) -> bool:
         return not isinstance(self._stock.function, triton.runtime.JITFunction)
 
-    def plan(
-        self, selection: Selection, config: Config, values: Mapping[str, Any], grid: int
-    ) -> Plan:
-        """:param values: The stock kernel's arguments in order, with the tuned ones last."""
-        function = self._stock.function
+    def plan(self, selection: Selection, config: Config, attempt: Attempt) -> Plan:
+        function, values, grid = self._stock.function, dict(attempt.values), attempt.grid
         inputs: Sequence[Any] = list(values)
 
-        if selection.variant is not None:
-            function = self._load(selection.variant.written.definition)
-            inputs = selection.variant.written.inputs
+        for operand in selection.padded:
+            values.update(operand.values)
+
+        if (variant := selection.variant) is not None:
+            function, inputs = self._load(variant.written.definition), variant.written.inputs
+            grid = grid if variant.grid is None else variant.grid.evaluate(values)
 
         computed = [value for value in inputs if not isinstance(value, str)]
-        numbers = [size for _, size in config.block_sizes]
+        numbers = [values[name] for name, _ in config.block_sizes]
         numbers += [value.evaluate(values) for value in computed]
         order = {value: position for position, value in enumerate([*values, *computed])}
+        positions = tuple(order[value] for value in inputs)
+        unpadded = self.plan(selection.unpadded, config, attempt) if selection.unpadded else None
 
         return Plan(
-            selection, config, function, grid, tuple(order[v] for v in inputs), tuple(numbers)
+            selection, config, function, grid, tuple(values), positions, tuple(numbers), unpadded
         )
 
     def _define(self, source: str) -> Any:

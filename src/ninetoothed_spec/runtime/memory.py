@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
 
+from ninetoothed_spec.guards.predicates import Gap
 from ninetoothed_spec.ir.effects import Effects
 
 
@@ -39,6 +40,26 @@ def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
         return tensor.data_ptr() + (last_offset(tensor) + 1) * tensor.element_size()
 
     return first.data_ptr() < end(second) and second.data_ptr() < end(first)
+
+
+def gap_between(values: Mapping[str, Any], first: str, second: str) -> Gap:
+    ahead, behind = (
+        (last_offset(t) + 1) * t.element_size()
+        for t in map(values.get, (first, second))
+        if t is not None
+    )
+
+    return Gap(first, second, range(1 - behind, ahead), allows_zero=False)
+
+
+def are_spaced(gaps: Iterable[Gap], values: Mapping[str, Any]) -> bool:
+    """Meta tensors, which only `explain` takes, have no addresses and count as apart."""
+    return all(
+        values[gap.first].is_meta
+        or values[gap.second].is_meta
+        or gap.holds({name: values[name].data_ptr() for name in (gap.first, gap.second)})
+        for gap in gaps
+    )
 
 
 class Snapshot:

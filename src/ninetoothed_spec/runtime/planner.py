@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from ninetoothed_spec.guards.resolve import check_tiled_dims, resolve
 from ninetoothed_spec.hint import TilingHint
@@ -14,22 +13,18 @@ from ninetoothed_spec.ir.read import read_kernel
 from ninetoothed_spec.ir.signature import Signature, UnsupportedKernelError
 from ninetoothed_spec.mode import Mode, current_mode, warn_of_fault
 from ninetoothed_spec.runtime.call import Call
+from ninetoothed_spec.runtime.choice import Attempt, Occasion, Selection, stock_selection
 from ninetoothed_spec.runtime.launch import Launcher, Plan, is_capturing
 from ninetoothed_spec.runtime.memory import Snapshot
-from ninetoothed_spec.runtime.selection import (
-    Selection,
-    Selector,
-    check_tiles,
-    reject_wide_tensors,
-    stock_selection,
-)
+from ninetoothed_spec.runtime.selection import Selector, check_tiles, reject_wide_tensors
+from ninetoothed_spec.runtime.tuning.growth import Growth
 from ninetoothed_spec.runtime.tuning.timing import UNUSABLE
 from ninetoothed_spec.runtime.tuning.tuner import Tuner
 from ninetoothed_spec.runtime.verify import run_verified
 from ninetoothed_spec.stock.generate import Config, Stock
 from ninetoothed_spec.stock.identity import Identity
 
-_Choose = Callable[[dict[str, Any], int], Selection]
+_Choose = Callable[[Attempt], Selection]
 
 
 class Planner:
@@ -55,21 +50,26 @@ class Planner:
             self._obstacle = self._fault(error)
         else:
             check_tiled_dims(self._hint or TilingHint(), kernel)
-            self.selector = Selector(kernel, self._hint)
+            self.selector = Selector(kernel, self._hint, self.effects)
+
+        known = self.selector.kernel if self.selector else None
+        self._growth = Growth(stock, known if hint is None or hint.disjoint_outputs else None)
 
         if len(stock.configs) > 1:
-            known = self.selector.kernel if self.selector else None
-            self.tuner = Tuner(stock, signature, known, self.effects, identity)
+            self.tuner = Tuner(
+                stock, signature, known, self.effects, identity, self._growth.configs
+            )
 
-    def preview(self, call: Call) -> tuple[Plan, bool]:
+    def preview(self, call: Call, occasion: Occasion) -> tuple[Plan, bool]:
         """The plan for the tuned configuration, or else the first, and whether it is that."""
         self._check_tiles(call)
         tuned = self.tuner.recall(call) if self.tuner else self._stock.configs[0]
+        plan = self._plan(call, self._select, occasion, tuned or self._stock.configs[0])
 
-        return self._plan(call, self._select, tuned or self._stock.configs[0]), tuned is None
+        return plan, tuned is None
 
-    def run(self, call: Call) -> tuple[Plan, bool]:
-        """Launch ``call`` once. Gives the plan, and whether its layout should keep it."""
+    def run(self, call: Call, occasion: Occasion) -> tuple[Plan, bool]:
+        """Launch ``call`` once. Gives the plan, and whether its configuration is settled."""
         self._check_tiles(call)
 
         # The interpreter can fail halfway through a kernel; a compiler fails before it.
@@ -77,14 +77,14 @@ class Planner:
         snapshot = Snapshot(at_risk if self.launcher.is_interpreted else {}, self.effects, ())
         hits = []
 
-        def select(values: dict[str, Any], grid: int) -> Selection:
-            selection = self._select(values, grid)
+        def select(attempt: Attempt) -> Selection:
+            selection = self._select(attempt)
             hits.append(selection.hit)
 
             return selection
 
         try:
-            return self._tune_and_run(call, select)
+            return self._tune_and_run(call, select, occasion)
         except Exception as error:
             is_fault = not isinstance(error, UNUSABLE)
 
@@ -96,41 +96,47 @@ class Planner:
         # If the stock kernel fails too, the error is the application's own.
         snapshot.restore()
         reason = f"the variant failed ({type(failure).__name__}: {failure})"
-        result = self._tune_and_run(call, functools.partial(self._fall_back, reason=reason))
+        result = self._tune_and_run(
+            call, functools.partial(self._fall_back, reason=reason), occasion
+        )
 
         if is_fault:
             self._fault(failure)
 
         return result
 
-    def _tune_and_run(self, call: Call, choose: _Choose) -> tuple[Plan, bool]:
-        first = self._stock.configs[0]
+    def _tune_and_run(self, call: Call, choose: _Choose, occasion: Occasion) -> tuple[Plan, bool]:
+        first, run = self._stock.configs[0], functools.partial(self._run, call, choose, occasion)
 
         if self.tuner is None or call.programs(first) <= 0:
-            return self._run(call, choose, first), True
+            return run(first), True
 
         # What suits the call's class may still be too large for this call.
         with contextlib.suppress(*UNUSABLE):
             if (known := self.tuner.recall(call)) is not None:
-                return self._run(call, choose, known), True
+                return run(known), True
 
         if not is_capturing():
-            tuned = self.tuner.tune(call, functools.partial(self._plan, call, choose))
+            tuned = self.tuner.tune(
+                call, functools.partial(self._plan, call, choose, Occasion.TUNING)
+            )
 
-            return self._run(call, choose, tuned), True
+            return run(tuned), True
 
         # Timing waits for the GPU, which a graph that is being captured forbids.
         for guess in self.tuner.guesses(call):
             with contextlib.suppress(*UNUSABLE):
-                return self._run(call, choose, guess), False
+                return run(guess), False
 
-        return self._run(call, choose, first), False
+        return run(first), False
 
-    def _run(self, call: Call, choose: _Choose, config: Config) -> Plan:
-        plan = self._plan(call, choose, config)
+    def _run(self, call: Call, choose: _Choose, occasion: Occasion, config: Config) -> Plan:
+        plan = self._plan(call, choose, occasion, config)
 
         if plan.selection.hit and current_mode() is Mode.VERIFY:
-            reference = self._plan(call, functools.partial(self._fall_back, reason=""), config)
+            reference = self._plan(
+                call, functools.partial(self._fall_back, reason=""), occasion, config
+            )
             run_verified(
                 self._stock.name, self._signature, self.effects, plan, reference, call.values
             )
@@ -143,26 +149,28 @@ class Planner:
         if self.selector is not None:
             check_tiles(self.selector.kernel, call.named(self._signature, self._stock.configs[0]))
 
-    def _plan(self, call: Call, choose: _Choose, config: Config) -> Plan:
-        values, grid = call.named(self._signature, config), call.programs(config)
+    def _plan(self, call: Call, choose: _Choose, occasion: Occasion, config: Config) -> Plan:
+        base, tiles = self._growth.split(config)
+        values = call.named(self._signature, base)
+        attempt = Attempt(values, call.programs(base), config.num_warps, tiles, occasion)
 
-        return self.launcher.plan(choose(values, grid), config, values, grid)
+        return self.launcher.plan(choose(attempt), config, attempt)
 
-    def _select(self, values: dict[str, Any], grid: int) -> Selection:
+    def _select(self, attempt: Attempt) -> Selection:
         if self.selector is None:
-            reject_wide_tensors(self._signature, values, self._obstacle)
+            reject_wide_tensors(self._signature, attempt.values, self._obstacle)
 
             return stock_selection(self._hint, self._obstacle)
 
         try:
-            return self.selector.select(values, grid)
+            return self.selector.select(attempt)
         except Exception as error:
-            return self._fall_back(values, grid, self._fault(error))
+            return self._fall_back(attempt, self._fault(error))
 
-    def _fall_back(self, values: dict[str, Any], grid: int, reason: str) -> Selection:
+    def _fall_back(self, attempt: Attempt, reason: str) -> Selection:
         assert self.selector is not None
 
-        return self.selector.fall_back(values, grid, reason)
+        return self.selector.fall_back(attempt.values, attempt.grid, reason)
 
     def _fault(self, error: Exception) -> str:
         if current_mode().raises_faults:

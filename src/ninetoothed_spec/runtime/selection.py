@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from ninetoothed_spec.guards.infer import infer_hint
 from ninetoothed_spec.guards.predicates import first_broken
 from ninetoothed_spec.guards.tiles import find_coverages, find_tilings
 from ninetoothed_spec.guards.width import Ranges
+from ninetoothed_spec.heuristics import workload
+from ninetoothed_spec.heuristics.workload import Workload
 from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import Index, Kernel
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.ir.write import Widths
 from ninetoothed_spec.remarks import Remark
-from ninetoothed_spec.runtime.memory import last_offset
+from ninetoothed_spec.runtime.choice import Attempt, Selection, stock_selection
+from ninetoothed_spec.runtime.memory import are_spaced, gap_between, last_offset
+from ninetoothed_spec.runtime.padding import choose_padding
+from ninetoothed_spec.runtime.recurrence import Recurrences
+from ninetoothed_spec.runtime.refiner import Refiner
+from ninetoothed_spec.runtime.staging import Padded
+from ninetoothed_spec.schedule import Schedule
 from ninetoothed_spec.variant import Variant, specialize, widen
 
 MAX_HINTS = 64
@@ -27,22 +36,6 @@ MAX_VARIANTS = 1024
 """Variants kept per kernel, over all hints and constants. The oldest is dropped."""
 
 _Constants = tuple[tuple[str, type, int], ...]
-
-
-@dataclass(frozen=True)
-class Selection:
-    """:param variant: ``None`` for the stock kernel.
-    :param hit: Whether the variant is a fast path, not only stock with wider indices.
-    """
-
-    variant: Variant | None
-    hit: bool
-    hint: TilingHint
-    remarks: tuple[Remark, ...]
-
-
-def stock_selection(hint: TilingHint | None, reason: str, needs: str | None = None) -> Selection:
-    return Selection(None, False, hint or TilingHint(), (Remark("guard", False, reason, needs),))
 
 
 def reject_wide_tensors(signature: Signature, values: Mapping[str, Any], obstacle: str) -> None:
@@ -71,8 +64,11 @@ def check_tiles(kernel: Kernel, values: Mapping[str, Any]) -> None:
 class Selector:
     """:param hint: The user's facts, resolved, or ``None`` to infer them from each call."""
 
-    def __init__(self, kernel: Kernel, hint: TilingHint | None) -> None:
+    def __init__(self, kernel: Kernel, hint: TilingHint | None, effects: Effects) -> None:
         self.kernel = kernel
+        self._effects = effects
+        self._may_reorder = hint is None or hint.disjoint_outputs
+        self._recurrences = Recurrences()
         self._given = hint
         self._shows_data_offsets = any(
             isinstance(site, Index) and site.original.is_opaque for site in kernel.sites
@@ -85,8 +81,54 @@ class Selector:
         self._hints: set[TilingHint] = set()
         self._variant = functools.lru_cache(MAX_VARIANTS)(self._build)
 
-    def select(self, values: Mapping[str, Any], grid: int) -> Selection:
-        """:param values: Every parameter of the stock kernel, tuned ones included."""
+    def select(self, attempt: Attempt) -> Selection:
+        selection = self._select(attempt)
+
+        if not selection.hit or not self._may_reorder:
+            return selection
+
+        padded, remarks = choose_padding(self.kernel, self._effects, attempt.values, attempt.grid)
+
+        if not padded:
+            return replace(selection, remarks=(*selection.remarks, *remarks))
+
+        return self._with_padding(selection, attempt, padded, remarks)
+
+    def _with_padding(
+        self, plain: Selection, attempt: Attempt, padded: list[Padded], remarks: list[Remark]
+    ) -> Selection:
+        values = dict(attempt.values)
+        # A copy would not show what the kernel itself writes there.
+        gaps = tuple(
+            gap_between(values, written, operand.pointer)
+            for written in sorted(self._effects.writes)
+            for operand in padded
+        )
+
+        for operand in padded:
+            values.update(operand.values)
+            values[operand.pointer] = operand.empty(values[operand.pointer], "meta")
+
+        staged = self._select(attempt._replace(values=values))
+        is_spaced = are_spaced(gaps, attempt.values)
+
+        if is_spaced and staged.hit and not staged.gaps:
+            return replace(
+                staged,
+                remarks=(*staged.remarks, *remarks),
+                gaps=(*gaps, *plain.gaps),
+                padded=tuple(padded),
+                unpadded=plain,
+            )
+
+        reason = "an operand overlaps an output, or its copy has no fast path"
+        remark = Remark("padding", False, reason, "disjoint_outputs")
+        missed = (*plain.missed_gaps, *gaps * (not is_spaced))
+
+        return replace(plain, remarks=(*plain.remarks, remark), missed_gaps=missed)
+
+    def _select(self, attempt: Attempt) -> Selection:
+        values, grid = attempt.values, attempt.grid
         ranges = Ranges(self.kernel, values, grid)
         widths = self._widths(ranges, values)
         hint, remarks = self._hint(values, ranges, widths)
@@ -106,14 +148,38 @@ class Selector:
         ):
             widths = Widths(hint.index_width)
 
-        variant = self._variant(hint, self._constants(values), widths)
+        constants = self._constants(values)
+        variant = self._variant(hint, constants, widths, Schedule())
 
         if broken := first_broken(variant.guard, values):
             return self.fall_back(
                 values, grid, "the call breaks the guard", broken.text(self.kernel.signature.spell)
             )
 
-        return Selection(variant, True, hint, variant.remarks + remarks)
+        if not self._may_reorder:
+            return Selection(variant, True, hint, variant.remarks)
+
+        def build(hint: TilingHint, schedule: Schedule) -> Variant:
+            return self._variant(hint, constants, widths, schedule)
+
+        refiner = Refiner(build, attempt, self._workload(attempt), widths.index)
+        selection = refiner.scheduled(hint)
+
+        if self._given is None and not remarks:
+            selection = self._recurrences.refine(selection, refiner)
+        elif self._given is not None and selection.missed_gaps:
+            stock = self.fall_back(values, grid, "the call breaks the guard", "disjoint_outputs")
+
+            return replace(stock, missed_gaps=selection.missed_gaps)
+
+        return replace(selection, remarks=selection.remarks + remarks)
+
+    def _workload(self, attempt: Attempt) -> Workload:
+        tensors = {name: attempt.values[name] for name in self._pointers}
+        itemsizes = {name: tensor.element_size() for name, tensor in tensors.items()}
+        is_large = any(tensor.numel() >= workload.LARGE_CALL for tensor in tensors.values())
+
+        return Workload(attempt.values, itemsizes, attempt.num_warps, is_large, attempt.tiles)
 
     def fall_back(
         self, values: Mapping[str, Any], grid: int, reason: str, needs: str | None = None
@@ -125,7 +191,7 @@ class Selector:
         if widths.index == 32:
             return stock
 
-        variant = self._variant(None, self._constants(values), widths)
+        variant = self._variant(None, self._constants(values), widths, Schedule())
 
         return Selection(variant, False, stock.hint, stock.remarks + variant.remarks)
 
@@ -163,11 +229,13 @@ class Selector:
             Remark("limit", False, reason, "a kernel of its own"),
         )
 
-    def _build(self, hint: TilingHint | None, constants: _Constants, widths: Widths) -> Variant:
+    def _build(
+        self, hint: TilingHint | None, constants: _Constants, widths: Widths, schedule: Schedule
+    ) -> Variant:
         known = {name: value for name, _, value in constants}
 
         return (
             widen(self.kernel, known, widths)
             if hint is None
-            else specialize(self.kernel, hint, known, widths)
+            else specialize(self.kernel, hint, known, widths, schedule)
         )

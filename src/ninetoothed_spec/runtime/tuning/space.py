@@ -26,27 +26,33 @@ _Point = Sequence[float]
 """The base-2 logarithms of the block sizes, ``num_warps`` and ``num_stages``."""
 
 
-def is_allowed(stock: Stock, config: Config) -> bool:
-    """Whether ``config`` is one of stock's in all that the user fixed."""
+def is_allowed(stock: Stock, grown: Sequence[Config], config: Config) -> bool:
+    """Whether ``config`` is one of stock's, or a grown one, in all that the user fixed."""
     return any(
         config.block_sizes == other.block_sizes
         and config.num_warps in (other.num_warps, *WARP_COUNTS * stock.has_open_warps)
         and config.num_stages in (other.num_stages, *STAGE_COUNTS * stock.has_open_stages)
-        for other in stock.configs
+        for other in (*stock.configs, *grown)
     )
 
 
 class Space:
     """:param spans: For each block size, the longest stretch that it cuts into tiles."""
 
-    def __init__(self, stock: Stock, resources: Resources, spans: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        stock: Stock,
+        resources: Resources,
+        spans: Mapping[str, int],
+        grown: Sequence[Config] = (),
+    ) -> None:
         has_open_stages = stock.has_open_stages and resources.has_stages
         # With more warps than its default 8, Triton 3.6 miscompiles some small products.
         open_warps = [n for n in WARP_COUNTS if n <= 8 or not resources.may_have_dots]
         first = stock.configs[0]
         configs = (
             dataclasses.replace(config, num_warps=warps, num_stages=stages)
-            for config in stock.configs
+            for config in (*stock.configs, *grown)
             for warps in (config.num_warps, *open_warps * stock.has_open_warps)
             for stages in (config.num_stages, *STAGE_COUNTS * has_open_stages)
         )

@@ -8,6 +8,7 @@ from typing import Any
 
 import triton
 
+from ninetoothed_spec.heuristics import workload
 from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Signature
@@ -17,6 +18,7 @@ from ninetoothed_spec.runtime.memory import Snapshot
 from ninetoothed_spec.runtime.tally import TALLY
 from ninetoothed_spec.runtime.tuning.classes import Classifier
 from ninetoothed_spec.runtime.tuning.footprint import partial_outputs
+from ninetoothed_spec.runtime.tuning.growth import DEFAULT_BOUND
 from ninetoothed_spec.runtime.tuning.resources import Resources
 from ninetoothed_spec.runtime.tuning.search import search
 from ninetoothed_spec.runtime.tuning.space import Space, is_allowed
@@ -30,6 +32,8 @@ MAX_RESULTS = 4096
 
 
 class Tuner:
+    """:param grown: Configurations beside stock's that a large call may take."""
+
     def __init__(
         self,
         stock: Stock,
@@ -37,7 +41,9 @@ class Tuner:
         kernel: Kernel | None,
         effects: Effects,
         identity: Identity,
+        grown: tuple[Config, ...],
     ) -> None:
+        self._grown = grown
         self._stock = stock
         self._signature = signature
         self._kernel = kernel
@@ -52,7 +58,7 @@ class Tuner:
         if key not in self.results:
             stored = self._record(key).load()
 
-            if stored is None or not is_allowed(self._stock, stored):
+            if stored is None or not is_allowed(self._stock, self._grown, stored):
                 return None
 
             self._remember(key, stored)
@@ -97,8 +103,10 @@ class Tuner:
 
     def _space(self, call: Call) -> Space:
         values = self._values(call)
+        spans = self._classifier.spans(values)
+        is_large = call.programs(self._stock.configs[-1]) * DEFAULT_BOUND >= workload.LARGE_CALL
 
-        return Space(self._stock, Resources(self._kernel, values), self._classifier.spans(values))
+        return Space(self._stock, Resources(self._kernel, values), spans, self._grown * is_large)
 
     def _values(self, call: Call) -> dict[str, Any]:
         return call.named(self._signature, self._stock.configs[0])

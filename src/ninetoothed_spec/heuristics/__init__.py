@@ -1,0 +1,1 @@
+"""Chooses a schedule from the numbers of a call. No result depends on these choices."""

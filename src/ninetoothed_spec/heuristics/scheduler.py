@@ -1,0 +1,42 @@
+"""Finds the fastest-looking variant for a workload: first its tiles, then its loads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ninetoothed_spec.heuristics.loads import (
+    choose_prefetched,
+    choose_reciprocals,
+    has_unaligned_rows,
+)
+from ninetoothed_spec.heuristics.walks import choose_walk
+from ninetoothed_spec.heuristics.workload import Workload
+from ninetoothed_spec.passes.lattice import Lattice
+from ninetoothed_spec.schedule import Schedule
+from ninetoothed_spec.variant import Variant
+
+
+def scheduled(
+    plain: Variant, build: Callable[[Schedule], Variant], workload: Workload, width: int
+) -> Variant:
+    """:param plain: The variant of the empty schedule, whose guard the workload passes."""
+    schedule = Schedule()
+    itemsizes = tuple(workload.itemsizes.items())
+    variant = plain
+
+    if isinstance(plain.lattice, Lattice) and (walk := choose_walk(plain.lattice, workload)):
+        schedule = Schedule(itemsizes, walk)
+        variant = build(schedule)
+
+    if not workload.is_large:
+        return variant
+
+    tuned = replace(
+        schedule,
+        realigns=has_unaligned_rows(variant.kernel, workload),
+        prefetched=choose_prefetched(variant.kernel, workload),
+        reciprocals=choose_reciprocals(variant.kernel, workload) if width == 32 else frozenset(),
+    )
+
+    return variant if tuned == schedule else build(replace(tuned, itemsizes=itemsizes))

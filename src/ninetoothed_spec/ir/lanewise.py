@@ -1,0 +1,185 @@
+"""Proves that statements treat each lane alone, so that tiles may be cut anywhere."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+
+from ninetoothed_spec.ir.kernel import (
+    Access,
+    Block,
+    Hole,
+    Index,
+    Kernel,
+    Statement,
+    expressions_of,
+    statements_of,
+)
+from ninetoothed_spec.ir.syntax import LANGUAGE, callee, dotted
+
+_FUNCTIONS = frozenset(
+    (
+        *("abs", "add", "cast", "cdiv", "ceil", "clamp", "constexpr", "cos", "div_rn", "erf"),
+        *("exp", "exp2", "fdiv", "floor", "fma", "log", "log2", "maximum", "minimum", "mul"),
+        *("rsqrt", "sigmoid", "sin", "sqrt", "sqrt_rn", "sub", "to", "umulhi", "where"),
+        *("zeros_like", "is_floating", "is_int", "is_fp16", "is_bf16", "is_fp32", "is_fp64"),
+    )
+)
+
+# Python gives these one answer for a whole block, so they are safe on uniform values only.
+_BUILTINS = ("abs", "float", "int", "max", "min")
+
+_TYPE_ATTRIBUTES = ("dtype", "element_ty", "primitive_bitwidth", "scalar")
+
+_STATEMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.If, ast.Pass)
+
+_OPERATIONS = (
+    *(ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp, ast.IfExp),
+    *(ast.Tuple, ast.Attribute, ast.Call, Hole),
+)
+
+_REDUCTIONS = tuple(f"{LANGUAGE}.{name}" for name in ("sum", "max", "min"))
+
+
+def lanewise_obstacle(kernel: Kernel, block: Block | None = None) -> str | None:
+    """What makes an element of ``block``, or of the whole body, depend on its place in a tile."""
+    statements = list(statements_of(kernel.body if block is None else block))
+    scalars = scalar_names(kernel)
+
+    if kernel.rebinds:
+        return "a tensor is jagged, or a parameter is assigned to"
+
+    found = (o for statement in statements for o in _obstacles(statement, kernel, scalars))
+
+    return next(found, None)
+
+
+def _obstacles(statement: Statement, kernel: Kernel, scalars: set[str]) -> Iterator[str]:
+    if not isinstance(statement.node, _STATEMENTS):
+        yield f"it has a `{type(statement.node).__name__.lower()}` statement"
+
+    for site in statement.sites:
+        if isinstance(site, Index) and not site.original.is_uniform:
+            yield "it uses `.offsets()`"
+
+        if any(expr.is_opaque for expr in expressions_of(site)):
+            yield "an index comes from data"
+
+    def varies(node: ast.AST) -> bool:
+        return any(
+            isinstance(part, ast.Name) and part.id in kernel.bound_names - scalars
+            for part in ast.walk(node)
+        ) or any(isinstance(site, Access) for site in _sites_in(node, statement))
+
+    for node in _expressions(statement.node):
+        if cause := _obstacle(node, kernel, varies):
+            yield cause
+
+    if isinstance(statement.node, ast.If) and varies(statement.node.test):
+        yield "it branches on data"
+
+
+def _obstacle(node: ast.expr, kernel: Kernel, varies: Callable[[ast.AST], bool]) -> str | None:
+    match node:
+        case ast.Call(ast.Name(function)) if function in _BUILTINS:
+            is_safe = function not in kernel.bound_names and not varies(node)
+
+            return None if is_safe else f"it calls Python's `{function}` on data"
+        case ast.Call() if not _is_lanewise_call(node, kernel):
+            return f"it calls `{callee(node)}`"
+        case ast.Attribute(_, member) if member not in _TYPE_ATTRIBUTES:
+            return None if _is_constant(node) else f"it reads `.{member}`"
+        case ast.IfExp(test) if varies(test):
+            return "it branches on data"
+        case ast.BoolOp() | ast.UnaryOp(ast.Not()) if varies(node):
+            return "it applies `and`, `or` or `not` to data"
+
+    return None if isinstance(node, _OPERATIONS) else "it indexes or reshapes a tile"
+
+
+def _expressions(node: ast.AST) -> Iterator[ast.expr]:
+    """Those below ``node``, less the names of functions and the way to a pointer's type."""
+    match node:
+        case ast.Call(ast.Attribute(receiver), arguments, keywords):
+            children = [receiver, *arguments, *keywords]
+        case ast.Attribute(ast.Attribute(owner, "type"), "element_ty" | "scalar"):
+            children = [owner]
+        case _:
+            children = list(ast.iter_child_nodes(node))
+
+    for child in children:
+        if isinstance(child, ast.expr):
+            yield child
+
+        yield from _expressions(child)
+
+
+def _sites_in(node: ast.AST, statement: Statement) -> Iterator[object]:
+    # A block's dtype is the same in every lane.
+    if isinstance(node, Hole):
+        yield statement.sites[node.index]
+
+    if not (isinstance(node, ast.Attribute) and node.attr == "dtype"):
+        for child in ast.iter_child_nodes(node):
+            yield from _sites_in(child, statement)
+
+
+def _is_constant(node: ast.Attribute) -> bool:
+    return f"{dotted(node)}.".startswith(f"{LANGUAGE}.")
+
+
+def _is_lanewise_call(call: ast.Call, kernel: Kernel) -> bool:
+    libraries = {
+        alias.asname
+        for node in kernel.preamble
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if alias.name == "libdevice"
+    }
+
+    return isinstance(call.func, ast.Attribute) and (
+        call.func.attr in _FUNCTIONS or dotted(call.func.value) in libraries - {None}
+    )
+
+
+def scalar_names(kernel: Kernel, reduces: bool = False) -> set[str]:
+    """The locals that hold one value for all lanes, wherever they are bound.
+
+    :param reduces: Whether a value may differ between programs, as a tile's sum does.
+    """
+    bindings = [
+        (target.id, statement)
+        for statement in statements_of(kernel.body)
+        for target in ast.walk(statement.node)
+        if isinstance(target, ast.Name) and not isinstance(target.ctx, ast.Load)
+    ]
+    scalars = set(kernel.bound_names)
+
+    def is_scalar(node: ast.AST, statement: Statement) -> bool:
+        match node:
+            case ast.Name(local, context):
+                return isinstance(context, ast.Store) or local not in kernel.bound_names - scalars
+            case Hole(index):
+                site = statement.sites[index]
+
+                if isinstance(site, Access):
+                    return reduces and site.shape == () and not site.offset.is_opaque
+
+                return isinstance(site, Index) and site.original.is_uniform
+            case ast.Attribute(_, member) if member in _TYPE_ATTRIBUTES:
+                return True
+            case ast.Call(function, [_], []) if dotted(function) in _REDUCTIONS:
+                return reduces
+            case ast.Call(ast.Name(function)) if function in _BUILTINS:
+                pass
+            case ast.Call() if not _is_lanewise_call(node, kernel):
+                return False
+            case ast.Subscript() | ast.For() | ast.With():
+                return False
+
+        return all(is_scalar(child, statement) for child in ast.iter_child_nodes(node))
+
+    while varying := scalars & {n for n, s in bindings if not is_scalar(s.node, s)}:
+        scalars -= varying
+
+    return scalars

@@ -1,0 +1,189 @@
+"""Moves the tiles of a lane-wise loop to aligned addresses, where its rows start anywhere."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial
+from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.guards.tiles import ALIGNMENT
+from ninetoothed_spec.ir.expr import Normal
+from ninetoothed_spec.ir.kernel import (
+    Access,
+    Block,
+    Bound,
+    Kernel,
+    Site,
+    Statement,
+    rewrite_sites,
+    sites_of,
+    statements_of,
+    syntax_of,
+)
+from ninetoothed_spec.ir.lanewise import lanewise_obstacle, scalar_names
+from ninetoothed_spec.ir.lower import LaneVariable
+from ninetoothed_spec.passes.divisible import prune_masks
+from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
+from ninetoothed_spec.passes.substitution import is_normal, substituted
+from ninetoothed_spec.remarks import Remark
+
+
+@dataclass(frozen=True)
+class Realign:
+    name: str = "realign"
+
+    def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
+        if not facts.schedule.realigns:
+            return kernel, []
+
+        body: list[Statement] = []
+        remarks = []
+
+        for position, statement in enumerate(kernel.body):
+            parts: tuple[Statement, ...] = (statement,)
+
+            if statement.counter is not None:
+                result = _realigned(statement, kernel.body[position + 1 :], kernel, facts)
+
+                if isinstance(result, str):
+                    reason = f"a loop keeps its unaligned tiles, since {result}"
+                    remarks.append(
+                        Remark(self.name, False, reason, "a row stride of 16 or a multiple")
+                    )
+                else:
+                    parts = result
+                    remarks.append(
+                        Remark(self.name, True, "a loop's tiles start at aligned addresses")
+                    )
+
+            body += parts
+
+        return replace(kernel, body=tuple(body)), remarks
+
+
+def _realigned(loop: Statement, later: Block, kernel: Kernel, facts: Facts) -> Block | str:
+    """A first step up to an aligned address, the whole tiles after it, and the rest."""
+    body, span = loop.blocks[0], simple_span(loop, facts)
+
+    if obstacle := lanewise_obstacle(kernel, body) or _carried(body, later, kernel):
+        return obstacle
+
+    accesses = [site for site in dict.fromkeys(sites_of(body)) if isinstance(site, Access)]
+    stores = [access for access in accesses if access.is_store]
+
+    if span is None or span.start or len(stores) != 1 or not all(map(is_normal, accesses)):
+        return "it is not a plain loop with one store"
+
+    (store,), lane = stores, _offset(stores[0]).top
+
+    if not isinstance(lane, LaneVariable) or max(lane.shape) % ALIGNMENT:
+        return f"its tile is no multiple of {ALIGNMENT}"
+
+    size = max(lane.shape)
+    column = Polynomial.of(span.index) * size + lane
+    row = _offset(store) - column
+
+    if not all(_follows(access, span, lane) for access in accesses) or store.shape != lane.shape:
+        return "it does not walk along one row"
+
+    # Of the columns that the loop covers, the store's mask may leave fewer.
+    covered = span.stop * size
+    limits = (bound.slack + column + 1 for bound in store.terms if isinstance(bound, Bound))
+    length = next((n for n in limits if not n.level), covered)
+
+    if (
+        not _is_fixed(row, span, lane)
+        or not facts.prover.nonnegative(row)
+        or not facts.prover.nonnegative(covered - length)
+        or not facts.require(length - ALIGNMENT)
+        or any(a.pointer == store.pointer and _offset(a) != _offset(store) for a in accesses)
+    ):
+        return "its store does not fill one row"
+
+    for other in dict.fromkeys(a.pointer for a in accesses if a.pointer != store.pointer):
+        is_same = all(_offset(a) == _offset(store) for a in accesses if a.pointer == other)
+        facts.require_apart(store.pointer, other, () if is_same else None)
+
+    simplifier = facts.lower.simplifier
+    skip = simplifier.quotient(row + ALIGNMENT - 1, Polynomial.of(ALIGNMENT)) * ALIGNMENT - row
+    whole = simplifier.quotient(length - skip, Polynomial.of(size))
+
+    def moved(values: dict[Atom, Polynomial], domain: Polynomial) -> Block:
+        def rewrite(site: Site) -> Site:
+            if isinstance(site, Access) and site.shape:
+                return substituted(site, values, (Bound(domain),), facts)
+
+            return site
+
+        return prune_masks(rewrite_sites(body, rewrite), facts.prover)
+
+    head = moved({span.index: ZERO}, skip - lane - 1)
+    inside = length - skip - column - 1
+    shifted = moved({lane: skip + lane}, inside)
+    # That is what `whole` means: each of the steps before it is inside in every lane.
+    interior = prune_masks(shifted, facts.prover.assuming(inside))
+
+    return (
+        with_limits(loop, ZERO, ONE, head),
+        with_limits(loop, ZERO, whole, interior),
+        with_limits(loop, whole, span.stop, shifted),
+    )
+
+
+def _offset(access: Access) -> Polynomial:
+    assert isinstance(access.offset, Normal)
+
+    return access.offset.value
+
+
+def _follows(access: Access, span: Span, lane: LaneVariable) -> bool:
+    """Whether step and lane reach ``access`` only as the column that they add up to."""
+    column = Polynomial.of(span.index) * max(lane.shape) + lane
+
+    for value in (_offset(access), *(t.slack for t in access.terms if isinstance(t, Bound))):
+        factor, _ = value.split(lane)
+
+        if factor.level or not _is_fixed(value - factor * column, span, lane):
+            return False
+
+    return access.shape in ((), lane.shape)
+
+
+def _is_fixed(value: Polynomial, span: Span, lane: LaneVariable) -> bool:
+    return value.level < Level.LANE and not {span.index, lane} & set(value.walk())
+
+
+def _carried(body: Block, later: Block, kernel: Kernel) -> str | None:
+    """A local through which a tile enters a step or leaves it."""
+    own = {name for statement in statements_of(body) for name in _names(statement, ast.Store)}
+    outside = kernel.bound_names - (scalar_names(kernel, reduces=True) - own)
+    escaping = (n for s in statements_of(later) for n in _reads(s) if n in own)
+    found = next(_unbound_reads(body, set(outside)), None) or next(escaping, None)
+
+    return found and f"`{found}` carries a value between steps, or into or out of the loop"
+
+
+def _unbound_reads(block: Block, unbound: set[str]) -> Iterator[str]:
+    for statement in block:
+        yield from unbound.intersection(_reads(statement))
+
+        for inner in statement.blocks:
+            yield from _unbound_reads(inner, set(unbound))
+
+        unbound.difference_update(_names(statement, ast.Store))
+
+
+def _reads(statement: Statement) -> Iterator[str]:
+    yield from _names(statement, ast.Load)
+
+    if isinstance(statement.node, ast.AugAssign):
+        yield from _names(statement, ast.Store)
+
+
+def _names(statement: Statement, context: type[ast.expr_context]) -> Iterator[str]:
+    for tree in syntax_of((replace(statement, blocks=()),)):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, context):
+                yield node.id

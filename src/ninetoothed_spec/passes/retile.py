@@ -1,0 +1,165 @@
+"""Cuts a lane-wise kernel into other tiles: in memory order, in two dims, or larger."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial, Variable, product
+from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.ir.expr import Normal
+from ninetoothed_spec.ir.kernel import Access, Bound, Kernel, Site
+from ninetoothed_spec.ir.lanewise import lanewise_obstacle
+from ninetoothed_spec.ir.lower import LaneVariable
+from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
+from ninetoothed_spec.passes.substitution import substituted
+from ninetoothed_spec.remarks import Remark
+from ninetoothed_spec.schedule import Axis
+
+
+@dataclass(frozen=True)
+class Retile:
+    name: str = "retile"
+
+    def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
+        walk = facts.schedule.walk
+
+        if obstacle := lanewise_obstacle(kernel):
+            reason = f"stock's tiles stay, since the application is not lane-wise: {obstacle}"
+
+            return kernel, [Remark(self.name, False, reason, "elementwise operations alone")]
+
+        if not walk:
+            return kernel, []
+
+        lattice = find_lattice(kernel, facts)
+        assert sorted(d for axis in walk for d in axis.digits) == list(range(len(lattice.digits)))
+
+        try:
+            _separate_points(lattice, facts)
+        except NoLatticeError as error:
+            needs = "an output whose elements each belong to one lane"
+
+            return kernel, [Remark(self.name, False, f"stock's tiles stay, since {error}", needs)]
+
+        grid, digits, tails = _place(lattice, walk, facts)
+        shape = tuple(axis.size for axis in walk if axis.size > 1)
+
+        def rewrite(site: Site) -> Site:
+            if not isinstance(site, Access):
+                return site
+
+            return substituted(replace(lattice.accesses[site], shape=shape), digits, tails, facts)
+
+        reason = f"a program takes {' by '.join(map(str, shape))} elements, in memory order"
+
+        return replace(kernel.rewrite(rewrite), grid=Normal(grid)), [
+            Remark(self.name, True, reason)
+        ]
+
+
+def _place(
+    lattice: Lattice, walk: tuple[Axis, ...], facts: Facts
+) -> tuple[Polynomial, dict[Atom, Polynomial], tuple[Bound, ...]]:
+    """The new grid, each digit in terms of its programs and lanes, and the bounds of the box."""
+    simplifier = facts.lower.simplifier
+    spans = [product(lattice.extents[digit] for digit in axis.digits) for axis in walk]
+
+    for axis, span in zip(walk, spans):
+        if axis.is_whole:
+            facts.require_multiple(span, axis.size)
+
+    counts = [
+        simplifier.extent(simplifier.quotient(span + axis.size - 1, Polynomial.of(axis.size)))
+        for axis, span in zip(walk, spans)
+    ]
+    grid = product(counts)
+    program = ZERO if grid == ONE else Polynomial.of(Variable("pid", Level.SCALAR, ZERO, grid - 1))
+    tiles = _unravel(program, counts, facts)
+    tiled = [axis for axis in walk if axis.size > 1]
+    digits: dict[Atom, Polynomial] = {}
+    tails = []
+
+    for axis, span, tile in zip(walk, spans, tiles):
+        index = tile * axis.size
+
+        if axis.size > 1:
+            index += LaneVariable(axis.size, tiled.index(axis), len(tiled))
+            tails.append(Bound(span - index - 1))
+
+        radices = [lattice.extents[digit] for digit in axis.digits]
+        digits.update(
+            zip((lattice.digits[d] for d in axis.digits), _unravel(index, radices, facts))
+        )
+
+    return grid, digits, tuple(tails)
+
+
+def _unravel(index: Polynomial, radices: list[Polynomial], facts: Facts) -> list[Polynomial]:
+    simplifier = facts.lower.simplifier
+    wholes = [simplifier.quotient(index, product(radices[i + 1 :])) for i in range(len(radices))]
+
+    return [wholes[0], *map(simplifier.remainder, wholes[1:], radices[1:])]
+
+
+def _separate_points(lattice: Lattice, facts: Facts) -> None:
+    """Guard that no point touches what another one writes, so that their order is free."""
+    by_pointer: dict[str, list[Access]] = {}
+
+    for access in lattice.accesses:
+        by_pointer.setdefault(access.pointer, []).append(access)
+
+    patterns = {pointer: _pattern(lattice, accesses) for pointer, accesses in by_pointer.items()}
+    written = {access.pointer: access for access in lattice.accesses if access.is_store}
+
+    for pointer, store in written.items():
+        if (pattern := patterns[pointer]) is None:
+            raise NoLatticeError(f"{store.description} does not step evenly")
+
+        steps, starts = pattern
+        dims = (*zip(steps, lattice.extents), *_as_dims(starts, store))
+        facts.require_distinct(store.argument, dims)
+
+        for other in (other for other in patterns if other != pointer):
+            facts.require_apart(pointer, other, _differences(pattern, patterns[other]))
+
+
+_Pattern = tuple[tuple[Polynomial, ...], tuple[Polynomial, ...]]
+"""The steps that all accesses to a pointer share, and their distinct starts."""
+
+
+def _pattern(lattice: Lattice, accesses: list[Access]) -> _Pattern | None:
+    forms = [form for access in accesses if (form := lattice.steps(access))]
+
+    if len(forms) < len(accesses) or len({steps for steps, _ in forms}) > 1:
+        return None
+
+    return forms[0][0], tuple(dict.fromkeys(start for _, start in forms))
+
+
+def _differences(first: _Pattern, second: _Pattern | None) -> tuple[Polynomial, ...] | None:
+    """Where all are 0, each point has the same addresses in two tensors that start together."""
+    if second is None or len(second[1]) > len(first[1]):
+        return None
+
+    return tuple(a - b for own, other in zip(first, second) for a, b in zip(own, other))
+
+
+def _as_dims(starts: tuple[Polynomial, ...], store: Access) -> list[tuple[Polynomial, Polynomial]]:
+    """A step and a count that cover several starts, such as the two halves of a head."""
+    gaps: list[Mapping[tuple[Atom, ...], int]] = [(start - starts[0]).terms for start in starts]
+    monomials = {monomial for gap in gaps for monomial in gap}
+
+    if len(monomials) > 1:
+        raise NoLatticeError(f"the parts of `{store.argument}` are not evenly spaced")
+
+    dims = []
+
+    for monomial in monomials:
+        factors = [gap.get(monomial, 0) for gap in gaps]
+        unit = math.gcd(*factors)
+        count = (max(factors) - min(factors)) // unit + 1
+        dims.append((Polynomial({monomial: unit}), Polynomial.of(count)))
+
+    return dims
