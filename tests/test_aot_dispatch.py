@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import ctypes
+import itertools
 import math
 import random
 import struct
@@ -30,6 +31,7 @@ from support import assert_same_memory, copies, flat, strided, tiled
 from ninetoothed_spec import TilingHint
 from ninetoothed_spec.aot.cubins import input_type
 from ninetoothed_spec.aot.variants import as_polynomial
+from ninetoothed_spec.heuristics import workload
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.operators import OPERATORS
 from ninetoothed_spec.runtime.launch import define
@@ -126,7 +128,9 @@ def draw_views(rng, menu):
 
             strides[dim], span = span, span * max(shape[dim], 1)
 
-        return 4096 + rng.choice([0] * 9 + [4]), shape, strides
+        address = rng.choice([4096, 4096, 8192, 2**50 + 2**48 * len(argument.name)])
+
+        return address + rng.choice([0] * 9 + [4]), shape, strides
 
     views = list(map(view, arguments))
     extents = [math.prod(v[1]) for v in views] + [abs(s) for v in views for s in v[2]]
@@ -138,6 +142,10 @@ def expected_variant(menu, values):
     programs = evaluate(menu.kernel.grid, values) or 0
 
     return "empty" if programs <= 0 else menu.choose(values).name if programs < 2**31 else None
+
+
+def programs_of(menu, candidate, values):
+    return candidate.grid.evaluate(values) if candidate.grid else evaluate(menu.kernel.grid, values)
 
 
 def global_of(library, name, kind=ctypes.c_int):
@@ -157,7 +165,7 @@ def check_launch(library, menu, views):
     assert library[f"launch_{name}"](ctypes.c_void_p(9), *(c_tensor(*v) for v in views)) == 0
     assert global_of(library, "last_image", ctypes.c_char_p).value.decode() == candidate.name
     assert global_of(library, "last_stream", ctypes.c_void_p).value == 9
-    assert global_of(library, "programs").value == evaluate(menu.kernel.grid, values)
+    assert global_of(library, "programs").value == programs_of(menu, candidate, values)
 
     passed = global_of(library, "parameters", ctypes.c_longlong * 64)
     parameters = menu.kernel.signature.parameters
@@ -201,7 +209,13 @@ def view(*shape, strides=None, address=4096):
     return address, shape, strides or torch.empty(shape, device="meta").stride()
 
 
-SQUARE, TOKENS = view(128, 128), view(8, 64, 256)
+def apart(original, distance=2**40):
+    return original[0] + distance, *original[1:]
+
+
+SQUARE, TOKENS, LARGE = view(128, 128), view(8, 64, 256), view(8, 512, 1024)
+
+COLUMNS = view(8, 64, 256, strides=(64 * 256, 1, 64))
 
 
 @pytest.mark.parametrize(
@@ -215,6 +229,16 @@ SQUARE, TOKENS = view(128, 128), view(8, 64, 256)
         ("copy", [view(64, 48, strides=(67, 1)), view(64, 48)], "hint_0"),
         ("copy", [view(128, 128, address=4100), SQUARE], "unit_stride_unaligned"),
         ("copy", [view(128, 128, strides=(1, 128)), SQUARE], "stock"),
+        ("copy", [view(128, 128, strides=(1, 128))] * 2, "stock"),
+        ("add", [TOKENS, COLUMNS, apart(TOKENS)], "transposed_second"),
+        ("add", [COLUMNS, COLUMNS, apart(COLUMNS)], "transposed"),
+        ("add", [COLUMNS] * 3, "transposed"),
+        ("add", [COLUMNS, COLUMNS, apart(COLUMNS, 16)], "stock"),
+        ("add", [TOKENS, COLUMNS, TOKENS], "stock"),
+        ("add", [LARGE, LARGE, apart(LARGE)], "contiguous_scheduled"),
+        ("add", [LARGE, LARGE, apart(LARGE, 2**24 - 16)], "contiguous_divisible"),
+        ("add", [LARGE, LARGE, apart(LARGE, 2**24)], "contiguous_scheduled"),
+        ("add", [LARGE, LARGE, apart(view(8, 512, 1024, strides=(0, 0, 1)))], "rows_divisible"),
         ("copy", [view(2**16, 2**16)] * 2, "contiguous_int64"),
         ("copy", [view(3, 1, strides=(2**30, 1)), view(3, 1)], "stock_int64"),
         ("copy", [view(3, 1, strides=(-(2**30) - 1, 1)), view(3, 1)], "stock_int64"),
@@ -273,7 +297,7 @@ def folded_hash(x, y):
         # The remainder is 0 over the integers, but not once its numerator has wrapped.
         (tiles_of(2), folded_hash, [view(2**13), view(2)], "stock"),
         # Every element is within int32, and the last tile's spare lanes are not.
-        (tiled(48), copy, [view(2**31 - 1)] * 2, "stock"),
+        (tiled(768), copy, [view(2**31 - 1)] * 2, "stock"),
         (tiled(1, 8), hash_of_column, [view(1, 2**31 + 8)] * 2, "stock_int64"),
     ],
     ids=["numerator", "lanes", "visible index"],
@@ -296,7 +320,7 @@ def test_the_number_of_variants_does_not_grow_with_the_arguments(menus, tmp_path
     views = [TOKENS, (ctypes.addressof(SCALAR), (), ()), *[TOKENS] * 10]
     check_launch(library, menu, views)
 
-    assert len(menu.candidates) == len(menus["add"].candidates) <= 12
+    assert len(menu.candidates) == len(menus["add"].candidates) <= 19
 
 
 def launch_copy(library, *views):
@@ -341,11 +365,19 @@ LAYOUTS = {
     "offset": lambda shape: strided(shape, offset=1),
     "padded": lambda shape: strided([*shape[:-1], shape[-1] + 16])[..., : shape[-1]],
     "transposed": lambda shape: strided(shape[::-1]).permute(*range(len(shape))[::-1]),
+    "columns": lambda shape: strided([*shape[:-2], *shape[:-3:-1]]).transpose(
+        -1, -min(len(shape), 2)
+    ),
 }
 
 SHAPES = {
-    "add": [[(2, 2, 16)] * 2, [(1, 3, 16), (16,)], [(2, 3, 7)] * 2],
-    "rms_norm": [[(1, 2, 64), (64,)], [(2, 1, 48), (48,)], [(1, 2, 35), (35,)]],
+    "add": [[(2, 2, 16)] * 2, [(1, 3, 16), (16,)], [(2, 3, 7)] * 2, [(1, 16, 16)] * 2],
+    "rms_norm": [
+        [(1, 2, 64), (64,)],
+        [(2, 1, 48), (48,)],
+        [(1, 2, 35), (35,)],
+        [(1, 2, 67), (1, 2, 67)],
+    ],
     "matmul": [[(32, 64), (64, 32)], [(16, 48), (48, 16)], [(5, 35), (35, 7)]],
     "max_pool2d": [[(1, 2, 5, 16)]],
 }
@@ -353,12 +385,16 @@ SHAPES = {
 
 @pytest.mark.interpreter
 @pytest.mark.parametrize("name", SHAPES)
-def test_every_variant_whose_guard_holds_matches_stock(menus, name):
-    menu, stock, ran = menus[name], fixed(name, ninetoothed.make), set()
+def test_every_variant_whose_guard_holds_matches_stock(name, monkeypatch):
+    monkeypatch.setattr(workload, "LARGE_CALL", 0)
+    menu = fixed(name, lambda *parts, **options: menu_of(*parts, name=name, **options))
+    stock, ran = fixed(name, ninetoothed.make), set()
     labels = list(menu.kernel.signature.arguments)
+    layouts = [(layout, layout) for layout in LAYOUTS.values()]
+    layouts += itertools.permutations([LAYOUTS["dense"], LAYOUTS["columns"]])
 
-    for shapes, layout in ((s, layout) for s in SHAPES[name] for layout in LAYOUTS.values()):
-        inputs = [layout(shape).copy_(torch.randn(shape)) for shape in shapes]
+    for shapes, pair in itertools.product(SHAPES[name], layouts):
+        inputs = [layout(shape).copy_(torch.randn(shape)) for shape, layout in zip(shapes, pair)]
         launch = OPERATORS[name].prepare(*inputs)
         args = [strided(v.shape) if v is launch.output else v for v in launch.args]
         views = [
@@ -377,8 +413,8 @@ def test_every_variant_whose_guard_holds_matches_stock(menus, name):
             passed = [
                 given[v] if isinstance(v, str) else v.evaluate(values) for v in candidate.inputs
             ]
-            define(candidate.source, name, {})[evaluate(menu.kernel.grid, values),](*passed)
+            define(candidate.source, name, {})[programs_of(menu, candidate, values),](*passed)
             assert_same_memory(actual.values(), expected)
             ran.add(candidate.name)
 
-    assert len(ran) >= len(menu.candidates) - 5
+    assert len(ran) >= len(menu.candidates) - 5, ran

@@ -15,6 +15,7 @@ from kernels import add, copy, tensors, tiles_of
 from ninetoothed import Tensor
 from ninetoothed_spec import TilingHint
 from ninetoothed_spec.operators import OPERATORS
+from ninetoothed_spec.runtime import staging
 from support import flat, meta, tiled
 from test_traps import reversed_tiles, shadowing
 
@@ -50,6 +51,23 @@ for name, operator in OPERATORS.items():
     launch = operator.prepare(*(meta(*shape) for shape in operator.sample_shapes))
     record(name, launch.kernel(ninetoothed_spec.make), *launch.args, **launch.kwargs)
 
+square, rows = meta(2048, 2048), meta(256, 8195)
+kernel_2d = ninetoothed_spec.make(flat(1024), add, tensors(2, 2, 2))
+record("transposed", kernel_2d, square, square.T, square)
+record("columns", kernel_2d, square.T, square.T, square.T)
+
+for name, inputs in {
+    "rope": (meta(4, 512, 8, 128), meta(512, 64), meta(512, 64)),
+    "softmax": (rows,),
+    "matmul": (meta(2047, 2049), meta(2049, 2051)),
+    "conv2d": (meta(8, 64, 56, 56), meta(64, 64, 3, 3)),
+}.items():
+    launch = OPERATORS[name].prepare(*inputs)
+    record(f"large {name}", launch.kernel(ninetoothed_spec.make), *launch.args, **launch.kwargs)
+
+sizes = (256, 256, 8195, 8208, 8256, 0, 8195, 2048, False)
+padding = staging._copy_kernel().warmup(rows, rows, *sizes, grid=(1,))
+results["padding stores vectors"] = "st.global.v4" in padding.asm["ptx"]
 compiled = [offline.compiled(kernel, x, x, x)]
 triton.runtime.driver.active.get_current_device = lambda: 1
 triton.runtime.driver.active.get_current_stream = lambda device: 0
@@ -91,6 +109,20 @@ def test_one_division_serves_a_whole_vector(compiled, name):
 @pytest.mark.parametrize("name", ["reversed", "reversed wide"])
 def test_a_reversed_loop_keeps_its_load(compiled, name):
     assert compiled[name]["scalar_loads"] + compiled[name]["vector_loads"] >= 3
+
+
+@pytest.mark.parametrize("name", ["transposed", "columns", "large rope"])
+def test_new_tiles_have_only_vector_loads(compiled, name):
+    assert compiled[name]["scalar_loads"] == 0 < compiled[name]["vector_loads"]
+
+
+def test_a_padded_product_loads_asynchronously(compiled):
+    assert compiled["matmul"]["scalar_loads"] > 0
+    assert compiled["large matmul"]["scalar_loads"] == 0 and compiled["padding stores vectors"]
+
+
+def test_reciprocals_leave_no_division_in_the_loop(compiled):
+    assert compiled["large conv2d"]["divisions"] * 4 <= compiled["conv2d"]["divisions"]
 
 
 def test_all_else_compiles_specialized(compiled):

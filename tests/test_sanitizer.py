@@ -44,7 +44,7 @@ longer = {"add": [(3, 5, 211), (211,)], "softmax": [(5, 1099)]}
 shapes = longer.get(operator.name, operator.sample_shapes)
 
 if sys.argv[2] == "planted":
-    divisible._pruned = lambda access, prover: dataclasses.replace(access, terms=())
+    divisible.pruned = lambda access, prover: dataclasses.replace(access, terms=())
 
 for padding, offset in ((0, 0), (3, 1)):
     strides = [torch.empty([size + padding for size in shape]).stride() for shape in shapes]

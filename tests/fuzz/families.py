@@ -74,7 +74,10 @@ def draw_lanewise(rng, is_sequential):
     x, z, y = (f"{name}[0]" if kind == "halves" else name for name in "xzy")
     value = rng.choice(
         [f"{x} + {z}", f"{x} * 2 - {z} + k", f"ntl.where({x} > k, {x}, {z})", f"{x} + {y}", x] * 3
-        + [f"{x} + {spoiler}" for spoiler in (f"ntl.sum({z})", f"{x}.offsets()", f"{z}.max()")]
+        + [
+            f"{x} + {spoiler}"
+            for spoiler in (f"ntl.sum({z})", f"{x}.offsets()", f"({z} + 0).max()")
+        ]
         + [f"{x} + ntl.program_id(0)", f"ntl.cumsum({x}, -1)", f"{x} + x.source.stride(0)"]
     )
     body = [f"value = {value}", *["if k > 0:", f"    value = value + {z}"] * (rng.random() < 0.2)]
@@ -118,12 +121,13 @@ def draw_rows(rng, is_sequential):
         + [["level = level + 1", "y[i] = x[i] + level"], ["y[i] = x[i]", "y[i] = z[i] + x[i]"]]
         + [["y[i] = x[i] + y[i + 1]"]] * is_sequential
     )
+    steps = rng.choice(["x.shape[0]"] * 4 + ["y.shape[0]", "2", "x.shape[0] - 1"])
     body = [
         "first = z[0]",
         "level = ntl.sum(first)",
         "for i in range(x.shape[0]):",
         "    level = level * 3 + ntl.max(x[i])",
-        f"for i in range({rng.choice(['x.shape[0]'] * 4 + ['y.shape[0]', '2', 'x.shape[0] - 1'])}):",
+        f"for i in range({steps}):",
         *(f"    {line}" for line in step),
     ]
 

@@ -13,7 +13,15 @@ from ninetoothed_spec.guards.cpp import Body
 from ninetoothed_spec.guards.predicates import Narrow, Predicate
 from ninetoothed_spec.ir.signature import Role
 
-_INCLUDES = ("algorithm", "cstddef", "cstdint", "mutex", "unordered_map", "cuda.h")
+_INCLUDES = (
+    "algorithm",
+    "cstddef",
+    "cstdint",
+    "initializer_list",
+    "mutex",
+    "unordered_map",
+    "cuda.h",
+)
 
 _BYTES_PER_LINE = 64
 
@@ -137,13 +145,14 @@ def _run(menu: Menu, candidate: Candidate, module: int) -> str:
 
     head = (
         f"CUresult run_{candidate.name}([[maybe_unused]] const Call &call, "
-        "NineToothedStream stream, unsigned programs)"
+        "NineToothedStream stream, [[maybe_unused]] unsigned programs)"
     )
+    grid = "programs" if candidate.grid is None else f"unsigned({body.polynomial(candidate.grid)})"
     # Triton gives every kernel two more parameters, for scratch memory.
     ending = [
         "void *none = nullptr;",
         f"void *parameters[] = {{{', '.join([*addresses, '&none', '&none'])}}};",
-        f"return module_{module}().launch(stream, programs, parameters);",
+        f"return module_{module}().launch(stream, {grid}, parameters);",
     ]
 
     return _block(head, body.ending_with(*ending))

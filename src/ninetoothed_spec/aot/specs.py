@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from ninetoothed_spec.guards.equal_sizes import expected_equal_sizes
@@ -11,6 +12,7 @@ from ninetoothed_spec.guards.tiles import find_tilings
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.dots import dot_operands, loops_of
 from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.ir.signature import Role
 
 
@@ -23,17 +25,29 @@ class Alignment(enum.IntEnum):
     """Also the strides, and the size of each dim whose stride is 1."""
 
 
+class Purpose(enum.Enum):
+    COMMON = enum.auto()
+    GIVEN = enum.auto()
+
+    WALK = enum.auto()
+    """A layout that is worth a variant only with tiles of its own."""
+
+    RESERVE = enum.auto()
+    """Too seldom taken for a second, scheduled variant."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Spec:
     name: str
     hint: TilingHint
     alignment: Alignment
+    purpose: Purpose = Purpose.COMMON
 
 
 def variant_specs(kernel: Kernel, given: Sequence[TilingHint]) -> list[Spec]:
     """In the order in which the dispatcher tries them."""
     users = [
-        Spec(f"hint_{number}{suffix}", hint, alignment)
+        Spec(f"hint_{number}{suffix}", hint, alignment, Purpose.GIVEN)
         for number, hint in enumerate(given)
         for suffix, alignment in (("", Alignment.ROWS), ("_unaligned", Alignment.POINTERS))
     ]
@@ -86,11 +100,48 @@ def _common_specs(kernel: Kernel) -> Iterator[Spec]:
         for label, names in ("b", [second]), ("a", [first]), ("ab", [first, second]):
             yield Spec(f"transposed_{label}", layout(no_dense, swapped=names), Alignment.ROWS)
 
-    yield Spec("unit_stride", unrelated, Alignment.ROWS)
-    yield Spec("unit_stride_unaligned", unrelated, Alignment.NOTHING)
-    yield Spec(
-        "contiguous_int64", dataclasses.replace(contiguous, index_width=64), Alignment.POINTERS
-    )
+    if len(set(ranks.values())) == 1 and not lanewise_obstacle(kernel):
+        yield from _reordered_specs(related, list(ranks), no_dense)
+
+    # Only a loop or a division has a schedule that needs no equal sizes.
+    purpose = Purpose.COMMON if lanewise_obstacle(kernel) else Purpose.RESERVE
+    wide = dataclasses.replace(contiguous, index_width=64)
+
+    yield Spec("unit_stride", unrelated, Alignment.ROWS, purpose)
+    yield Spec("unit_stride_unaligned", unrelated, Alignment.NOTHING, purpose)
+    yield Spec("contiguous_int64", wide, Alignment.POINTERS, Purpose.RESERVE)
+
+
+def _reordered_specs(base: TilingHint, tensors: Sequence[str], rank: int) -> Iterator[Spec]:
+    """Dense layouts in which a lane-wise kernel's own tiles would cross memory."""
+
+    def spec(name: str, orders: Mapping[str, Sequence[int]], alignment: Alignment) -> Spec:
+        each = {tensor: orders.get(tensor, range(rank)) for tensor in tensors}
+        hint = dataclasses.replace(
+            base,
+            contiguous_dims=[(tensor, order[-1]) for tensor, order in each.items()],
+            dense_dims=[
+                (t, *pair) for t, order in each.items() for pair in itertools.pairwise(order)
+            ],
+        )
+
+        return Spec(name, hint, alignment, Purpose.WALK)
+
+    swapped = [*range(rank - 2), rank - 1, rank - 2]
+
+    if rank >= 2:
+        yield spec("transposed", dict.fromkeys(tensors, swapped), Alignment.POINTERS)
+
+    if rank >= 4:
+        order = [0, *range(2, rank), 1]
+
+        yield spec("channels_last", dict.fromkeys(tensors, order), Alignment.POINTERS)
+
+    # Three at most, so that more arguments bring no more variants.
+    odd_ones = dict(zip(("first", "second"), tensors[:-1]), last=tensors[-1])
+
+    for label, tensor in odd_ones.items() if rank in (2, 3) else ():
+        yield spec(f"transposed_{label}", {tensor: swapped}, Alignment.ROWS)
 
 
 def _with_strides(

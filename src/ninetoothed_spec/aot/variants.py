@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 
 from ninetoothed_spec.aot.blueprint import Blueprint
-from ninetoothed_spec.aot.specs import Alignment, Spec, variant_specs
+from ninetoothed_spec.aot.schedules import schedule_ahead
+from ninetoothed_spec.aot.specs import Alignment, Purpose, Spec, variant_specs
 from ninetoothed_spec.arith.polynomial import Polynomial, Variable
 from ninetoothed_spec.guards.predicates import (
     Broken,
@@ -44,6 +46,7 @@ class Candidate:
     :param inputs: What is passed for each of that kernel's parameters.
     :param aligned: The inputs that Triton is told are multiples of 16.
     :param guard: It speaks of a pointer as its address.
+    :param grid: The number of programs, if it is not stock's.
     """
 
     name: str
@@ -55,6 +58,7 @@ class Candidate:
     aligned: frozenset[Input]
     guard: tuple[Predicate, ...]
     remarks: tuple[Remark, ...]
+    grid: Polynomial | None = None
 
 
 class Menu:
@@ -73,6 +77,7 @@ class Menu:
         # What the application sees keeps its type where it can: a hash of it wraps with it.
         self._widths = {32: Widths(), 64: Widths(64, frozenset(indices))}
         self._fits = {32: tuple(self._narrow_guard()), 64: (visible,) * bool(indices)}
+        self._build = functools.cache(self._specialize)
         # Stock's 32 bits come before any 64, which only a call that needs them should get.
         self.candidates = sorted([*self._fast_paths(), self._stock()], key=lambda c: c.width)
 
@@ -129,7 +134,7 @@ class Menu:
 
         for spec in variant_specs(self.kernel, self.blueprint.hints):
             try:
-                candidate = self._specialized(spec)
+                candidates = list(self._specialized(spec))
             except Exception as error:
                 if current_mode().raises_faults:
                     raise
@@ -138,19 +143,45 @@ class Menu:
 
                 continue
 
-            # Where a kernel has no use for an alignment, two specs give one variant.
-            key = (spec.hint, tuple(value in candidate.aligned for value in candidate.inputs))
+            for candidate in candidates:
+                # Where a kernel has no use for an alignment, two specs give one variant.
+                aligned = tuple(value in candidate.aligned for value in candidate.inputs)
+                key = (candidate.hint, candidate.source, aligned)
 
-            if key not in earlier and not any(isinstance(p, Broken) for p in candidate.guard):
-                earlier.add(key)
+                if key not in earlier and not any(isinstance(p, Broken) for p in candidate.guard):
+                    earlier.add(key)
 
-                yield candidate
+                    yield candidate
 
-    def _specialized(self, spec: Spec) -> Candidate:
+    def _specialized(self, spec: Spec) -> Iterator[Candidate]:
+        """A scheduled variant with a guard of its own comes before the plain one."""
+        plain = self._build(spec.hint, Schedule())
+        # One variant with tails serves the sizes that stock's tiles divide, too.
+        ragged = dataclasses.replace(spec.hint, has_divisible_tiles=False)
+        hint = ragged if plain.lattice and spec.purpose is not Purpose.GIVEN else spec.hint
+
+        if spec.purpose is not Purpose.RESERVE:
+            base, build = self._build(hint, Schedule()), functools.partial(self._build, hint)
+            variant, size = schedule_ahead(spec, base, build, self.blueprint)
+
+            if len(variant.guard) > len(base.guard):
+                name = spec.name.removesuffix("_divisible") if hint != spec.hint else spec.name
+                suffix = "_scheduled" * (spec.purpose is not Purpose.WALK)
+
+                yield self._candidate(Spec(name + suffix, hint, spec.alignment), variant, size)
+            elif base is plain:
+                plain = variant
+
+        if spec.purpose is not Purpose.WALK:
+            yield self._candidate(spec, plain, ())
+
+    def _specialize(self, hint: TilingHint, schedule: Schedule) -> Variant:
+        widths = self._widths[hint.index_width or 32]
+
+        return specialize(self.kernel, hint, self.constants, widths, schedule)
+
+    def _candidate(self, spec: Spec, variant: Variant, size: tuple[Predicate, ...]) -> Candidate:
         width = spec.hint.index_width or 32
-        variant = specialize(
-            self.kernel, spec.hint, self.constants, self._widths[width], Schedule()
-        )
         source, inputs = variant.written.source, variant.written.inputs
         aligned = dict.fromkeys(self._aligned(spec, variant))
         computed = tuple(value for value in inputs if not isinstance(value, str))
@@ -159,6 +190,7 @@ class Menu:
         assert isinstance(fit, Fit)
         # Cheap tests come first, so that the dispatcher leaves a wrong variant early.
         guard = (
+            *size,
             *(p for p in facts if not isinstance(p, Nonnegative) or self._matters(p.value)),
             *(Divisible(as_polynomial(value), Polynomial.of(ALIGNMENT)) for value in aligned),
             *self._fits[width],
@@ -176,6 +208,7 @@ class Menu:
             frozenset(aligned),
             guard,
             variant.remarks,
+            variant.grid,
         )
 
     def _matters(self, value: Polynomial) -> bool:
@@ -188,7 +221,11 @@ class Menu:
     def _aligned(self, spec: Spec, variant: Variant) -> Iterator[Input]:
         hint = spec.hint
         units = {*hint.contiguous_dims, *(d for d, n in hint.known_strides.items() if n == 1)}
-        units |= {(n, d) for n, d, *_ in hint.dense_dims if d + 1 == len(self.kernel.sizes[n])}
+        units |= {
+            (n, d)
+            for n, d, *inner in hint.dense_dims
+            if not inner and d + 1 == len(self.kernel.sizes[n])
+        }
         with_rows = {name for name, _ in units}
         units |= {dim for group in hint.equal_sizes if units & set(group) for dim in group}
 

@@ -79,15 +79,15 @@ def _copy_kernel() -> Any:
 
 
 def _copy_rows(
-    source: Any,
-    target: Any,
-    all_rows: Any,
-    rows: Any,
-    columns: Any,
-    length: Any,
-    pitch: Any,
-    matrix_stride: Any,
-    row_stride: Any,
+    source: tl.tensor,
+    target: tl.tensor,
+    all_rows: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    length: tl.tensor,
+    pitch: tl.tensor,
+    matrix_stride: tl.tensor,
+    row_stride: tl.tensor,
     block_size: tl.constexpr,
     is_wide: tl.constexpr,
 ) -> None:
