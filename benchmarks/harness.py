@@ -25,10 +25,14 @@ import ninetoothed_spec
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.operators import Launch, Operator
 from ninetoothed_spec.operators.operator import Make
+from ninetoothed_spec.runtime.recurrence import CALLS_BEFORE_CONSTANTS
 
 ROUNDS = 3
 
 MAX_ERROR = 2e-3
+"""For fp16, and for fp32 through tf32, which has as many bits. bf16 has three fewer."""
+
+DTYPE_NAMES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
 
 _SHARDS = 4
 
@@ -44,6 +48,7 @@ class Case:
     operator: Operator
     inputs: Callable[[Empty], Sequence[torch.Tensor]]
     make: Make = ninetoothed_spec.make
+    dtype: torch.dtype = torch.float16
 
 
 def main(title: str, cases: Callable[[], Sequence[Case]]) -> None:
@@ -71,12 +76,22 @@ def main(title: str, cases: Callable[[], Sequence[Case]]) -> None:
     Console().print(_table(title, document.rows))
 
 
-def randn(*shape: int, device: str = "cuda") -> torch.Tensor:
-    return torch.randn(shape, dtype=torch.float16, device=device)
+def randn(*shape: int, device: str = "cuda", dtype: torch.dtype = torch.float16) -> torch.Tensor:
+    return torch.randn(shape, dtype=dtype, device=device)
 
 
 def inputs_of(case: Case, device: str) -> Sequence[torch.Tensor]:
-    return case.inputs(functools.partial(randn, device=device))
+    return case.inputs(functools.partial(randn, device=device, dtype=case.dtype))
+
+
+def check(case: Case, name: str, result: torch.Tensor, inputs: Sequence[torch.Tensor]) -> float:
+    """The relative error of a contender's result, unless it is too large."""
+    error = case.operator.error(result, *inputs)
+
+    if not error < MAX_ERROR * (8 if case.dtype is torch.bfloat16 else 1):
+        raise SystemExit(f"{case.name}: `{name}` is off by {error:.2g}.")
+
+    return error
 
 
 def _new_stock_kernel(launch: Launch) -> Any:
@@ -120,12 +135,11 @@ def _measure(case: Case, has_gpu: bool) -> dict[str, Any]:
         contenders = _contenders(case, inputs)
 
         for name, run in contenders.items():
-            # The first call tunes, and another configuration may have written the output.
-            run().fill_(float("nan"))
-            errors[name] = case.operator.error(run(), *inputs)
+            # The first calls tune and specialize, and may write the output with other code.
+            for _ in range(CALLS_BEFORE_CONSTANTS):
+                run().fill_(float("nan"))
 
-            if not errors[name] < MAX_ERROR:
-                raise SystemExit(f"{case.name}: `{name}` is off by {errors[name]:.2g}.")
+            errors[name] = check(case, name, run(), inputs)
 
         contenders["copy"] = _copy_of([*inputs, launch.output])
 

@@ -17,6 +17,7 @@ from ninetoothed_spec import TilingHint
 from ninetoothed_spec.operators import OPERATORS
 from ninetoothed_spec.runtime import staging
 from support import flat, meta, tiled
+from test_heavy import centre, rows_of
 from test_traps import reversed_tiles, shadowing
 
 results = {}
@@ -65,6 +66,8 @@ for name, inputs in {
     launch = OPERATORS[name].prepare(*inputs)
     record(f"large {name}", launch.kernel(ninetoothed_spec.make), *launch.args, **launch.kwargs)
 
+long_rows = ninetoothed_spec.make(rows_of(1024), centre, tensors(2, 2), num_warps=1)
+record("unaligned rows", long_rows, rows, rows)
 sizes = (256, 256, 8195, 8208, 8256, 0, 8195, 2048, False)
 padding = staging._copy_kernel().warmup(rows, rows, *sizes, grid=(1,))
 results["padding stores vectors"] = "st.global.v4" in padding.asm["ptx"]
@@ -114,6 +117,10 @@ def test_a_reversed_loop_keeps_its_load(compiled, name):
 @pytest.mark.parametrize("name", ["transposed", "columns", "large rope"])
 def test_new_tiles_have_only_vector_loads(compiled, name):
     assert compiled[name]["scalar_loads"] == 0 < compiled[name]["vector_loads"]
+
+
+def test_a_realigned_loop_has_vector_loads(compiled):
+    assert compiled["unaligned rows"]["vector_loads"] > 0
 
 
 def test_a_padded_product_loads_asynchronously(compiled):

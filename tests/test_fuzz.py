@@ -1,5 +1,6 @@
 """A short seeded run of the fuzzer, and planted faults that it must catch."""
 
+import collections
 import dataclasses
 
 import pytest
@@ -8,6 +9,7 @@ from fuzz.run import fuzz
 from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.guards import facts, infer, predicates
 from ninetoothed_spec.passes import contiguous
+from ninetoothed_spec.passes.pipeline import PIPELINE
 from ninetoothed_spec.runtime import handle
 
 
@@ -16,6 +18,19 @@ def test_no_difference_from_stock(seed):
     tally = fuzz(15, seed)
 
     assert tally["calls"] >= 60 and 2 * tally["hits"] > tally["calls"]
+
+
+def test_the_fuzzer_reaches_every_rewrite():
+    wanted = {step.name for step in PIPELINE} | {"constants", "padding"}
+    tally = collections.Counter()
+
+    for seed in range(2, 60):
+        if wanted <= set(+tally):
+            break
+
+        tally += fuzz(3, seed)
+
+    assert wanted <= set(+tally)
 
 
 def remove_the_equalities_from_the_guard(monkeypatch):

@@ -37,10 +37,11 @@ def test_scalars_of_one_class_are_alike_to_triton():
 RECORDING = """
 import json
 
+import torch
 import triton
-from kernels import tensors
+from kernels import copy, tensors
 from ninetoothed import Symbol
-from support import meta, tiled
+from support import flat, meta, tiled
 from test_launch import scale
 
 import ninetoothed_spec
@@ -72,6 +73,18 @@ class Recorder:
 
     def __getattr__(self, name):
         return self if name == "utils" else getattr(AbsentDevice(), name)
+
+
+class Addressed(torch.Tensor):
+    \"\"\"A transposed meta tensor that claims an address.\"\"\"
+
+    is_meta = False
+
+    def __new__(cls, address):
+        tensor = meta(8, 8).T.as_subclass(cls)
+        tensor.data_ptr = lambda: address
+
+        return tensor
 
 
 triton.runtime.driver.set_active(Recorder())
@@ -107,6 +120,18 @@ call("symbol", B=64)
 
 for factor in (1, 1.0, True, 16, 2**31):
     call(repr(factor), factor=factor)
+
+reordered = ninetoothed_spec.make(flat(32), copy, tensors(2, 2))
+results["overlap"] = []
+ninetoothed_spec.runtime.handle.CALLS_BEFORE_CONSTANTS = 0
+
+for first in (64, 16):
+    reordered._plans.clear(), reordered._direct.clear()
+
+    for shift in (first, 64, 16, 0, -48, -64, first):
+        binds.clear()
+        reordered(*(Addressed(4096 + 2 * n) for n in (0, shift)))
+        results["overlap"].append([shift, launches[-1][2], not binds])
 
 state["device"] = 1
 call("device")
@@ -150,6 +175,16 @@ def test_whatever_triton_specializes_on_is_a_new_layout(recorded):
 
     for name in (*tensors, "symbol", "1", "1.0", "True", "16", str(2**31)):
         assert results[name] == [False, True, True], name
+
+
+def test_a_direct_launch_notices_an_overlap(recorded):
+    calls = recorded[0]["overlap"]
+    apart, overlapping = (
+        {k for shift, k, _ in calls if (shift in (16, -48)) == is_so} for is_so in (0, 1)
+    )
+
+    assert len(apart) == 1 and apart.isdisjoint(overlapping)
+    assert [is_direct for *_, is_direct in calls] == [0, 1, 0, 1, 0, 1, 1, 0, 0, 1, 0, 1, 0, 1]
 
 
 def test_hooks_and_debug_mode_take_tritons_path(recorded):

@@ -13,8 +13,10 @@ from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.predicates import Predicate
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.expr import Normal
+from ninetoothed_spec.ir.inputs import Input
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
+from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.write import Widths, Writer, Written
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.passes.branches import live_kernel
@@ -49,6 +51,17 @@ class Variant:
             return find_lattice(self.original, self.facts)
         except NoLatticeError as error:
             return str(error)
+
+    @cached_property
+    def integers(self) -> list[Input]:
+        """The inputs that are sizes or strides, or are computed from them."""
+        parameters = self.kernel.signature.parameters
+
+        return [
+            value
+            for value in self.written.inputs
+            if not isinstance(value, str) or parameters[value].role in (Role.SIZE, Role.STRIDE)
+        ]
 
     @property
     def grid(self) -> Polynomial | None:

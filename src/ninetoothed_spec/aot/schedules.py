@@ -16,7 +16,7 @@ from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.schedule import Schedule
 from ninetoothed_spec.variant import Variant
 
-_TYPICAL_SIZE = 1024
+_TYPICAL_SIZE = 2**20
 
 
 def schedule_ahead(

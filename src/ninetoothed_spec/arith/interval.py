@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ninetoothed_spec.arith.polynomial import Atom, Division, Level, Polynomial, Quotient
+from ninetoothed_spec.arith.polynomial import (
+    Atom,
+    Division,
+    Level,
+    Polynomial,
+    Quotient,
+    evaluate_atom,
+)
 
 
 class Interval(NamedTuple):
@@ -55,23 +62,27 @@ class Interval(NamedTuple):
 
 def interval(value: Polynomial, values: Mapping[str, int]) -> Interval:
     """The range of ``value`` over all programs, loop steps and lanes of one launch."""
-    total = Interval(0, 0)
+    low = high = 0
 
     for monomial, factor in value.terms.items():
-        term = Interval(factor, factor)
+        varying = None
 
         for atom in monomial:
-            term = term.times(_atom_interval(atom, values))
+            if atom.level is Level.UNIFORM:
+                factor *= evaluate_atom(atom, values)
+            else:
+                span = _atom_interval(atom, values)
+                varying = span if varying is None else varying.times(span)
 
-        total = total.plus(term)
+        a, b = (
+            (factor, factor) if varying is None else (factor * varying.low, factor * varying.high)
+        )
+        low, high = (low + a, high + b) if a <= b else (low + b, high + a)
 
-    return total
+    return Interval(low, high)
 
 
 def _atom_interval(atom: Atom, values: Mapping[str, int]) -> Interval:
-    if atom.level is Level.UNIFORM:
-        return Interval.spanning(Polynomial.of(atom).evaluate(values))
-
     if isinstance(atom, Division):
         numerator = interval(atom.numerator, values)
         divide = numerator.quotient if isinstance(atom, Quotient) else numerator.remainder

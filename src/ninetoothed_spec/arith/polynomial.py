@@ -273,10 +273,16 @@ class Polynomial:
         return [Polynomial({shared: factor}) for shared, factor in ranked]
 
     def evaluate(self, values: Mapping[str, int]) -> int:
-        return sum(
-            factor * math.prod(_evaluate(atom, values) for atom in monomial)
-            for monomial, factor in self.terms.items()
-        )
+        # Plain loops, since each new layout evaluates a whole guard.
+        total = 0
+
+        for monomial, term in self.terms.items():
+            for atom in monomial:
+                term *= values[atom.name] if type(atom) is Variable else evaluate_atom(atom, values)
+
+            total += term
+
+        return total
 
     def ordered_terms(self) -> list[tuple[Monomial, int]]:
         """The terms as a person writes them: added before subtracted, constant last."""
@@ -286,7 +292,7 @@ class Polynomial:
         )
 
 
-def _evaluate(atom: Atom, values: Mapping[str, int]) -> int:
+def evaluate_atom(atom: Atom, values: Mapping[str, int]) -> int:
     if isinstance(atom, Variable):
         return values[atom.name]
 

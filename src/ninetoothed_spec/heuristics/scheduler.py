@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from ninetoothed_spec.heuristics.loads import (
-    choose_prefetched,
-    choose_reciprocals,
-    has_unaligned_rows,
-)
+from ninetoothed_spec.heuristics.loads import advise
 from ninetoothed_spec.heuristics.walks import choose_walk
 from ninetoothed_spec.heuristics.workload import Workload
 from ninetoothed_spec.passes.lattice import Lattice
@@ -32,11 +28,12 @@ def scheduled(
     if not workload.is_large:
         return variant
 
+    advice = advise(variant, workload)
     tuned = replace(
         schedule,
-        realigns=has_unaligned_rows(variant.kernel, workload),
-        prefetched=choose_prefetched(variant.kernel, workload),
-        reciprocals=choose_reciprocals(variant.kernel, workload) if width == 32 else frozenset(),
+        realigns=advice.realigns,
+        prefetched=advice.prefetched,
+        reciprocals=advice.reciprocals if width == 32 else frozenset(),
     )
 
     return variant if tuned == schedule else build(replace(tuned, itemsizes=itemsizes))

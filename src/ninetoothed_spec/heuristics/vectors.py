@@ -5,7 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from ninetoothed_spec.arith.polynomial import Atom, Division, Level, Polynomial, Remainder
+from ninetoothed_spec.arith.polynomial import (
+    Atom,
+    Division,
+    Level,
+    Polynomial,
+    Remainder,
+    evaluate_atom,
+)
 from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.kernel import Access
 from ninetoothed_spec.ir.lower import LaneVariable
@@ -59,8 +66,6 @@ def _keeps_runs(division: Division, lane: Atom, values: Mapping[str, int]) -> bo
 def _is_aligned(value: Polynomial, values: Mapping[str, int]) -> bool:
     return all(
         factor % _OF_LITERAL == 0
-        or math.prod(Polynomial.of(a).evaluate(values) for a in atoms if not a.level)
-        % _OF_PARAMETER
-        == 0
+        or math.prod(evaluate_atom(a, values) for a in atoms if not a.level) % _OF_PARAMETER == 0
         for atoms, factor in value.terms.items()
     )

@@ -28,7 +28,9 @@ _Steps = Sequence[int]
 def choose_walk(lattice: Lattice, workload: Workload) -> tuple[Axis, ...]:
     """No axes if stock's tiles will do."""
     extents = [extent.evaluate(workload.values) for extent in lattice.extents]
-    forms = (lattice.steps(a) for a in sorted(lattice.accesses, key=lambda a: not a.is_store))
+    forms = (
+        form for _, form in sorted(lattice.forms.items(), key=lambda item: not item[0].is_store)
+    )
     found = [form and [abs(step.evaluate(workload.values)) for step in form[0]] for form in forms]
     store, tensors = found[0], [steps for steps in found if steps]
 

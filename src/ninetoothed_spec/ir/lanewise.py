@@ -26,8 +26,9 @@ _FUNCTIONS = frozenset(
     )
 )
 
-# Python gives these one answer for a whole block, so they are safe on uniform values only.
-_BUILTINS = ("abs", "float", "int", "max", "min")
+_EXTREMES = ("max", "min")
+
+_BUILTINS = ("float", "int", *_EXTREMES)
 
 _TYPE_ATTRIBUTES = ("dtype", "element_ty", "primitive_bitwidth", "scalar")
 
@@ -66,10 +67,15 @@ def _obstacles(statement: Statement, kernel: Kernel, scalars: set[str]) -> Itera
             yield "an index comes from data"
 
     def varies(node: ast.AST) -> bool:
-        return any(
-            isinstance(part, ast.Name) and part.id in kernel.bound_names - scalars
-            for part in ast.walk(node)
-        ) or any(isinstance(site, Access) for site in _sites_in(node, statement))
+        match node:
+            case ast.Attribute(_, member) if member in _TYPE_ATTRIBUTES:
+                return False
+            case ast.Name(local):
+                return local in kernel.bound_names - scalars
+            case Hole(index) if isinstance(statement.sites[index], Access):
+                return True
+
+        return any(map(varies, ast.iter_child_nodes(node)))
 
     for node in _expressions(statement.node):
         if cause := _obstacle(node, kernel, varies):
@@ -82,7 +88,9 @@ def _obstacles(statement: Statement, kernel: Kernel, scalars: set[str]) -> Itera
 def _obstacle(node: ast.expr, kernel: Kernel, varies: Callable[[ast.AST], bool]) -> str | None:
     match node:
         case ast.Call(ast.Name(function)) if function in _BUILTINS:
-            is_safe = function not in kernel.bound_names and not varies(node)
+            is_safe = function not in kernel.bound_names and (
+                function in _EXTREMES or not varies(node)
+            )
 
             return None if is_safe else f"it calls Python's `{function}` on data"
         case ast.Call() if not _is_lanewise_call(node, kernel):
@@ -91,8 +99,6 @@ def _obstacle(node: ast.expr, kernel: Kernel, varies: Callable[[ast.AST], bool])
             return None if _is_constant(node) else f"it reads `.{member}`"
         case ast.IfExp(test) if varies(test):
             return "it branches on data"
-        case ast.BoolOp() | ast.UnaryOp(ast.Not()) if varies(node):
-            return "it applies `and`, `or` or `not` to data"
 
     return None if isinstance(node, _OPERATIONS) else "it indexes or reshapes a tile"
 
@@ -114,14 +120,20 @@ def _expressions(node: ast.AST) -> Iterator[ast.expr]:
         yield from _expressions(child)
 
 
-def _sites_in(node: ast.AST, statement: Statement) -> Iterator[object]:
-    # A block's dtype is the same in every lane.
-    if isinstance(node, Hole):
-        yield statement.sites[node.index]
+def takes_truth_values(kernel: Kernel) -> bool:
+    """Compiled, these work lane by lane. The interpreter looks at a block only if it is one lane."""
 
-    if not (isinstance(node, ast.Attribute) and node.attr == "dtype"):
-        for child in ast.iter_child_nodes(node):
-            yield from _sites_in(child, statement)
+    def takes(node: ast.AST) -> bool:
+        match node:
+            case ast.Call(ast.Name(function)):
+                return function in _EXTREMES
+            case ast.Compare(_, operators):
+                return len(operators) > 1
+
+        # A tuple compares its items by their truth.
+        return isinstance(node, ast.BoolOp | ast.Not | ast.In | ast.NotIn | ast.Tuple)
+
+    return any(takes(node) for tree in kernel.syntax for node in ast.walk(tree))
 
 
 def _is_constant(node: ast.Attribute) -> bool:
@@ -136,6 +148,10 @@ def _is_lanewise_call(call: ast.Call, kernel: Kernel) -> bool:
         for alias in node.names
         if alias.name == "libdevice"
     }
+
+    match call:
+        case ast.Call(ast.Attribute(_, "full" | "zeros"), [ast.Tuple([]), *_]):
+            return True
 
     return isinstance(call.func, ast.Attribute) and (
         call.func.attr in _FUNCTIONS or dotted(call.func.value) in libraries - {None}

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Level, Polynomial, Variable, product
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Binary, Expr, Lane, Normal, broadcast
 from ninetoothed_spec.ir.kernel import Access, Bound, Comparison, Kernel, expressions_of
+from ninetoothed_spec.ir.lanewise import takes_truth_values
 from ninetoothed_spec.ir.lower import Lowering
 from ninetoothed_spec.passes.contiguous import normalize
 from ninetoothed_spec.passes.divisible import pruned
@@ -32,11 +35,14 @@ class Lattice:
     tiled: tuple[tuple[tuple[int, ...], int], ...]
     accesses: Mapping[Access, Access]
 
-    def steps(self, access: Access) -> tuple[tuple[Polynomial, ...], Polynomial] | None:
-        """How far each digit moves the address, and where it starts, if it is linear."""
-        offset = self.accesses[access].offset
-        assert isinstance(offset, Normal)
-        rest, steps = offset.value, []
+    @cached_property
+    def forms(self) -> dict[Access, tuple[tuple[Polynomial, ...], Polynomial] | None]:
+        """How far each digit moves an address, and where it starts, if it is linear."""
+        return {original: self._form(access) for original, access in self.accesses.items()}
+
+    def _form(self, access: Access) -> tuple[tuple[Polynomial, ...], Polynomial] | None:
+        assert isinstance(access.offset, Normal)
+        rest, steps = access.offset.value, []
 
         for digit in self.digits:
             step, rest = rest.split(digit)
@@ -147,6 +153,9 @@ def _block(kernel: Kernel, lower: Lowering) -> dict[int, int]:
     for access, shape in shapes.items():
         if not shape or (access.is_store and shape != block):
             raise NoLatticeError(f"{access.description} does not span the tile")
+
+    if any(math.prod(shape) == 1 for shape in shapes.values()) and takes_truth_values(kernel):
+        raise NoLatticeError("the application may test a tile of one element")
 
     lanes = (part for part in kernel.parts if isinstance(part, Lane))
 

@@ -14,8 +14,8 @@ from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.kernel import Access, Block, Bound, Hole, Kernel, Statement, sites_of
 from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.syntax import name
-from ninetoothed_spec.passes.divisible import pruned
-from ninetoothed_spec.passes.loops import Span, simple_span
+from ninetoothed_spec.passes.divisible import prune_masks, pruned
+from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
 from ninetoothed_spec.passes.substitution import is_normal, substituted
 from ninetoothed_spec.remarks import Remark
 
@@ -34,8 +34,9 @@ class Prefetch:
                 span = simple_span(statement, facts)
 
                 # A loop that starts at a run-time step is the last step of a split one.
-                if span is not None and span.start.as_int() is not None:
-                    loads = _movable_loads(statement, span, facts)
+                is_main = span is not None and span.start.as_int() is not None
+
+                if span and is_main and (loads := _movable_loads(statement, span, facts)):
                     early.update(dict.fromkeys(load.pointer for load in loads))
 
                     yield from _pipelined(statement, span, loads, names, facts)
@@ -105,15 +106,8 @@ def _pipelined(
 
         return assignment(target, Hole(0, [loads[load]]), pruned(moved, facts.prover))
 
-    handovers, current = [], {}
-
-    for load in loads:
-        current[load] = names.temporary(f"{load.argument}_tile")
-        upcoming = names.temporary(f"{load.argument}_next")
-        handovers.append(assignment(current[load], name(upcoming)))
-        handovers.append(load_at(Polynomial.of(span.index) + 1, load, upcoming))
-
-        yield load_at(span.start, load, upcoming)
+    current = {load: names.temporary(f"{load.argument}_tile") for load in loads}
+    upcoming = {load: names.temporary(f"{load.argument}_next") for load in loads}
 
     def use_tiles(statement: Statement) -> Statement:
         def rule(node: ast.AST) -> ast.AST | None:
@@ -121,6 +115,20 @@ def _pipelined(
 
             return name(current[site]) if isinstance(site, Access) and site in current else None
 
-        return edit(statement, rule) if loads and is_editable(statement) else statement
+        return edit(statement, rule) if is_editable(statement) else statement
 
-    yield replace(loop, blocks=((*handovers, *map(use_tiles, loop.blocks[0])), ()))
+    handovers = tuple(assignment(current[load], name(upcoming[load])) for load in loads)
+    ahead = tuple(load_at(Polynomial.of(span.index) + 1, load, upcoming[load]) for load in loads)
+    work = tuple(map(use_tiles, loop.blocks[0]))
+    last = span.stop - 1
+
+    yield from (load_at(span.start, load, upcoming[load]) for load in loads)
+
+    # A last step of its own keeps unmasked loads so. Any other load masks the step past the end.
+    if any(load.terms for load in loads) or not facts.prover.nonnegative(last - span.start):
+        yield with_limits(loop, span.start, span.stop, (*handovers, *ahead, *work))
+    else:
+        unmasked = prune_masks(ahead, facts.prover.assuming(last - span.index - 1))
+
+        yield with_limits(loop, span.start, last, (*handovers, *unmasked, *work))
+        yield with_limits(loop, last, span.stop, (*handovers, *work))

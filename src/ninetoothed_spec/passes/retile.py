@@ -130,7 +130,7 @@ _Pattern = tuple[tuple[Polynomial, ...], tuple[Polynomial, ...]]
 
 
 def _pattern(lattice: Lattice, accesses: list[Access]) -> _Pattern | None:
-    forms = [form for access in accesses if (form := lattice.steps(access))]
+    forms = [form for access in accesses if (form := lattice.forms[access])]
 
     if len(forms) < len(accesses) or len({steps for steps, _ in forms}) > 1:
         return None

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ninetoothed_spec.arith.polynomial import Division, Variable
-from ninetoothed_spec.heuristics.loads import scalar_accesses, values_of
+from ninetoothed_spec.heuristics.loads import advise
 from ninetoothed_spec.heuristics.workload import Workload
 from ninetoothed_spec.hint import Dim, TilingHint
-from ninetoothed_spec.ir.kernel import lane_divisors, normal_forms
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.choice import Occasion, Selection
@@ -71,20 +69,9 @@ class Recurrences:
 
 
 def _divisor_sizes(variant: Variant, workload: Workload) -> _Sizes:
-    """Empty unless every element pays for a division. A vector load shares one among many.
-
-    Other sizes, such as a batch or a sequence length, stay free to change.
-    """
-    kernel = variant.kernel
-    scalar = scalar_accesses(kernel, workload)
-
-    if not lane_divisors(value for access in scalar for value in values_of(access)):
-        return frozenset()
-
-    atoms = (atom for value in normal_forms(kernel) for atom in value.walk())
-    divisors = (atom.divisor for atom in atoms if isinstance(atom, Division) and atom.level)
-    names = {atom.name for d in divisors for atom in d.walk() if isinstance(atom, Variable)}
-    parameters = (kernel.signature.parameters[name] for name in names)
+    parameters = map(
+        variant.kernel.signature.parameters.__getitem__, advise(variant, workload).constants
+    )
 
     return frozenset(
         ((p.argument, p.dim), workload.values[p.name])

@@ -14,6 +14,7 @@ from ninetoothed_spec.guards.width import Ranges
 from ninetoothed_spec.heuristics import workload
 from ninetoothed_spec.heuristics.workload import Workload
 from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.ir.dots import dot_operands, loops_of
 from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import Index, Kernel
@@ -69,6 +70,7 @@ class Selector:
         self._effects = effects
         self._may_reorder = hint is None or hint.disjoint_outputs
         self._recurrences = Recurrences()
+        self._has_products = any(any(dot_operands(loop)) for loop in loops_of(kernel))
         self._given = hint
         self._shows_data_offsets = any(
             isinstance(site, Index) and site.original.is_opaque for site in kernel.sites
@@ -84,7 +86,7 @@ class Selector:
     def select(self, attempt: Attempt) -> Selection:
         selection = self._select(attempt)
 
-        if not selection.hit or not self._may_reorder:
+        if not (selection.hit and self._may_reorder and self._has_products):
             return selection
 
         padded, remarks = choose_padding(self.kernel, self._effects, attempt.values, attempt.grid)

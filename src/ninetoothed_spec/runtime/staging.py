@@ -96,5 +96,10 @@ def _copy_rows(
     row = offsets // pitch
     column = offsets - row * pitch
     start = row // rows * matrix_stride + row % rows * row_stride
-    values = tl.load(source + start + column, mask=(row < all_rows) & (column < columns), other=0.0)
+    values = tl.load(
+        source + start + column,
+        mask=(row < all_rows) & (column < columns),
+        other=0.0,
+        eviction_policy="evict_first",
+    )
     tl.store(target + offsets, values, mask=(row < all_rows) & (column < length))

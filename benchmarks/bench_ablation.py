@@ -1,0 +1,119 @@
+"""The suite with each rewrite switched off in turn, at the configuration tuned with all on."""
+
+import contextlib
+import functools
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import bench_suite
+import harness
+import results
+import torch
+import triton
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+import ninetoothed_spec
+from ninetoothed_spec.operators import Launch
+from ninetoothed_spec.passes import pipeline
+from ninetoothed_spec.runtime import padding, recurrence
+from ninetoothed_spec.runtime.tuning import growth
+
+RUNTIME_SWITCHES: dict[str, tuple[Any, str, Any]] = {
+    "constants": (recurrence, "MAX_CONSTANT_SHAPES", 0),
+    "padding": (padding, "MIN_LOADED_ELEMENTS", math.inf),
+    "growth": (growth, "FACTORS", ()),
+}
+
+# Constants hide what reciprocals buy, and padding what `loops` does. Without growth a
+# kernel tunes again, so that comes last.
+ABLATIONS = [
+    *((step.name,) for step in pipeline.PIPELINE),
+    *(("constants",), ("constants", "reciprocals"), ("padding",), ("padding", "loops")),
+    ("growth",),
+]
+
+
+@contextlib.contextmanager
+def without(names: Sequence[str]) -> Iterator[None]:
+    kept = tuple(step for step in pipeline.PIPELINE if step.name not in names)
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(pipeline, "PIPELINE", kept))
+
+        for name in RUNTIME_SWITCHES.keys() & set(names):
+            stack.enter_context(mock.patch.object(*RUNTIME_SWITCHES[name]))
+
+        yield
+
+
+def settled(launch: Launch) -> tuple[Callable[[], None], str]:
+    """A new kernel that has been called until its layout counts as recurring, and its source."""
+    kernel = launch.build(ninetoothed_spec.make, *launch.build_args)
+    run = functools.partial(kernel, *launch.args, **launch.kwargs)
+
+    for _ in range(recurrence.CALLS_BEFORE_CONSTANTS + 1):
+        run()
+
+    return run, ninetoothed_spec.explain(kernel, *launch.args, **launch.kwargs).source
+
+
+def measure(case: harness.Case) -> Iterator[dict[str, Any]]:
+    inputs = harness.inputs_of(case, "cuda")
+    launch = case.operator.prepare(*inputs)
+    seen = set()
+
+    for names in [(), *ABLATIONS]:
+        with without(names):
+            run, source = settled(launch)
+
+            if source in seen:
+                continue
+
+            seen.add(source)
+            launch.output.fill_(math.nan)
+            run()
+            harness.check(case, f"without {names}", launch.output, inputs)
+
+            yield {
+                "case": case.number,
+                "name": case.name,
+                "without": list(names),
+                "submitted_runtime_ms": triton.testing.do_bench(run, return_mode="median"),
+                "source_bytes": len(source),
+            }
+
+    torch.cuda.empty_cache()
+
+
+def main() -> None:
+    parser = results.new_parser(__doc__)
+    parser.add_argument("--cases", type=int, nargs="+", default=range(1, 19))
+    options = parser.parse_args()
+    results.require_gpu()
+    document = results.Results("Ablation", options.output)
+    chosen = [case for case in bench_suite.cases() if case.number in options.cases]
+
+    with tempfile.TemporaryDirectory() as os.environ["NINETOOTHED_SPEC_CACHE_DIR"]:
+        for case in track(chosen, "Measuring", console=Console(stderr=True)):
+            for row in measure(case):
+                document.add(row)
+
+    table = Table("Without", "Time over that with all on, by case", title="Ablation")
+    full = {r["case"]: r["submitted_runtime_ms"] for r in document.rows if not r["without"]}
+
+    for names in ABLATIONS:
+        rows = (row for row in document.rows if row["without"] == list(names))
+        ratios = (f"{r['case']}: {r['submitted_runtime_ms'] / full[r['case']]:.2f}" for r in rows)
+        table.add_row(" and ".join(names), ", ".join(ratios) or "no source changes")
+
+    Console().print(table)
+
+
+if __name__ == "__main__":
+    main()
