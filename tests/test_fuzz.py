@@ -21,16 +21,10 @@ def test_no_difference_from_stock(seed):
 
 
 def test_the_fuzzer_reaches_every_rewrite():
-    wanted = {step.name for step in PIPELINE} | {"constants", "padding"}
-    tally = collections.Counter()
+    # A change to the generator may need other seeds.
+    tally = sum((fuzz(1, seed) for seed in (11, 13, 20, 33)), collections.Counter())
 
-    for seed in range(2, 60):
-        if wanted <= set(+tally):
-            break
-
-        tally += fuzz(3, seed)
-
-    assert wanted <= set(+tally)
+    assert {step.name for step in PIPELINE} | {"constants", "padding"} <= set(tally)
 
 
 def remove_the_equalities_from_the_guard(monkeypatch):

@@ -194,14 +194,38 @@ def repeated(x, y):
         y[i] = x[i] + x[0]
 
 
+def reduced_along_one_axis(x, y):
+    peaks = ntl.max(x[0], 0)
+
+    for i in range(x.shape[0]):
+        y[i] = x[i] - peaks
+
+
 @pytest.mark.usefixtures("large")
-@pytest.mark.parametrize("application", [running, first_tile, numbered, last_tile, repeated])
+@pytest.mark.parametrize(
+    "application", [reduced_along_one_axis, running, first_tile, numbered, last_tile, repeated]
+)
 def test_a_loop_that_sees_its_tiles_keeps_them(application):
     report = Pair(along_rows, application, tensors(2, 2, other=0))(
         counting(3, 37), strided((3, 37))
     )
 
     assert "realign" not in fired(report) and "keeps its unaligned tiles" in misses(report)
+
+
+def bound_within_a_sum(x, y):
+    total = ntl.sum(first := x[0])
+
+    for i in range(x.shape[0]):
+        y[i] = first + total
+
+
+@pytest.mark.interpreter
+@pytest.mark.usefixtures("large")
+def test_a_tile_that_is_bound_within_a_sum_is_no_scalar():
+    pair = Pair(along_rows, bound_within_a_sum, tensors(2, 2, other=0))
+
+    assert "realign" not in fired(pair(counting(3, 37), strided((3, 37))))
 
 
 def copy_rows(x, y):
@@ -310,6 +334,36 @@ def test_unaligned_factors_are_padded(factors):
     for _ in range(2):
         assert "padding" in fired(pair(x, z, small(*x.shape[:-1], z.shape[-1])))
         x.neg_()
+
+
+def selects_wider(input, other, output, fallback):
+    scores = ntl.dot(input[0], other[0])
+    output = ntl.where(output.offsets(1) < output.source.shape[1], scores, fallback) / 3
+
+
+def test_a_dropped_where_still_promotes_to_its_other_operand():
+    with pytest.MonkeyPatch.context() as patch:
+        for dim in "MNK":
+            patch.setattr(linear, f"BLOCK_SIZE_{dim}", 16)
+
+        pair = Pair(linear.arrangement, selects_wider, tensors(2, 2, 2, 2, other=float("-inf")))
+
+    wide = [strided((16, 16), dtype=torch.float64) for _ in range(2)]
+
+    assert "conditions" in fired(pair(small(16, 16), small(16, 16), *wide))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "cause"),
+    [
+        ([(2**22, 7), (7, 64), (2**22, 64)], "cost more than it saves"),
+        ([(2048, 1024), (4099, 2051), (2048, 2051)], "only a part"),
+    ],
+)
+def test_a_wasteful_copy_is_not_made(shapes, cause):
+    report = explain(product_pair().kernel, *(meta(*shape) for shape in shapes))
+
+    assert "padding" not in fired(report) and cause in misses(report)
 
 
 def scaled_by_size(input, other, output):

@@ -20,6 +20,7 @@ import sys
 
 import torch
 import triton
+from fuzz.compare import treated_as
 
 import ninetoothed_spec
 from ninetoothed_spec.operators import OPERATORS
@@ -42,15 +43,20 @@ triton.runtime.driver.active.get_benchmarker = lambda: run_once
 operator = OPERATORS[sys.argv[1]]
 longer = {"add": [(3, 5, 211), (211,)], "softmax": [(5, 1099)]}
 shapes = longer.get(operator.name, operator.sample_shapes)
+CALLS = ((0, 0, 1, "small"), (3, 1, 1, "large"), (0, 0, -1, "recurring"))
 
 if sys.argv[2] == "planted":
     divisible.pruned = lambda access, prover: dataclasses.replace(access, terms=())
 
-for padding, offset in ((0, 0), (3, 1)):
-    strides = [torch.empty([size + padding for size in shape]).stride() for shape in shapes]
+for padding, offset, order, size in CALLS:
+    padded = [[n + padding for n in shape[::order]] for shape in shapes]
+    strides = [torch.empty(shape).stride()[::order] for shape in padded]
     inputs = [ending_at_its_allocation(*view, offset) for view in zip(shapes, strides)]
     launch = operator.prepare(*inputs)
-    launch.run(ninetoothed_spec.make)
+
+    with treated_as(size):
+        launch.run(ninetoothed_spec.make)
+
     torch.cuda.synchronize()
     kernel = launch.kernel(ninetoothed_spec.make)
     assert ninetoothed_spec.explain(kernel, *launch.args, **launch.kwargs).hit

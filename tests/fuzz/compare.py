@@ -18,16 +18,17 @@ MAX_PROGRAMS, MAX_STEPS = (6, 16) if DEVICE == "cpu" else (512, 2**20)
 
 BUFFER, MARGIN = 16384, 1024
 
-LARGE = (
-    "heuristics.workload.LARGE_CALL",
-    "runtime.padding.MIN_LOADED_ELEMENTS",
-    "runtime.padding.MIN_REUSE",
-)
+LARGE = {
+    "heuristics.workload.LARGE_CALL": 0,
+    "runtime.padding.MIN_LOADED_ELEMENTS": 0,
+    "runtime.padding.MIN_REUSE": 0,
+    "runtime.padding.MAX_GROWTH": 64,
+}
 
 THRESHOLDS = {
-    "small": (),
+    "small": {},
     "large": LARGE,
-    "recurring": (*LARGE, "runtime.handle.CALLS_BEFORE_CONSTANTS"),
+    "recurring": LARGE | {"runtime.handle.CALLS_BEFORE_CONSTANTS": 0},
 }
 
 
@@ -77,8 +78,8 @@ def refuse_undefined_division(kernel, call):
 def treated_as(size):
     """Fuzzed calls are tiny, and some rewrites wait for a large or a recurring one."""
     with contextlib.ExitStack() as stack:
-        for name in THRESHOLDS[size]:
-            stack.enter_context(mock.patch(f"ninetoothed_spec.{name}", 0))
+        for name, value in THRESHOLDS[size].items():
+            stack.enter_context(mock.patch(f"ninetoothed_spec.{name}", value))
 
         yield
 

@@ -21,7 +21,7 @@ _FUNCTIONS = frozenset(
     (
         *("abs", "add", "cast", "cdiv", "ceil", "clamp", "constexpr", "cos", "div_rn", "erf"),
         *("exp", "exp2", "fdiv", "floor", "fma", "log", "log2", "maximum", "minimum", "mul"),
-        *("rsqrt", "sigmoid", "sin", "sqrt", "sqrt_rn", "sub", "to", "umulhi", "where"),
+        *("rsqrt", "sigmoid", "sin", "sqrt", "sqrt_rn", "sub", "tanh", "to", "umulhi", "where"),
         *("zeros_like", "is_floating", "is_int", "is_fp16", "is_bf16", "is_fp32", "is_fp64"),
     )
 )
@@ -40,6 +40,8 @@ _OPERATIONS = (
 )
 
 _REDUCTIONS = tuple(f"{LANGUAGE}.{name}" for name in ("sum", "max", "min"))
+
+_ANY_RANK = 2
 
 
 def lanewise_obstacle(kernel: Kernel, block: Block | None = None) -> str | None:
@@ -121,7 +123,7 @@ def _expressions(node: ast.AST) -> Iterator[ast.expr]:
 
 
 def takes_truth_values(kernel: Kernel) -> bool:
-    """Compiled, these work lane by lane. The interpreter looks at a block only if it is one lane."""
+    """Compiled, these work lane by lane. The interpreter reads a block only if it has one lane."""
 
     def takes(node: ast.AST) -> bool:
         match node:
@@ -163,39 +165,48 @@ def scalar_names(kernel: Kernel, reduces: bool = False) -> set[str]:
 
     :param reduces: Whether a value may differ between programs, as a tile's sum does.
     """
-    bindings = [
-        (target.id, statement)
-        for statement in statements_of(kernel.body)
-        for target in ast.walk(statement.node)
-        if isinstance(target, ast.Name) and not isinstance(target.ctx, ast.Load)
-    ]
-    scalars = set(kernel.bound_names)
+    ranks = dict.fromkeys(kernel.bound_names, 0)
 
-    def is_scalar(node: ast.AST, statement: Statement) -> bool:
+    def rank(node: ast.AST, statement: Statement) -> int:
+        """An upper bound on the number of dims."""
         match node:
             case ast.Name(local, context):
-                return isinstance(context, ast.Store) or local not in kernel.bound_names - scalars
+                return 0 if isinstance(context, ast.Store) else ranks.get(local, 0)
             case Hole(index):
                 site = statement.sites[index]
 
-                if isinstance(site, Access):
-                    return reduces and site.shape == () and not site.offset.is_opaque
+                if isinstance(site, Access) and reduces and site.shape is not None:
+                    return _ANY_RANK if site.offset.is_opaque else len(site.shape)
 
-                return isinstance(site, Index) and site.original.is_uniform
+                return 0 if isinstance(site, Index) and site.original.is_uniform else _ANY_RANK
             case ast.Attribute(_, member) if member in _TYPE_ATTRIBUTES:
-                return True
-            case ast.Call(function, [_], []) if dotted(function) in _REDUCTIONS:
-                return reduces
+                return 0
+            case ast.Call(function, [operand, *axis], options) if dotted(function) in _REDUCTIONS:
+                is_plain = reduces and len(axis) < 2 and all(o.arg == "axis" for o in options)
+                is_whole = not (axis or options) or rank(operand, statement) <= 1
+
+                return 0 if is_plain and is_whole else _ANY_RANK
+            case ast.Call(ast.Attribute(_, "zeros" | "full"), [ast.Tuple([_]), *_]):
+                return 1
             case ast.Call(ast.Name(function)) if function in _BUILTINS:
                 pass
             case ast.Call() if not _is_lanewise_call(node, kernel):
-                return False
+                return _ANY_RANK
             case ast.Subscript() | ast.For() | ast.With():
-                return False
+                return _ANY_RANK
 
-        return all(is_scalar(child, statement) for child in ast.iter_child_nodes(node))
+        return max((rank(child, statement) for child in ast.iter_child_nodes(node)), default=0)
 
-    while varying := scalars & {n for n, s in bindings if not is_scalar(s.node, s)}:
-        scalars -= varying
+    def bindings() -> Iterator[tuple[str, int]]:
+        for statement in statements_of(kernel.body):
+            nodes = list(ast.walk(statement.node))
+            has_walrus = any(isinstance(node, ast.NamedExpr) for node in nodes)
 
-    return scalars
+            for node in nodes:
+                if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+                    yield node.id, _ANY_RANK if has_walrus else rank(statement.node, statement)
+
+    while raised := {name: found for name, found in bindings() if found > ranks[name]}:
+        ranks.update(raised)
+
+    return {name for name, found in ranks.items() if not found}

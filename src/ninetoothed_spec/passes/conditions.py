@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -75,14 +76,15 @@ def _fold(block: Block, kernel: Kernel, facts: Facts, outcomes: set[bool]) -> It
         reader = _Reader(statement, scope, kernel, facts)
         blocks = tuple(tuple(_fold(inner, kernel, facts, outcomes)) for inner in statement.blocks)
         bound = replace(kernel, body=(statement,)).bound_names
+        has_walrus = any(isinstance(node, ast.NamedExpr) for node in ast.walk(statement.node))
 
-        if blocks or not is_editable(statement):
+        if blocks or has_walrus or not is_editable(statement):
             yield replace(statement, blocks=blocks)
         else:
-            yield edit(statement, lambda node, reader=reader: reader.folded(node, outcomes))  # type: ignore[misc]
+            yield edit(statement, functools.partial(reader.folded, outcomes=outcomes))
 
         match statement.node:
-            case ast.Assign([ast.Name(local)], value) if len(bound) == 1:
+            case ast.Assign([ast.Name(local)], value) if not has_walrus:
                 scope[local] = reader.read(value)
             case _:
                 scope.update(dict.fromkeys(bound))
@@ -208,4 +210,10 @@ def _is_product(known: _Known) -> bool:
 
 
 def _is_infinity(node: ast.expr) -> bool:
-    return ast.unparse(node).lstrip("-") in ("float('-inf')", "float('inf')")
+    match node:
+        case ast.UnaryOp(ast.USub(), operand):
+            return _is_infinity(operand)
+        case ast.Call(ast.Name("float"), [ast.Constant("inf" | "-inf")], []):
+            return True
+
+    return False

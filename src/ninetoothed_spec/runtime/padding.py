@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ninetoothed_spec.guards.tiles import ALIGNMENT
+from ninetoothed_spec.guards.width import Ranges
 from ninetoothed_spec.ir.dots import dot_operands, loops_of
 from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.expr import Binary, Counter, Evaluator, Expr, Lane, Param, walk
@@ -22,6 +23,8 @@ MIN_LOADED_ELEMENTS = 2**25
 
 MIN_REUSE = 4
 
+MAX_GROWTH = 2
+
 _NAME = "padding"
 
 
@@ -29,33 +32,35 @@ def choose_padding(
     kernel: Kernel, effects: Effects, values: Mapping[str, Any], grid: int
 ) -> tuple[list[Padded], list[Remark]]:
     """:param values: Every parameter of the stock kernel."""
-    evaluate = Evaluator(values)
-    loaded: dict[str, int] = {}
+    ranges = Ranges(kernel, values, grid)
+    loaded: dict[str, tuple[Access, int]] = {}
 
     for loop in loops_of(kernel):
-        steps = (loop.counter and evaluate(loop.counter.stop)) or 0
+        steps = (loop.counter and ranges.evaluate(loop.counter.stop)) or 0
 
         for load in dot_operands(loop):
-            lanes = (evaluate(e.size) or 1 for e in walk([load.offset]) if isinstance(e, Lane))
-            loaded[load.pointer] = grid * steps * math.prod(lanes)
+            lanes = (
+                ranges.evaluate(e.size) or 1 for e in walk([load.offset]) if isinstance(e, Lane)
+            )
+            loaded[load.pointer] = (load, grid * steps * math.prod(lanes))
 
     chosen: list[Padded] = []
     remarks = []
 
-    for pointer, count in loaded.items():
+    for pointer, (load, count) in loaded.items():
         tensor, label = values[pointer], kernel.signature.parameters[pointer].label
 
-        if count < max(MIN_LOADED_ELEMENTS, MIN_REUSE * tensor.numel()) or tensor.ndim not in (
-            2,
-            3,
-        ):
+        if count < MIN_LOADED_ELEMENTS or tensor.ndim not in (2, 3) or not tensor.numel():
             continue
 
-        if is_vectorizable(tensor) or min(tensor.stride()) != 1 or min(tensor.shape) < 1:
+        if is_vectorizable(tensor) or min(tensor.stride()) != 1:
             continue
 
         others = {name: value for padded in chosen for name, value in padded.values.items()}
         result = _padded(kernel, effects, pointer, {**values, **others})
+
+        if isinstance(result, Padded):
+            result = _waste(result, load, count, tensor, ranges) or result
 
         if isinstance(result, str):
             reason = f"`{label}` is loaded through unaligned rows, since {result}"
@@ -65,6 +70,20 @@ def choose_padding(
             remarks.append(Remark(_NAME, True, f"`{label}` is first copied into aligned rows"))
 
     return chosen, remarks
+
+
+def _waste(padded: Padded, load: Access, count: int, tensor: Any, ranges: Ranges) -> str | None:
+    """:param count: How many elements the whole launch loads."""
+    size = max(n * step for n, step in zip(padded.shape, padded.steps))
+    reaches = map(ranges.of, _indices(load.offset, padded.strides) or ())
+
+    if size > MAX_GROWTH * tensor.numel() or count < MIN_REUSE * size:
+        return "a copy would cost more than it saves"
+
+    if not all(r and r.low <= 0 and r.high >= n - 1 for r, n in zip(reaches, tensor.shape)):
+        return "the kernel reads only a part of it"
+
+    return None
 
 
 def _padded(
