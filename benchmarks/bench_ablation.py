@@ -19,6 +19,7 @@ from rich.progress import track
 from rich.table import Table
 
 import ninetoothed_spec
+from ninetoothed_spec import operators
 from ninetoothed_spec.operators import Launch
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.runtime import padding, recurrence
@@ -37,6 +38,18 @@ ABLATIONS = [
     *(("constants",), ("constants", "reciprocals"), ("padding",), ("padding", "loops")),
     ("growth",),
 ]
+
+
+def cases() -> list[harness.Case]:
+    """The suite, and two cases in which a tile repeats a value."""
+    scalar = bench_suite.shapes((8192, 8192), (1,))
+    bias = bench_suite.shapes((8192,), (8192, 256), (256, 8192))
+
+    return [
+        *bench_suite.cases(),
+        harness.Case(19, "add, 8192x8192 and a scalar", operators.add, scalar),
+        harness.Case(20, "addmm, 8192x256x8192", operators.addmm, bias),
+    ]
 
 
 @contextlib.contextmanager
@@ -93,11 +106,11 @@ def measure(case: harness.Case) -> Iterator[dict[str, Any]]:
 
 def main() -> None:
     parser = results.new_parser(__doc__)
-    parser.add_argument("--cases", type=int, nargs="+", default=range(1, 19))
+    parser.add_argument("--cases", type=int, nargs="+", default=range(1, 21))
     options = parser.parse_args()
     results.require_gpu()
     document = results.Results("Ablation", options.output)
-    chosen = [case for case in bench_suite.cases() if case.number in options.cases]
+    chosen = [case for case in cases() if case.number in options.cases]
 
     with tempfile.TemporaryDirectory() as os.environ["NINETOOTHED_SPEC_CACHE_DIR"]:
         for case in track(chosen, "Measuring", console=Console(stderr=True)):

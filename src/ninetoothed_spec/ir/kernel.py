@@ -66,6 +66,7 @@ class Access:
         have gone. ``None`` while the offset and mask are stock's.
     :param is_chained: Whether a term is right only where the terms before it hold.
     :param spreads: Whether to load only the distinct addresses and then broadcast.
+    :param is_last_use: Whether the cache should drop these addresses first.
     """
 
     argument: str
@@ -76,6 +77,7 @@ class Access:
     shape: Shape | None = None
     is_chained: bool = False
     spreads: bool = False
+    is_last_use: bool = False
 
     @property
     def description(self) -> str:

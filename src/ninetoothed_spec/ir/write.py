@@ -293,6 +293,9 @@ class Writer:
             if not access.is_store and getattr(operand, "value", ...) is not None:
                 keywords["other"] = operand
 
+        if access.is_last_use:
+            keywords["eviction_policy"] = ast.Constant("evict_first")
+
         if access.is_store:
             return arithmetic.call("store", address, operand, **keywords)
 

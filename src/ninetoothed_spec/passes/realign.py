@@ -29,6 +29,8 @@ from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
 from ninetoothed_spec.passes.substitution import is_normal, substituted
 from ninetoothed_spec.remarks import Remark
 
+_EVICT = (True, True, True)
+
 
 @dataclass(frozen=True)
 class Realign:
@@ -45,7 +47,7 @@ class Realign:
             parts: tuple[Statement, ...] = (statement,)
 
             if statement.counter is not None:
-                result = _realigned(statement, kernel.body[position + 1 :], kernel, facts)
+                result = _realigned(position, kernel, facts)
 
                 if isinstance(result, str):
                     reason = f"a loop keeps its unaligned tiles, since {result}"
@@ -63,8 +65,9 @@ class Realign:
         return replace(kernel, body=tuple(body)), remarks
 
 
-def _realigned(loop: Statement, later: Block, kernel: Kernel, facts: Facts) -> Block | str:
+def _realigned(position: int, kernel: Kernel, facts: Facts) -> Block | str:
     """A first step up to an aligned address, the whole tiles after it, and the rest."""
+    loop, later = kernel.body[position], kernel.body[position + 1 :]
     body, span = loop.blocks[0], simple_span(loop, facts)
 
     if obstacle := lanewise_obstacle(kernel, body) or _carried(body, later, kernel):
@@ -124,6 +127,23 @@ def _realigned(loop: Statement, later: Block, kernel: Kernel, facts: Facts) -> B
     shifted = moved({lane: skip + lane}, inside)
     # That is what `whole` means: each of the steps before it is inside in every lane.
     interior = prune_masks(shifted, facts.prover.assuming(inside))
+    earlier = (site for site in sites_of(kernel.body[:position]) if isinstance(site, Access))
+    revisited = {a.pointer for a in earlier} & {a.pointer for a in accesses if not a.is_store}
+
+    def backwards(site: Site) -> Site:
+        if not (isinstance(site, Access) and site.shape):
+            return site
+
+        mirrored = substituted(site, {span.index: whole - span.index - 1}, (), facts)
+
+        return replace(
+            mirrored,
+            is_last_use=_EVICT[1] if site.is_store else _EVICT[0] and site.pointer in revisited,
+        )
+
+    # The end of a row that was just read is the part that is still in the cache.
+    if revisited and _EVICT[2]:
+        interior = rewrite_sites(interior, backwards)
 
     return (
         with_limits(loop, ZERO, ONE, head),
