@@ -26,6 +26,7 @@ from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.operators import Launch, Operator
 from ninetoothed_spec.operators.operator import Make
 from ninetoothed_spec.runtime.recurrence import CALLS_BEFORE_CONSTANTS
+from ninetoothed_spec.workbench.document import has_gpu
 
 ROUNDS = 3
 
@@ -60,18 +61,18 @@ def main(title: str, cases: Callable[[], Sequence[Case]]) -> None:
     options = parser.parse_args()
 
     chosen = [case for case in cases() if case.number in options.cases]
-    has_gpu = results.has_gpu()
+    on_gpu = has_gpu()
     console = Console(stderr=True)
 
     document = results.Results(title, options.output)
 
-    if has_gpu and options.jobs > 1:
+    if on_gpu and options.jobs > 1:
         _compile_ahead(cases, options.cases, options.jobs, console)
 
     # Stock tunes in this process, and so must the plugin.
     with tempfile.TemporaryDirectory() as os.environ["NINETOOTHED_SPEC_CACHE_DIR"]:
         for case in track(chosen, "Measuring", console=console):
-            document.add(_measure(case, has_gpu))
+            document.add(_measure(case, on_gpu))
 
     Console().print(_table(title, document.rows))
 
@@ -122,8 +123,8 @@ def _contenders(
     }
 
 
-def _measure(case: Case, has_gpu: bool) -> dict[str, Any]:
-    inputs = inputs_of(case, "cuda" if has_gpu else "meta")
+def _measure(case: Case, on_gpu: bool) -> dict[str, Any]:
+    inputs = inputs_of(case, "cuda" if on_gpu else "meta")
     launch = case.operator.prepare(*inputs)
     kernel = launch.kernel(case.make)
     samples: dict[str, list[float]] = {
@@ -131,7 +132,7 @@ def _measure(case: Case, has_gpu: bool) -> dict[str, Any]:
     }
     errors = {}
 
-    if has_gpu:
+    if on_gpu:
         contenders = _contenders(case, inputs)
 
         for name, run in contenders.items():

@@ -1,21 +1,11 @@
 """The JSON document that every benchmark writes."""
 
 import argparse
-import datetime
-import importlib.metadata
 import json
 import pathlib
-import platform
 from typing import Any
 
-import torch
-import triton
-
-FORMAT_VERSION = 1
-
-
-def has_gpu() -> bool:
-    return torch.cuda.is_available() and not triton.knobs.runtime.interpret
+from ninetoothed_spec.workbench.document import has_gpu, header
 
 
 def new_parser(description: str | None) -> argparse.ArgumentParser:
@@ -36,21 +26,7 @@ class Results:
     def __init__(self, title: str, path: pathlib.Path | None) -> None:
         self.rows: list[dict[str, Any]] = []
         self._path = path
-        self._document = {
-            "format_version": FORMAT_VERSION,
-            "benchmark": title,
-            "date": datetime.date.today().isoformat(),
-            "hardware": {
-                "gpu": torch.cuda.get_device_name() if has_gpu() else None,
-                "machine": platform.machine(),
-            },
-            "versions": {"python": platform.python_version(), "cuda": torch.version.cuda}
-            | {
-                name: importlib.metadata.version(name)
-                for name in ("ninetoothed", "ninetoothed-spec", "torch", "triton")
-            },
-            "results": self.rows,
-        }
+        self._document = header(benchmark=title) | {"results": self.rows}
 
         if path is not None:
             path.parent.mkdir(parents=True, exist_ok=True)

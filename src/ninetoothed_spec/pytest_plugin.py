@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 import ninetoothed_spec
-from ninetoothed_spec.runtime.tally import TALLY
+from ninetoothed_spec.runtime.tally import TALLY, summary
 
 _MODES = {
     "--ninetoothed-spec": ("on", "specialize every NineToothed kernel"),
@@ -49,6 +49,4 @@ def pytest_testnodedown(node: Any) -> None:
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     if config.option.ninetoothed_spec is not None:
-        hits, fallbacks, verified = (TALLY[key] for key in ("hits", "fallbacks", "verified"))
-        line = f"ninetoothed-spec: {hits + fallbacks} launches, {hits} hits, {fallbacks} fallbacks"
-        terminalreporter.write_line(line + f", {verified} verified" * bool(verified))
+        terminalreporter.write_line(summary())

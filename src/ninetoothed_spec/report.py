@@ -13,6 +13,7 @@ from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.handle import Handle
+from ninetoothed_spec.runtime.launch import Plan
 
 
 @dataclass(frozen=True)
@@ -75,21 +76,23 @@ def explain(kernel: Any, /, *args: Any, **kwargs: Any) -> Report:
             f"library on, not {type(kernel).__name__}."
         )
 
-    stock_source = pathlib.Path(kernel._source).read_text(encoding="utf-8")
-
     if not isinstance(kernel, Handle):
+        stock_source = pathlib.Path(kernel._source).read_text(encoding="utf-8")
         reason = "the kernel was made with the library off"
         remark = Remark("guard", False, reason, "`enable()` before the kernel is made")
 
         return Report(False, "stock", TilingHint(), stock_source, stock_source, (remark,))
 
     plan, is_provisional = kernel.preview(args, kwargs)
-    selection, variant, signature = (plan.selection, plan.selection.variant, kernel.signature)
-    remarks = selection.remarks
+    reason = "this layout is not tuned yet, so this is the first configuration"
+    untuned = Remark("tuning", False, reason, "one call with these arguments")
 
-    if is_provisional:
-        reason = "this layout is not tuned yet, so this is the first configuration"
-        remarks += (Remark("tuning", False, reason, "one call with these arguments"),)
+    return report_of(kernel, plan, *[untuned] * is_provisional)
+
+
+def report_of(kernel: Handle, plan: Plan, *further: Remark) -> Report:
+    selection, variant, signature = (plan.selection, plan.selection.variant, kernel.signature)
+    stock_source, remarks = kernel.stock.text, (*selection.remarks, *further)
 
     return Report(
         hit=selection.hit,

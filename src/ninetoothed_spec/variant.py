@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,6 +40,7 @@ class Variant:
     original: Kernel
     kernel: Kernel
     facts: Facts
+    widths: Widths
 
     @cached_property
     def lattice(self) -> Lattice | str | None:
@@ -105,6 +106,7 @@ def specialize(
         original,
         kernel,
         facts,
+        widths,
     )
 
 
@@ -115,7 +117,19 @@ def widen(kernel: Kernel, constants: Mapping[str, int], widths: Widths) -> Varia
     remark = Remark("width", True, "an index passes int32, where stock's would wrap")
     written = Writer(kernel, constants, {}, facts.lower, widths).write()
 
-    return Variant("stock_int64", written, (), (remark,), kernel, kernel, facts)
+    return Variant("stock_int64", written, (), (remark,), kernel, kernel, facts, widths)
+
+
+def sources_by_pass(variant: Variant) -> Iterator[tuple[str, str]]:
+    """Each pass's name and the source after it, by running the passes again."""
+    kernel, known = variant.original, variant.facts
+    facts = Facts(kernel, known.hint, known.constants, known.schedule)
+
+    for step in pipeline.PIPELINE:
+        kernel, _ = step.apply(kernel, facts)
+        writer = Writer(kernel, facts.constants, facts.sizes, facts.lower, variant.widths)
+
+        yield step.name, writer.write().definition
 
 
 def _name(kernel: Kernel, facts: Facts, widths: Widths, remarks: Sequence[Remark]) -> str:

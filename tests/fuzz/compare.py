@@ -56,7 +56,7 @@ def arguments(call, order):
 
 def is_too_long(kernel, call):
     values = dict(zip(kernel.signature.parameters, call.values))
-    parts = kernel._planner.selector.kernel.parts
+    parts = kernel.planner.selector.kernel.parts
     steps = (evaluate(part.stop, values) or 1 for part in parts if isinstance(part, Counter))
     (programs,) = call.grid({})
 
@@ -67,7 +67,7 @@ def refuse_undefined_division(kernel, call):
     """Stock divides by a tensor's tile count. If that is 0, a GPU may do anything."""
     values = dict(zip(kernel.signature.parameters, call.values))
 
-    for part in kernel._planner.selector.kernel.parts:
+    for part in kernel.planner.selector.kernel.parts:
         divides = isinstance(part, Binary) and part.symbol in ("//", "%")
 
         if divides and part.right.is_uniform and (evaluate(part.right, values) or 0) <= 0:

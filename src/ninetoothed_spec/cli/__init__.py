@@ -1,26 +1,36 @@
-"""The ``ninetoothed-spec`` command."""
+"""The ``ninetoothed-spec`` command. Each subcommand is a module with ``run(options)``."""
 
 from __future__ import annotations
 
-import argparse
+import contextlib
+import importlib
 import os
+import sys
 from collections.abc import Sequence
+
+from ninetoothed_spec.cli.options import parse
+from ninetoothed_spec.workbench.errors import CommandError
+
+_CANNOT_PROCEED = 2
+
+_INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="ninetoothed-spec", description="Guarded fast paths for NineToothed kernels."
-    )
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("demo", help="run a few operators and show what changes")
-    parser.parse_args(arguments)
+    options = parse(arguments)
 
-    # Imported late: `--help` needs neither, and Triton reads the variable on import.
-    import torch
+    # Triton reads the variable on import. A broken PyTorch is for `doctor` to report.
+    with contextlib.suppress(ImportError):
+        if not importlib.import_module("torch").cuda.is_available():
+            os.environ["TRITON_INTERPRET"] = "1"
 
-    if not torch.cuda.is_available():
-        os.environ["TRITON_INTERPRET"] = "1"
+    try:
+        status: int = importlib.import_module(f"{__name__}.{options.command}").run(options)
+    except (CommandError, OSError) as error:
+        print(f"ninetoothed-spec: {error}", file=sys.stderr)
 
-    from ninetoothed_spec.cli import demo
+        return _CANNOT_PROCEED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
 
-    return demo.run()
+    return status

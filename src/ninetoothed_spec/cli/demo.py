@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import functools
 import textwrap
 
@@ -35,7 +36,7 @@ _MAX_ERROR = 2e-3
 _STOCK_EXCERPT = 480
 
 
-def run() -> int:
+def run(options: argparse.Namespace) -> int:
     console = Console(highlight=False)
     on_gpu = not triton.knobs.runtime.interpret
     device, dtype = ("cuda", torch.float16) if on_gpu else ("cpu", torch.float32)

@@ -45,12 +45,13 @@ class Handle:
         keywords = [node.arg for node in launcher.args.args]
         self.signature = read_signature(function, launcher, stock.arguments)
         self.hint = hint
-        self._stock = stock
+        self.digest = identity.digest
+        self.stock = stock
         self._binder = Binder(stock.name, launcher, self.signature)
-        self._describe = compile_describe(launcher, self.signature)
-        self._planner = Planner(stock, self.signature, hint, identity)
+        self.describe = compile_describe(launcher, self.signature)
+        self.planner = Planner(stock, self.signature, hint, identity)
         self._tracer = Tracer(
-            self, stock.name, identity.digest, keywords, self.signature, self._planner.effects
+            self, stock.name, identity.digest, keywords, self.signature, self.planner.effects
         )
         self._plans: dict[Hashable, Plan] = {}
         self._direct: dict[Hashable, Direct] = {}
@@ -70,10 +71,10 @@ class Handle:
     def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Run now, even while PyTorch compiles."""
         try:
-            layout, operands = self._describe(args, kwargs)
+            layout, operands = self.describe(args, kwargs)
             direct = self._direct.get(layout)
         except Exception:
-            if not self._binder.has_foreign_tensors(self._check(args, kwargs)):
+            if not self._binder.has_foreign_tensors(self.check(args, kwargs)):
                 raise
 
             # Such as `triton.reinterpret`, of which only Triton knows what it needs.
@@ -86,24 +87,24 @@ class Handle:
 
     def preview(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, bool]:
         """The plan for a call, and whether tuning may yet pick another configuration."""
-        call = self._check(args, kwargs)
-        layout, _ = self._describe(args, kwargs)
+        call = self.check(args, kwargs)
+        layout, _ = self.describe(args, kwargs)
 
         with self._lock:
             key, plan = self._find(layout, call)
 
-            return (plan, False) if plan else self._planner.preview(call, self._occasion(key))
+            return (plan, False) if plan else self.planner.preview(call, self._occasion(key))
 
     def forget_tuning(self) -> None:
         with self._lock:
-            if self._planner.tuner is not None:
-                self._planner.tuner.results.clear()
+            if self.planner.tuner is not None:
+                self.planner.tuner.results.clear()
                 self._plans.clear()
                 self._direct.clear()
 
-    def _check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         call = self._binder.bind(args, kwargs)
-        self._binder.check(call, self._planner.effects.values, needs_device=False)
+        self._binder.check(call, self.planner.effects.values, needs_device=False)
 
         return call
 
@@ -146,18 +147,18 @@ class Handle:
                     self._direct[layout] = direct
 
     def _check_and_run(self, call: Call, occasion: Occasion) -> tuple[Plan, bool]:
-        needs_device = not self._planner.launcher.is_interpreted
+        needs_device = not self.planner.launcher.is_interpreted
 
         if needs_device and not has_device():
             raise RuntimeError(
-                f"`{self._stock.name}` cannot run, since Triton found no GPU. To run on the "
+                f"`{self.stock.name}` cannot run, since Triton found no GPU. To run on the "
                 "CPU, set TRITON_INTERPRET=1 before Triton is imported."
             )
 
-        self._binder.check(call, self._planner.effects.values, needs_device)
+        self._binder.check(call, self.planner.effects.values, needs_device)
 
         try:
-            return self._planner.run(call, occasion)
+            return self.planner.run(call, occasion)
         except TritonError:
             # A tensor passed for a scalar might have been a pointer. Now it is the likely cause.
             self._binder.check(call, frozenset(self.signature.parameters), needs_device)

@@ -70,20 +70,28 @@ class Plan:
 
         return tuple(named.values())
 
+    def arguments(self, values: tuple[Any, ...], warmup: bool) -> list[Any]:
+        """What ``function`` takes. For a warm-up, padded copies are meta tensors."""
+        if self.unpadded is not None:
+            values = self._with_copies(values, warmup)
+
+        values += self.numbers
+
+        return [values[position] for position in self.positions]
+
     def _submit(self, values: tuple[Any, ...], warmup: bool) -> Any:
         if self.grid <= 0:
             return None
 
-        if self.unpadded is not None:
-            try:
-                values = self._with_copies(values, warmup)
-            except torch.OutOfMemoryError:
-                return self.unpadded.run(values)
+        try:
+            arguments = self.arguments(values, warmup)
+        except torch.OutOfMemoryError:
+            assert self.unpadded is not None
 
-        values += self.numbers
+            return self.unpadded.run(values)
 
         return self.function.run(
-            *[values[position] for position in self.positions],
+            *arguments,
             grid=(self.grid,),
             warmup=warmup,
             num_warps=self.config.num_warps,

@@ -112,3 +112,8 @@ def distinct_elements(tensor: torch.Tensor) -> torch.Tensor:
     shape = [size if stride else 1 for size, stride in zip(tensor.shape, tensor.stride())]
 
     return tensor.data.as_strided(shape, tensor.stride())
+
+
+def bytes_around(tensor: torch.Tensor) -> torch.Tensor:
+    """All of the storage that ``tensor`` lies in."""
+    return tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())

@@ -62,11 +62,20 @@ class Planner:
 
     def preview(self, call: Call, occasion: Occasion) -> tuple[Plan, bool]:
         """The plan for the tuned configuration, or else the first, and whether it is that."""
-        self._check_tiles(call)
         tuned = self.tuner.recall(call) if self.tuner else self._stock.configs[0]
-        plan = self._plan(call, self._select, occasion, tuned or self._stock.configs[0])
 
-        return plan, tuned is None
+        return self.plan(call, occasion, tuned or self._stock.configs[0]), tuned is None
+
+    def plan(self, call: Call, occasion: Occasion, config: Config) -> Plan:
+        self._check_tiles(call)
+
+        return self._plan(call, self._select, occasion, config)
+
+    def stock_plan(self, call: Call, config: Config) -> Plan:
+        """Stock's kernel, with 64-bit indices if its own would wrap."""
+        choose = functools.partial(self._fall_back, reason="") if self.selector else self._select
+
+        return self._plan(call, choose, Occasion.RARE, config)
 
     def run(self, call: Call, occasion: Occasion) -> tuple[Plan, bool]:
         """Launch ``call`` once. Gives the plan, and whether its configuration is settled."""
@@ -134,9 +143,7 @@ class Planner:
         plan = self._plan(call, choose, occasion, config)
 
         if plan.selection.hit and current_mode() is Mode.VERIFY:
-            reference = self._plan(
-                call, functools.partial(self._fall_back, reason=""), occasion, config
-            )
+            reference = self.stock_plan(call, config)
             run_verified(
                 self._stock.name, self._signature, self.effects, plan, reference, call.values
             )

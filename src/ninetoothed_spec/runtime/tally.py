@@ -8,3 +8,10 @@ TALLY: collections.defaultdict[str, int] = collections.defaultdict(int)
 
 ``tunings`` counts the searches for a configuration.
 """
+
+
+def summary() -> str:
+    hits, fallbacks, verified = (TALLY[key] for key in ("hits", "fallbacks", "verified"))
+    line = f"ninetoothed-spec: {hits + fallbacks} launches, {hits} hits, {fallbacks} fallbacks"
+
+    return line + f", {verified} verified" * bool(verified)

@@ -11,7 +11,7 @@ from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.mode import VerificationError
 from ninetoothed_spec.runtime.launch import Plan, is_capturing
-from ninetoothed_spec.runtime.memory import distinct_elements, overlap, tensors_among
+from ninetoothed_spec.runtime.memory import bytes_around, distinct_elements, overlap, tensors_among
 from ninetoothed_spec.runtime.tally import TALLY
 
 
@@ -64,7 +64,7 @@ def run_verified(
             distinct_elements(twin(tensor)).copy_(distinct_elements(tensor))
 
         for name, tensor in written.items():
-            if not torch.equal(_bytes_around(tensor), _bytes_around(twin(tensor))):
+            if not torch.equal(bytes_around(tensor), bytes_around(twin(tensor))):
                 raise fail(name, "in the memory around")
 
     TALLY["verified"] += 1
@@ -85,10 +85,6 @@ def _can_compare(written: dict[str, torch.Tensor], used: dict[str, torch.Tensor]
 
 def _address(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
-
-
-def _bytes_around(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
 
 
 def _count_differences(actual: torch.Tensor, expected: torch.Tensor) -> int:

@@ -46,6 +46,7 @@ class Config:
 class Stock:
     """A kernel as NineToothed makes it.
 
+    :param module: The module of the application.
     :param function: The Triton kernel, below any tuner.
     :param has_open_warps: Whether the user left ``num_warps`` open.
     :param has_open_stages: Whether the user left ``num_stages`` open.
@@ -53,6 +54,7 @@ class Stock:
     """
 
     name: str
+    module: str
     path: str
     text: str
     tree: ast.Module
@@ -118,6 +120,7 @@ def generate(request: Request) -> Stock:
 
     return Stock(
         name,
+        func.__module__,
         path,
         text,
         tree,

@@ -31,7 +31,7 @@ def prepare() -> bool:
 @functools.cache
 def is_supported() -> bool:
     """Warns once if not."""
-    mismatch = _find_mismatch()
+    mismatch = find_mismatch()
 
     if mismatch is not None:
         warnings.warn(
@@ -44,7 +44,7 @@ def is_supported() -> bool:
     return mismatch is None
 
 
-def _find_mismatch() -> str | None:
+def find_mismatch() -> str | None:
     version = importlib.metadata.version("ninetoothed")
 
     if version != SUPPORTED_VERSION:

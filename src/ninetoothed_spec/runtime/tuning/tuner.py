@@ -67,11 +67,11 @@ class Tuner:
 
     def guesses(self, call: Call) -> list[Config]:
         """Configurations for a call that may not be timed, the likeliest first."""
-        return [*self._seeds(self._space(call)), *self._stock.configs]
+        return [*self._seeds(self.space(call)), *self._stock.configs]
 
     def tune(self, call: Call, plan_for: Callable[[Config], Plan]) -> Config:
         """The call's tensors hold the same values afterwards."""
-        stock, space = self._stock, self._space(call)
+        stock, space = self._stock, self.space(call)
         snapshot = Snapshot(self._values(call), self._effects, self._partial_outputs(call))
 
         try:
@@ -101,7 +101,7 @@ class Tuner:
         # Where all times are equal stock takes its first configuration, and so must this.
         return [*self._stock.configs[: triton.knobs.runtime.interpret], *space.seeds()]
 
-    def _space(self, call: Call) -> Space:
+    def space(self, call: Call) -> Space:
         values = self._values(call)
         spans = self._classifier.spans(values)
         is_large = call.programs(self._stock.configs[-1]) * DEFAULT_BOUND >= workload.LARGE_CALL

@@ -1,0 +1,195 @@
+"""``ninetoothed-spec doctor``: is the set-up sound? It must work where imports are broken."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.metadata
+import pathlib
+import platform
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rich.table import Table
+from rich.text import Text
+
+from ninetoothed_spec.cli.output import console, print_json, tracked
+from ninetoothed_spec.mode import Mode, current_mode
+from ninetoothed_spec.workbench import FORMAT_VERSION
+from ninetoothed_spec.workbench.errors import one_line
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+_MAX_ERROR = 1e-5
+
+
+class _LimitError(Exception):
+    """The library works, but not all of it. Its arguments are the finding and the remedy."""
+
+
+class _Check(NamedTuple):
+    """:param look: Gives what it found, or raises."""
+
+    name: str
+    look: Callable[[], str]
+    remedy: str
+
+
+def run(options: argparse.Namespace) -> int:
+    names = [check.name for check in _CHECKS]
+    rows = [_result(check) for check in tracked(_CHECKS, "Checking", names, logs=False)]
+
+    if options.json:
+        print_json({"format_version": FORMAT_VERSION, "command": "doctor", "results": rows})
+    else:
+        table = Table("Check", "Status", "Found")
+        table.columns[-1].overflow = "fold"
+
+        for row in rows:
+            status = Text(str(row["status"]), _COLOURS[str(row["status"])])
+            found = "\n".join(text for text in (row["found"], row["remedy"]) if text)
+            table.add_row(row["name"], status, found)
+
+        console().print(table)
+
+    return int(any(row["status"] == "failed" for row in rows))
+
+
+def _result(check: _Check) -> dict[str, str | None]:
+    try:
+        status, found, remedy = "ok", check.look(), None
+    except _LimitError as limit:
+        status, (found, remedy) = "warning", limit.args
+    except Exception as error:
+        status, found, remedy = "failed", one_line(error), check.remedy
+
+    return {"name": check.name, "status": status, "found": found, "remedy": remedy}
+
+
+def _library() -> str:
+    found = (
+        f"{importlib.metadata.version('ninetoothed-spec')} on Python {platform.python_version()}"
+    )
+
+    if current_mode() is Mode.OFF:
+        raise _LimitError("NINETOOTHED_SPEC is off", "Unset it to get the fast paths.")
+
+    return f"{found}, mode {current_mode().value}"
+
+
+def _at_least(module: str, oldest: tuple[int, int]) -> _Check:
+    wanted = ".".join(map(str, oldest))
+
+    def look() -> str:
+        version = str(importlib.import_module(module).__version__)
+
+        if tuple(map(int, version.split(".")[:2])) < oldest:
+            raise ValueError(f"{version} is older than {wanted}")
+
+        return version
+
+    return _Check(module, look, f"Run `pip install --upgrade '{module}>={wanted}'`.")
+
+
+def _ninetoothed() -> str:
+    from ninetoothed_spec.stock import support
+
+    if mismatch := support.find_mismatch():
+        raise ValueError(mismatch)
+
+    return f"{support.SUPPORTED_VERSION}, supported"
+
+
+def _gpu() -> str:
+    import torch
+    import triton
+
+    limit = "Kernels run on Triton's interpreter, and `bench` does not work."
+
+    if not torch.cuda.is_available():
+        is_cpu_build = torch.version.cuda is None
+        remedy = "Install a CUDA build of PyTorch" if is_cpu_build else "Check `nvidia-smi`"
+
+        raise _LimitError(f"PyTorch sees none. {limit}", f"{remedy} if the machine has a GPU.")
+
+    if triton.knobs.runtime.interpret:
+        raise _LimitError(f"TRITON_INTERPRET is set. {limit}", "Unset it.")
+
+    major, minor = torch.cuda.get_device_capability()
+
+    return f"{torch.cuda.get_device_name()}, sm_{major}{minor}, CUDA {torch.version.cuda}"
+
+
+def _nvcc() -> str:
+    if (path := shutil.which("nvcc")) is None:
+        remedy = "Put the CUDA toolkit's `bin` on PATH."
+
+        raise _LimitError("Not on PATH. Only AOT builds need it.", remedy)
+
+    output = subprocess.run([path, "--version"], capture_output=True, text=True, check=True).stdout
+
+    return f"{path}: {output.strip().splitlines()[-1]}"
+
+
+def _caches() -> str:
+    import triton
+
+    from ninetoothed_spec.runtime.tuning import store
+    from ninetoothed_spec.stock.cache import stock_folder
+
+    folders = [stock_folder(), store.folder(), pathlib.Path(triton.knobs.cache.dir)]
+
+    for folder in folders:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+
+    return f"Writable: {', '.join(map(str, folders))}"
+
+
+def _kernel() -> str:
+    import torch
+
+    import ninetoothed_spec
+    from ninetoothed_spec.operators import add
+    from ninetoothed_spec.workbench.examples import real_device
+
+    inputs = [torch.randn(shape, device=real_device()) for shape in add.sample_shapes]
+    launch = add.prepare(*inputs)
+
+    if not (error := add.error(launch.run(ninetoothed_spec.make), *inputs)) < _MAX_ERROR:
+        raise ValueError(f"`add` is off by {error:.2g}")
+
+    report = ninetoothed_spec.explain(launch.kernel(ninetoothed_spec.make), *launch.args)
+
+    if not report.hit:
+        raise _LimitError(f"`add` ran as stock: {report.remarks[0].reason}", "Mend the rows above.")
+
+    return f"`add` ran on {real_device()} as `{report.variant_name}`, and matches PyTorch"
+
+
+_CHECKS = (
+    _Check("ninetoothed-spec", _library, "Correct NINETOOTHED_SPEC, or install the package again."),
+    _at_least("torch", (2, 4)),
+    _at_least("triton", (3, 6)),
+    _Check(
+        "ninetoothed",
+        _ninetoothed,
+        "Run `pip install --force-reinstall --no-deps ninetoothed==0.26.0`.",
+    ),
+    _Check("GPU", _gpu, "Check `nvidia-smi`, and that PyTorch suits the driver's CUDA version."),
+    _Check("nvcc", _nvcc, "Install the CUDA toolkit again, or take this `nvcc` off PATH."),
+    _Check(
+        "caches",
+        _caches,
+        "Make that folder writable, or move it with HOME, NINETOOTHED_SPEC_CACHE_DIR or "
+        "TRITON_CACHE_DIR.",
+    ),
+    _Check(
+        "kernel",
+        _kernel,
+        "Mend the rows above. On a GPU, Triton also needs a C compiler and Python's headers.",
+    ),
+)

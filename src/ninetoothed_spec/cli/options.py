@@ -1,0 +1,100 @@
+"""The command line. Reading it imports neither PyTorch nor Triton."""
+
+from __future__ import annotations
+
+import argparse
+import pathlib
+import sys
+from collections.abc import Sequence
+
+from ninetoothed_spec.workbench import notation
+
+_COMMANDS = {
+    "run": "run a script with the library on",
+    "doctor": "check the set-up, and run one kernel",
+    "explain": "show the code that each launch gets, and what blocks a faster path",
+    "verify": "compare with stock and PyTorch over shapes, dtypes and layouts",
+    "bench": "time stock, the specialized kernel and PyTorch against the GPU's ceilings",
+    "demo": "run a few operators and show what changes",
+}
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="ninetoothed-spec", description="Guarded fast paths for NineToothed kernels."
+    )
+    group = parser.add_subparsers(dest="command", required=True)
+    commands = {
+        name: group.add_parser(name, help=text, description=text, allow_abbrev=False)
+        for name, text in _COMMANDS.items()
+    }
+    explain, verify, bench = (commands[name] for name in ("explain", "verify", "bench"))
+
+    for command in (commands["run"], commands["doctor"], explain, verify, bench):
+        command.add_argument("--json", action="store_true", help="print JSON instead")
+
+    for command in (explain, verify, bench):
+        _add_subjects(command, is_matrix=command is verify)
+
+    explain.add_argument("--ptx", action="store_true", help="add divisions and load widths")
+    explain.add_argument("--passes", action="store_true", help="show the source after each pass")
+    verify.add_argument("--keep", type=pathlib.Path, metavar="FOLDER", help="save source and PTX")
+    verify.add_argument(
+        "--compare", type=pathlib.Path, metavar="OLD.json", help="list what newly fails or passes"
+    )
+    verify.add_argument("--no-compile", action="store_true", help="without a GPU, only interpret")
+    bench.add_argument("--sweep", action="store_true", help="add times by block size and warps")
+    bench.add_argument("--plot", type=pathlib.Path, metavar="FILE.png", help="draw the results")
+
+    for command in (commands["run"], explain, verify, bench):
+        count = None if command is commands["run"] else "?"
+        command.add_argument("script", nargs=count, metavar="SCRIPT", help="a Python file")
+        command.add_argument(
+            "arguments", nargs=argparse.REMAINDER, metavar="...", help="the script's own arguments"
+        )
+
+    options = parser.parse_args(arguments)
+
+    for word in getattr(options, "arguments", ()):
+        if word.startswith("--") and word[2:].partition("=")[0].replace("-", "_") in options:
+            print(f"Note: {word} comes after the script, so the script gets it.", file=sys.stderr)
+
+    return options
+
+
+def _add_subjects(command: argparse.ArgumentParser, is_matrix: bool) -> None:
+    layouts = [notation.LAUNCHED] * is_matrix + list(notation.LAYOUTS)
+    command.set_defaults(op=[], shape=[], dtype=[], layout=[])
+    command.add_argument(
+        "--op",
+        action="append",
+        metavar="NAME",
+        help="an example operator instead of a script (default: all twelve)",
+    )
+    command.add_argument(
+        "--shape",
+        action="append",
+        type=notation.parse_shape_or_word if is_matrix else notation.parse_shape,
+        help="such as 8x2048"
+        + f"; for a script also {', '.join(notation.SHAPE_WORDS)}" * is_matrix,
+    )
+    command.add_argument(
+        "--dtype", action="extend", type=notation.parse_dtypes, help="such as fp16 or fp16,bf16"
+    )
+    command.add_argument("--layout", action="append", choices=layouts)
+    command.add_argument(
+        "--kernel",
+        default="",
+        metavar="TEXT",
+        help="only a script's kernels with this in their name",
+    )
+    command.add_argument(
+        "--limit", type=_positive, default=8, metavar="N", help="layouts a kernel (default: 8)"
+    )
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+
+    return int(text)

@@ -1,0 +1,36 @@
+"""``ninetoothed-spec run``: a script with the library on."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+
+import torch
+
+from ninetoothed_spec.cli.output import print_json, say
+from ninetoothed_spec.cli.targets import valid_mode
+from ninetoothed_spec.runtime.tally import TALLY, summary
+from ninetoothed_spec.workbench.document import header
+from ninetoothed_spec.workbench.script import require_script, run_script
+
+
+def run(options: argparse.Namespace) -> int:
+    valid_mode()
+    require_script(options.script)
+
+    if not torch.cuda.is_available():
+        say("No GPU: `cuda` tensors stay on the CPU, and Triton's interpreter runs the kernels.")
+
+    TALLY.clear()
+
+    with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
+        status, how = run_script(options.script, options.arguments)
+
+    if options.json:
+        counts = {key: TALLY[key] for key in ("hits", "fallbacks", "verified", "tunings")}
+        print_json(header(command="run") | {"status": status, **counts})
+
+    say(summary() + (f"; {options.script} {how}" if how else ""))
+
+    return status

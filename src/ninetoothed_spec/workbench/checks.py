@@ -1,0 +1,267 @@
+"""Takes one cell of ``verify`` as far as it goes: generate, compile, run, compare."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ninetoothed_spec.ir.dots import dots_of
+from ninetoothed_spec.ir.expr import evaluate
+from ninetoothed_spec.ir.kernel import statements_of
+from ninetoothed_spec.ir.syntax import callee
+from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.runtime.memory import bytes_around, distinct_elements
+from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.runtime.tuning.timing import UNUSABLE
+from ninetoothed_spec.stock.generate import Config
+from ninetoothed_spec.workbench import interpreter
+from ninetoothed_spec.workbench.comparison import distance, tolerance_for
+from ninetoothed_spec.workbench.compiler import Compiler
+from ninetoothed_spec.workbench.document import has_gpu
+from ninetoothed_spec.workbench.errors import one_line
+from ninetoothed_spec.workbench.matrix import Cell
+from ninetoothed_spec.workbench.notation import LAUNCHED
+from ninetoothed_spec.workbench.subject import Subject
+from ninetoothed_spec.workbench.tensors import copies, is_plain
+from ninetoothed_spec.workbench.variation import UnfitError, contiguous_twin
+
+STATUSES = ("generated", "compiled", "ran", "passed", "failed", "skipped")
+
+_MAX_INTERPRETED_PROGRAMS = 256
+
+
+@dataclass
+class Outcome:
+    """:param status: The last stage that was reached, or ``failed`` or ``skipped``.
+    :param cause: Why it is not ``passed``. It has no numbers, so that cells group by it.
+    :param errors: MERE and MARE, against ``stock`` and ``pytorch``.
+    :param code: The PTX, if any, for the source of each variant.
+    """
+
+    status: str = "skipped"
+    cause: str | None = None
+    detail: str | None = None
+    variant_name: str | None = None
+    errors: dict[str, dict[str, float]] = field(default_factory=dict)
+    code: dict[str, str] = field(default_factory=dict)
+
+
+class _StopError(Exception):
+    def __init__(self, status: str, cause: str, detail: str | None = None) -> None:
+        super().__init__(status, cause, detail)
+
+
+def check(cell: Cell, compiler: Compiler | None) -> Outcome:
+    outcome = Outcome()
+
+    try:
+        _Check(cell, compiler, outcome).run()
+    except UnfitError as error:
+        outcome.status, outcome.cause = "skipped", str(error)
+    except _StopError as stop:
+        outcome.status, outcome.cause, outcome.detail = stop.args
+    except Exception as error:
+        outcome.status, outcome.cause = "failed", one_line(error)
+
+    return outcome
+
+
+class _Check:
+    def __init__(self, cell: Cell, compiler: Compiler | None, outcome: Outcome) -> None:
+        self._cell = cell
+        self._compiler = compiler
+        self._outcome = outcome
+        self._subject = cell.build()
+
+        with self._blaming("cannot be generated", lambda: self._subject.probe().stock_plan()):
+            self._probe = self._subject.probe()
+
+    def run(self) -> None:
+        """The estimate of what fits the GPU can be wrong, so a configuration may give way."""
+        for config in self._probe.configs[:-1]:
+            with contextlib.suppress(*UNUSABLE):
+                return self._run_at(config)
+
+        return self._run_at(self._probe.configs[-1])
+
+    def _run_at(self, config: Config) -> None:
+        probe, outcome = self._probe, self._outcome
+
+        with self._blaming("cannot be generated", lambda: probe.stock_plan(config)):
+            # A layout that recurs may get a second variant, with constant sizes.
+            plans = {self._source(p): p for p in (probe.plan(config, r) for r in (False, True))}
+
+        first = next(iter(plans.values()))
+        variant = first.selection.variant
+        outcome.status, outcome.variant_name = "generated", variant.name if variant else "stock"
+        outcome.code = dict.fromkeys(plans, "")
+        self._reject_missing_tiles(first)
+
+        if self._compiler is not None:
+            outcome.code = {text: self._ptx(self._compiler, p) for text, p in plans.items()}
+            outcome.status = "compiled"
+
+        if obstacle := interpreter.obstacle(probe, first, _MAX_INTERPRETED_PROGRAMS):
+            raise _StopError(outcome.status, obstacle)
+
+        for recurs in (False, True)[: len(plans)]:
+            self._compare(config, recurs)
+
+        outcome.status = "passed"
+
+    def _source(self, plan: Plan) -> str:
+        variant = plan.selection.variant
+
+        return variant.written.source if variant else self._probe.handle.stock.text
+
+    def _reject_missing_tiles(self, plan: Plan) -> None:
+        values, kernel = self._probe.values(plan), self._probe.kernel
+        divisors = (division.right for division in (kernel.divisions if kernel else ()))
+
+        if plan.grid > 0 and any(d.is_uniform and evaluate(d, values) == 0 for d in divisors):
+            raise UnfitError("a tensor has no tiles at this shape, so stock would divide by zero")
+
+    def _ptx(self, compiler: Compiler, plan: Plan) -> str:
+        assembly = compiler.compile(self._probe, plan)
+
+        if assembly.error is None:
+            return assembly.ptx
+
+        if compiler.compile(self._probe, self._probe.stock_plan(plan.config)).error:
+            raise self._rejection("does not compile", assembly.error)
+
+        raise _StopError("failed", f"the variant does not compile ({assembly.error})")
+
+    @contextlib.contextmanager
+    def _blaming(self, problem: str, with_stock: Callable[[], Any]) -> Iterator[None]:
+        try:
+            yield
+        except UNUSABLE:
+            raise
+        except Exception as error:
+            # After a fault on the GPU every call fails, and that would look like stock's doing.
+            if has_gpu():
+                torch.cuda.synchronize()
+
+            try:
+                with_stock()
+            except Exception:
+                raise self._rejection(problem, one_line(error)) from None
+
+            raise _StopError("failed", f"the variant {problem} ({one_line(error)})") from None
+
+    def _rejection(self, problem: str, error: str) -> _StopError:
+        cause = f"the kernel {problem}, with stock too ({error})"
+
+        if self._outcome.status == "compiled" and not has_gpu():
+            return _StopError("compiled", f"the interpreter cannot run it ({error})")
+
+        return _StopError("failed" if self._cell.is_required else "skipped", cause)
+
+    def _compare(self, config: Config, recurs: bool) -> None:
+        subject, probe = self._subject, self._probe
+
+        def with_stock(subject: Subject = subject) -> _Result:
+            return _Result(subject, lambda probe: probe.stock_plan(config))
+
+        with self._blaming("does not run", with_stock):
+            ours = _Result(subject, lambda probe: probe.plan(config, recurs))
+
+        try:
+            stock = with_stock()
+        except UNUSABLE:
+            raise
+        except Exception as error:
+            raise _StopError("ran", f"stock fails on this call ({one_line(error)})") from None
+
+        dtypes = [value.dtype for value in subject.args if is_plain(value)]
+        has_products = probe.kernel is None or any(map(dots_of, statements_of(probe.kernel.body)))
+        tolerance = tolerance_for(dtypes, has_products and has_gpu())
+        # The interpreter neither reorders nor fuses.
+        exact = tolerance * has_gpu()
+
+        if difference := self._difference(ours, stock.outputs, exact, "stock"):
+            if self._difference(with_stock(), stock.outputs, exact):
+                raise _StopError("ran", "stock's own result changes from run to run")
+
+            raise _StopError("failed", "the variant differs from stock", difference)
+
+        if subject.reference is not None:
+            expected = subject.reference(*(input.double() for input in subject.inputs))
+            outputs = dict.fromkeys(ours.outputs, expected)
+
+            if difference := self._difference(ours, outputs, tolerance, "pytorch"):
+                raise _StopError("failed", "the result differs from PyTorch's", difference)
+        elif self._cell.layout not in (LAUNCHED, "contiguous") and not self._draws_at_random():
+            plain = with_stock(contiguous_twin(subject))
+
+            if difference := self._difference(ours, plain.outputs, tolerance):
+                cause = "the result depends on the layout, with stock too"
+
+                raise _StopError("failed", cause, f"{difference} differ from a contiguous call's")
+
+        # The script's own call may rightly reach past a view, through a raw pointer.
+        baseline = stock if self._cell.layout == LAUNCHED else _Result(subject, None)
+
+        for name, around in ours.surroundings().items():
+            if not torch.equal(around, baseline.surroundings()[name]):
+                raise _StopError("failed", "it writes outside its outputs", f"in or by `{name}`")
+
+    def _difference(
+        self,
+        result: _Result,
+        expected: Mapping[str, torch.Tensor],
+        tolerance: float,
+        against: str | None = None,
+    ) -> str | None:
+        """:param against: The name under which to keep the worst errors."""
+        found = {n: distance(t, expected[n], tolerance) for n, t in result.outputs.items()}
+
+        if against is not None:
+            kept = self._outcome.errors.setdefault(against, {"mere": 0.0, "mare": 0.0})
+
+            for key in kept:
+                kept[key] = max([kept[key], *(getattr(each, key) for each in found.values())])
+
+        wrong = (
+            f"{each.wrong} of {expected[name].numel()} elements of `{name}`"
+            for name, each in found.items()
+            if each.wrong
+        )
+
+        return next(wrong, None)
+
+    def _draws_at_random(self) -> bool:
+        """Random numbers follow memory offsets, so they rightly change with the layout."""
+        nodes = ast.walk(self._probe.handle.stock.tree)
+
+        return any(isinstance(n, ast.Call) and callee(n).startswith("rand") for n in nodes)
+
+
+class _Result:
+    """Copies of a call's tensors, after a run of ``plan_of`` if there is one."""
+
+    def __init__(self, subject: Subject, plan_of: Callable[[Probe], Plan] | None) -> None:
+        self._probe = probe = dataclasses.replace(subject, args=copies(subject.args)).probe()
+        self.outputs = probe.tensors(probe.effects.writes)
+
+        if plan_of is not None:
+            plan_of(probe).run(probe.call.values)
+
+        if has_gpu():
+            torch.cuda.synchronize()
+
+    def surroundings(self) -> dict[str, torch.Tensor]:
+        """The memory of every tensor. It clears the outputs, so it comes last."""
+        for tensor in self.outputs.values():
+            distinct_elements(tensor).zero_()
+
+        tensors = self._probe.tensors(frozenset(self._probe.handle.signature.parameters))
+
+        return {name: bytes_around(tensor) for name, tensor in tensors.items()}

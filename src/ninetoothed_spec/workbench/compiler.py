@@ -1,0 +1,105 @@
+"""Compiles a plan for the GPU in use, or for an H100 where Triton interprets."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import inspect
+import multiprocessing
+import os
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+import triton
+
+from ninetoothed_spec.runtime.launch import Plan, define
+from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.stock.cpu import AbsentDevice
+from ninetoothed_spec.stock.generate import Config
+from ninetoothed_spec.workbench.errors import one_line
+
+
+class Assembly(NamedTuple):
+    ptx: str = ""
+    ttir: str = ""
+    error: str | None = None
+
+
+class _Pointer(NamedTuple):
+    """All that Triton compiles a tensor for."""
+
+    dtype: torch.dtype
+    misalignment: int
+
+
+class Compiler:
+    """Triton chooses its interpreter on import, so then another process has to compile."""
+
+    def __init__(self) -> None:
+        self._pool: concurrent.futures.Executor | None = None
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+            self._pool = None
+
+    def compile(self, probe: Probe, plan: Plan) -> Assembly:
+        if plan.grid <= 0:
+            return Assembly()
+
+        if not probe.handle.planner.launcher.is_interpreted:
+            return _assembly(lambda: plan.compile(probe.call.values))
+
+        stock, variant = probe.handle.stock, plan.selection.variant
+        source = variant.written.definition if variant else stock.text
+        arguments = list(map(_portable, plan.arguments(probe.call.values, warmup=True)))
+        job = (f"{source}\n\n{_pasted(stock.helpers)}", stock.name, arguments, plan.config)
+        context = multiprocessing.get_context("spawn")
+        self._pool = self._pool or concurrent.futures.ProcessPoolExecutor(1, context)
+
+        try:
+            with mock.patch.dict(os.environ, TRITON_INTERPRET="0"):
+                return self._pool.submit(_compile_for_h100, *job).result()
+        except Exception as error:
+            self.close()
+
+            return Assembly(error=one_line(error))
+
+
+def _pasted(helpers: Mapping[str, Any]) -> str:
+    """As NineToothed pastes compiled ones."""
+    sources = (textwrap.dedent(inspect.getsource(helper.fn)) for helper in helpers.values())
+
+    return "".join(f"@triton.jit\n{source[source.index('def ') :]}\n" for source in sources)
+
+
+def _portable(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return _Pointer(value.dtype, value.data_ptr() % 16)
+
+    # An enumeration of the script's own is unknown to the other process.
+    return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _compile_for_h100(source: str, name: str, arguments: list[Any], config: Config) -> Assembly:
+    triton.runtime.driver.set_active(AbsentDevice())
+    options = {"grid": (1,), "num_warps": config.num_warps, "num_stages": config.num_stages}
+    tensors = (
+        torch.empty(16, dtype=a.dtype)[a.misalignment // a.dtype.itemsize :]
+        if isinstance(a, _Pointer)
+        else a
+        for a in arguments
+    )
+
+    return _assembly(lambda: define(source, name, {}).run(*tensors, warmup=True, **options))
+
+
+def _assembly(build: Callable[[], Any]) -> Assembly:
+    try:
+        compiled = build()
+    except Exception as error:
+        return Assembly(error=one_line(error))
+
+    return Assembly(compiled.asm["ptx"], compiled.asm["ttir"])

@@ -1,0 +1,34 @@
+"""The fields that begin every JSON document of a command or a benchmark."""
+
+from __future__ import annotations
+
+import datetime
+import importlib.metadata
+import platform
+from typing import Any
+
+import torch
+import triton
+
+from ninetoothed_spec.workbench import FORMAT_VERSION
+
+_PACKAGES = ("ninetoothed", "ninetoothed-spec", "torch", "triton")
+
+
+def has_gpu() -> bool:
+    """Whether kernels run on one."""
+    return torch.cuda.is_available() and not triton.knobs.runtime.interpret
+
+
+def header(**title: str) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        **title,
+        "date": datetime.date.today().isoformat(),
+        "hardware": {
+            "gpu": torch.cuda.get_device_name() if has_gpu() else None,
+            "machine": platform.machine(),
+        },
+        "versions": {"python": platform.python_version(), "cuda": torch.version.cuda}
+        | {name: importlib.metadata.version(name) for name in _PACKAGES},
+    }

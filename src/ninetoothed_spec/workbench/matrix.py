@@ -1,0 +1,97 @@
+"""The cells that ``verify`` goes through: shape by dtype by layout."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ninetoothed_spec.workbench import examples
+from ninetoothed_spec.workbench.document import has_gpu
+from ninetoothed_spec.workbench.errors import CommandError
+from ninetoothed_spec.workbench.notation import (
+    LAUNCHED,
+    LAYOUTS,
+    SHAPE_WORDS,
+    Shape,
+    dtype_text,
+    shape_text,
+)
+from ninetoothed_spec.workbench.subject import Subject
+from ninetoothed_spec.workbench.variation import UnfitError, main_dtype, varied
+
+_FLOATS = ("float32", "float16", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Axes:
+    """What the user asked for. An empty axis takes its defaults."""
+
+    shapes: Sequence[Shape | str]
+    dtypes: Sequence[str]
+    layouts: Sequence[str]
+
+    def points(self) -> list[tuple[Shape | str, str, str]]:
+        return list(dict.fromkeys(itertools.product(self.shapes, self.dtypes, self.layouts)))
+
+
+@dataclass(frozen=True)
+class Cell:
+    """:param launch: The script's call that the cell is derived from.
+    :param build: Makes the call, or raises ``UnfitError``.
+    :param is_required: Whether it is a failure if stock rejects the call too.
+    """
+
+    kernel: str
+    launch: str | None
+    shape: str
+    dtype: str
+    layout: str
+    build: Callable[[], Subject]
+    is_required: bool
+
+
+def cells_of_launch(subject: Subject, axes: Axes) -> Iterator[Cell]:
+    """The call itself, on the script's own values, and then its variations."""
+    own = main_dtype(subject)
+    dtypes = axes.dtypes or [dtype_text(own), *_FLOATS * own.is_floating_point]
+    grid = Axes(axes.shapes or SHAPE_WORDS, dtypes, axes.layouts or (LAUNCHED, *LAYOUTS))
+
+    for shape, dtype, layout in grid.points():
+        if layout != LAUNCHED or (shape, dtype) == (LAUNCHED, dtype_text(own)):
+            build = functools.partial(_derived, subject, shape, getattr(torch, dtype), layout)
+            is_required = layout == LAUNCHED or (bool(axes.dtypes) and dtype != dtype_text(own))
+            label = shape if isinstance(shape, str) else shape_text(shape)
+
+            yield Cell(subject.name, subject.description, label, dtype, layout, build, is_required)
+
+
+def cells_of_operator(name: str, axes: Axes) -> Iterator[Cell]:
+    example = examples.EXAMPLES[name]
+    shapes = axes.shapes or [*example.small, *[example.large] * has_gpu()]
+    grid = Axes(shapes, axes.dtypes or _FLOATS, axes.layouts or LAYOUTS)
+
+    for shape, dtype, layout in grid.points():
+        if isinstance(shape, str) or layout == LAUNCHED:
+            raise CommandError(f"{shape if isinstance(shape, str) else layout!r} needs a script.")
+
+        build = functools.partial(_of_operator, name, shape, getattr(torch, dtype), layout)
+
+        yield Cell(name, None, shape_text(shape), dtype, layout, build, is_required=True)
+
+
+def _derived(subject: Subject, shape: Shape | str, dtype: torch.dtype, layout: str) -> Subject:
+    if any(isinstance(value, torch.Tensor) and value.is_nested for value in subject.args):
+        raise UnfitError("a jagged tensor is not copied; NINETOOTHED_SPEC=verify checks it")
+
+    return subject if layout == LAUNCHED else varied(subject, shape, dtype, layout)
+
+
+def _of_operator(name: str, shape: Shape, dtype: torch.dtype, layout: str) -> Subject:
+    if reason := examples.misfit(name, shape, dtype):
+        raise UnfitError(reason)
+
+    return examples.subject_of(name, shape, dtype, layout, examples.real_device())

@@ -1,0 +1,109 @@
+"""What ``bench`` measures of one launch."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ninetoothed_spec.report import report_of
+from ninetoothed_spec.runtime.memory import Snapshot
+from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.runtime.recurrence import CALLS_BEFORE_CONSTANTS
+from ninetoothed_spec.runtime.tuning.resources import Resources
+from ninetoothed_spec.runtime.tuning.space import Space
+from ninetoothed_spec.runtime.tuning.timing import Timer
+from ninetoothed_spec.stock.generate import Config
+from ninetoothed_spec.workbench import timing, work
+from ninetoothed_spec.workbench.compiler import Compiler
+from ninetoothed_spec.workbench.errors import one_line
+from ninetoothed_spec.workbench.subject import Subject
+from ninetoothed_spec.workbench.variation import main_dtype
+
+_PRODUCT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def measure(subject: Subject, compiler: Compiler, sweeps: bool) -> dict[str, Any]:
+    handle = subject.handle
+    runs: dict[str, Callable[[], Any]] = {
+        "stock": functools.partial(handle.stock.launch, *subject.args),
+        "specialized": functools.partial(handle, *subject.args),
+    }
+
+    if subject.reference is not None:
+        runs["pytorch"] = functools.partial(subject.reference, *subject.inputs)
+
+    times = {name: _timed(run) for name, run in runs.items()}
+    probe, dtype = subject.probe(), main_dtype(subject)
+    report = report_of(handle, probe.plan(recurs=True))
+    size, flops = work.bytes_moved(probe), work.product_flops(subject, compiler)
+    is_rated = flops is not None and dtype in _PRODUCT_DTYPES
+    ceilings = {
+        "gb_per_s": timing.copy_ceiling(),
+        "tflop_per_s": timing.product_ceiling(dtype) if is_rated else None,
+    }
+
+    for each in (each for each in times.values() if "error" not in each):
+        rates = {
+            "gb_per_s": size / each["gpu_ms"] / 1e6,
+            "tflop_per_s": flops and flops / each["gpu_ms"] / 1e9,
+        }
+        shares = (rate / top for key, rate in rates.items() if rate and (top := ceilings[key]))
+        each.update(rates, of_ceiling=max(shares, default=0.0))
+
+    stock, ours = (times[name].get("gpu_ms") for name in ("stock", "specialized"))
+
+    return {
+        "kernel": subject.name,
+        "launch": subject.description,
+        "specialization_hit": report.hit,
+        "variant_name": report.variant_name,
+        "config": report.config,
+        "bytes": size,
+        "flops": flops,
+        "ceilings": ceilings,
+        "times": times,
+        "speedup": stock and ours and stock / ours,
+        "sweep": _sweep(probe) if sweeps and ours else None,
+    }
+
+
+def _timed(run: Callable[[], Any]) -> dict[str, Any]:
+    try:
+        # The first calls tune, compile and specialize.
+        for _ in range(CALLS_BEFORE_CONSTANTS + 1):
+            run()
+    except Exception as error:
+        return {"error": one_line(error)}
+
+    return {"gpu_ms": timing.gpu_ms(run), "host_ms": timing.host_ms(run)}
+
+
+def _sweep(probe: Probe) -> list[dict[str, Any]]:
+    """Each block size in turn, with the others as tuned, by each number of warps."""
+    best, handle = probe.configs[0], probe.handle
+    stock = dataclasses.replace(handle.stock, has_open_warps=True, has_open_stages=False)
+    sizes = handle.planner.tuner.space(probe.call).configs if handle.planner.tuner else []
+    near = (c for c in (best, *sizes) if len(set(c.block_sizes) - set(best.block_sizes)) <= 1)
+    bases = dict.fromkeys(dataclasses.replace(best, block_sizes=c.block_sizes) for c in near)
+    resources = Resources(probe.kernel, probe.call.named(handle.signature, best))
+    stock = dataclasses.replace(stock, configs=tuple(bases))
+    configs = Space(stock, resources, dict(best.block_sizes)).configs
+
+    def row(config: Config, milliseconds: float) -> dict[str, Any]:
+        parameters = handle.signature.parameters
+
+        return {
+            "block_sizes": {parameters[name].label: size for name, size in config.block_sizes},
+            "num_warps": config.num_warps,
+            "gpu_ms": milliseconds if milliseconds < math.inf else None,
+        }
+
+    plan_for = functools.partial(probe.plan, recurs=True)
+    timer = Timer(plan_for, probe.call.values, Snapshot({}, probe.effects, ()), (), lambda: None)
+
+    return list(map(row, configs, timer(configs)))

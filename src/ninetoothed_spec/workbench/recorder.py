@@ -1,0 +1,93 @@
+"""Keeps a copy of each distinct launch that a script makes."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Hashable, Iterator
+from typing import Any
+from unittest import mock
+
+from ninetoothed_spec.runtime.handle import Handle
+from ninetoothed_spec.runtime.launch import is_capturing
+from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.workbench import interpreter
+from ninetoothed_spec.workbench.subject import Subject
+from ninetoothed_spec.workbench.tensors import copies
+
+_MAX_INTERPRETED_PROGRAMS = 16384
+
+
+class Recorder:
+    """:param wanted: Text that a kernel's name must contain.
+    :param limit: Layouts to keep for each kernel.
+    """
+
+    def __init__(self, wanted: str, limit: int) -> None:
+        self._wanted = wanted
+        self._limit = limit
+        self._kept: dict[str, dict[Hashable, Subject]] = collections.defaultdict(dict)
+        self._notes: dict[str, None] = {}
+        self.names: dict[str, None] = {}
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [subject for layouts in self._kept.values() for subject in layouts.values()]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._notes)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        launch = Handle.launch
+
+        def record_and_launch(handle: Handle, args: tuple[Any, ...], kwargs: Any) -> None:
+            try:
+                layout, _ = handle.describe(args, kwargs)
+            except Exception:
+                # The launch itself says what is wrong with the call, or hands it to stock.
+                return launch(handle, args, kwargs)
+
+            self._record(handle, layout, args, kwargs)
+
+            if handle.planner.launcher.is_interpreted:
+                self._interpret(Probe(handle, args, kwargs))
+            else:
+                launch(handle, args, kwargs)
+
+        with mock.patch.object(Handle, "launch", record_and_launch):
+            yield
+
+    def _record(
+        self, handle: Handle, layout: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self.names[name := _name_of(handle)] = None
+
+        if self._wanted not in name:
+            return
+
+        layouts = self._kept[handle.digest]
+
+        if layout in layouts:
+            layouts[layout].calls = (layouts[layout].calls or 0) + 1
+        elif len(layouts) >= self._limit:
+            self._notes[f"`{name}` has over {self._limit} layouts; --limit takes more."] = None
+        elif not is_capturing():
+            arguments = copies(handle.check(args, kwargs).arguments)
+            layouts[layout] = Subject(name, handle, arguments, calls=1)
+
+    def _interpret(self, probe: Probe) -> None:
+        """At a likely configuration: the first one has many times as many programs."""
+        plan = probe.plan()
+
+        if obstacle := interpreter.obstacle(probe, plan, _MAX_INTERPRETED_PROGRAMS):
+            name = _name_of(probe.handle)
+            self._notes[f"The script got no result from `{name}`, since {obstacle}."] = None
+        else:
+            plan.run(probe.call.values)
+
+
+def _name_of(handle: Handle) -> str:
+    """Operator libraries call every kernel ``application``, so the module is part of it."""
+    return f"{handle.stock.module}.{handle.stock.name}".removeprefix("__main__.")

@@ -1,0 +1,58 @@
+"""One launch that a command works on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ninetoothed_spec.runtime.handle import Handle
+from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.runtime.recurrence import CALLS_BEFORE_CONSTANTS
+from ninetoothed_spec.workbench.notation import dtype_text, shape_text
+
+
+@dataclass
+class Subject:
+    """:param args: All of the call's arguments, keywords too, in order.
+    :param calls: How often a script made this launch. ``None`` for an operator.
+    :param reference: For an operator, PyTorch's function of ``inputs``.
+    """
+
+    name: str
+    handle: Handle
+    args: tuple[Any, ...]
+    calls: int | None = None
+    reference: Callable[..., torch.Tensor] | None = None
+    inputs: tuple[torch.Tensor, ...] = ()
+
+    def probe(self) -> Probe:
+        return Probe(self.handle, self.args, {})
+
+    @property
+    def recurs(self) -> bool:
+        return self.calls is None or self.calls > CALLS_BEFORE_CONSTANTS
+
+    @property
+    def description(self) -> str:
+        """Such as ``input: float16[8x2048], eps: 1e-05``."""
+        named = zip(self.handle.signature.launch_names, self.args)
+
+        return ", ".join(f"{name}: {_described(value)}" for name, value in named)
+
+
+def _described(value: Any) -> str:
+    if not isinstance(value, torch.Tensor):
+        return str(value)
+
+    if value.is_nested:
+        return f"jagged {dtype_text(value.dtype)}"
+
+    text = f"{dtype_text(value.dtype)}[{shape_text(value.shape)}]"
+
+    if not value.is_contiguous():
+        text += f" strides {value.stride()}"
+
+    return text + f" +{value.data_ptr() % 16} bytes" * bool(value.data_ptr() % 16)

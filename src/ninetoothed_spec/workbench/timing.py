@@ -1,0 +1,65 @@
+"""Times on the host and on the GPU, and the GPU's own ceilings."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+
+# Few enough that the GPU's queue never makes the host wait.
+_HOST_CALLS = 50
+
+_HOST_ROUNDS = 7
+
+_COPIED_BYTES = 2**29
+
+_MATRIX_SIZE = 4096
+
+
+def gpu_ms(run: Callable[[], Any]) -> float:
+    """The median between two events, with a cold cache."""
+    return float(triton.testing.do_bench(run, return_mode="median"))
+
+
+def host_ms(run: Callable[[], Any]) -> float:
+    """How long a call keeps Python busy."""
+
+    def one_round() -> float:
+        start = time.perf_counter()
+
+        for _ in range(_HOST_CALLS):
+            run()
+
+        elapsed = time.perf_counter() - start
+        torch.cuda.synchronize()
+
+        return elapsed * 1000 / _HOST_CALLS
+
+    return statistics.median(one_round() for _ in range(_HOST_ROUNDS))
+
+
+@functools.cache
+def copy_ceiling() -> float:
+    """The GB/s of a large device copy, reads and writes together."""
+    source = torch.randint(256, (_COPIED_BYTES,), dtype=torch.uint8, device="cuda")
+    target = torch.empty_like(source)
+
+    return 2 * _COPIED_BYTES / gpu_ms(lambda: target.copy_(source)) / 1e6
+
+
+@functools.cache
+def product_ceiling(dtype: torch.dtype) -> float:
+    """The TFLOP/s of a large product in PyTorch. Like Triton, it takes tf32 for float32."""
+    matrix = torch.randn((_MATRIX_SIZE,) * 2, dtype=dtype, device="cuda")
+    precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+
+    try:
+        return 2 * _MATRIX_SIZE**3 / gpu_ms(lambda: matrix @ matrix.T) / 1e9
+    finally:
+        torch.set_float32_matmul_precision(precision)
