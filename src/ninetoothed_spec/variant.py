@@ -121,15 +121,21 @@ def widen(kernel: Kernel, constants: Mapping[str, int], widths: Widths) -> Varia
 
 
 def sources_by_pass(variant: Variant) -> Iterator[tuple[str, str]]:
-    """Each pass's name and the source after it, by running the passes again."""
+    """The source after reading and after each pass, from running the passes again."""
     kernel, known = variant.original, variant.facts
     facts = Facts(kernel, known.hint, known.constants, known.schedule)
 
-    for step in pipeline.PIPELINE:
-        kernel, _ = step.apply(kernel, facts)
+    def source(kernel: Kernel) -> str:
         writer = Writer(kernel, facts.constants, facts.sizes, facts.lower, variant.widths)
 
-        yield step.name, writer.write().definition
+        return writer.write().definition
+
+    yield "reading", source(kernel)
+
+    for step in pipeline.PIPELINE:
+        kernel, _ = step.apply(kernel, facts)
+
+        yield step.name, source(kernel)
 
 
 def _name(kernel: Kernel, facts: Facts, widths: Widths, remarks: Sequence[Remark]) -> str:

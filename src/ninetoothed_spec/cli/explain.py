@@ -71,7 +71,7 @@ def _explained(subject: Subject, compiler: Compiler | None, by_pass: bool) -> di
         "specialization_hit": report.hit,
         "variant_name": report.variant_name,
         "config": report.config,
-        "is_tuned": probe.is_tuned,
+        "is_tuned": probe.tuned is not None,
         "guard": report.guard,
         "baseline_counts": dict(measure(report.stock_source)),
         "submitted_counts": dict(measure(report.source)),
@@ -115,7 +115,9 @@ def _show(console: Console, row: dict[str, Any]) -> None:
         section("Source", _highlighted(row["source"].rpartition("\ndef launch_")[0]))
 
     section("Stock's source", Text(row["stock_path"], overflow="fold"))
-    section("To go faster", *(f"{line}." for line in row["advice"] or ["The layout blocks nothing"]))
+    section(
+        "To go faster", *(f"{line}." for line in row["advice"] or ["The layout blocks nothing"])
+    )
     console.print()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -15,21 +16,30 @@ from ninetoothed_spec.stock.generate import Config
 
 
 class Probe:
-    """:ivar configs: The tuned configuration, or else where a search would start."""
-
     def __init__(self, handle: Handle, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-        planner, tuner = handle.planner, handle.planner.tuner
+        planner = handle.planner
         self.handle = handle
         self.call = handle.check(args, dict(kwargs))
         self.effects = planner.effects
         self.kernel = planner.selector.kernel if planner.selector else None
-        tuned = tuner.recall(self.call) if tuner else handle.stock.configs[0]
+
+    @cached_property
+    def tuned(self) -> Config | None:
+        planner = self.handle.planner
+
+        if planner.tuner is None:
+            return self.handle.stock.configs[0]
 
         # On the interpreter a search times nothing, and its winner says nothing.
-        self.is_tuned = tuned is not None and not (tuner and planner.launcher.is_interpreted)
+        return None if planner.launcher.is_interpreted else planner.tuner.recall(self.call)
+
+    @cached_property
+    def configs(self) -> list[Config]:
+        """The tuned configuration, and then those from which a search would start."""
+        tuner = self.handle.planner.tuner
         seeds = tuner.space(self.call).seeds() if tuner else []
-        known = [tuned] if tuned and self.is_tuned else []
-        self.configs = list(dict.fromkeys([*known, *seeds, handle.stock.configs[0]]))
+
+        return list(dict.fromkeys(filter(None, [self.tuned, *seeds, self.handle.stock.configs[0]])))
 
     def plan(self, config: Config | None = None, recurs: bool = False) -> Plan:
         occasion = Occasion.TUNING if recurs else Occasion.RARE

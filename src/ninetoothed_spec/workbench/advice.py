@@ -16,7 +16,7 @@ from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.probe import Probe
 
 # Their misses already name something that the author can change.
-_PLAIN_SPOKEN = ("guard", "schedule", "constants", "limit", "prover")
+_PLAIN_SPOKEN = ("guard", "schedule", "constants", "limit")
 
 
 def advise(probe: Probe, plan: Plan) -> list[str]:

@@ -33,7 +33,8 @@ from ninetoothed_spec.workbench.variation import UnfitError, contiguous_twin
 
 STATUSES = ("generated", "compiled", "ran", "passed", "failed", "skipped")
 
-_MAX_INTERPRETED_PROGRAMS = 256
+# For one run of stock. The many variations at a script's own size get less.
+_MAX_INTERPRETED_SECONDS, _MAX_VARIED_SECONDS = 30, 1
 
 
 @dataclass
@@ -107,7 +108,10 @@ class _Check:
             outcome.code = {text: self._ptx(self._compiler, p) for text, p in plans.items()}
             outcome.status = "compiled"
 
-        if obstacle := interpreter.obstacle(probe, first, _MAX_INTERPRETED_PROGRAMS):
+        is_varied = self._cell.shape in (LAUNCHED, "ragged") and self._cell.layout != LAUNCHED
+        budget = _MAX_VARIED_SECONDS if is_varied else _MAX_INTERPRETED_SECONDS
+
+        if obstacle := interpreter.obstacle(probe, probe.stock_plan(config), budget):
             raise _StopError(outcome.status, obstacle)
 
         for recurs in (False, True)[: len(plans)]:
@@ -167,7 +171,7 @@ class _Check:
     def _compare(self, config: Config, recurs: bool) -> None:
         subject, probe = self._subject, self._probe
 
-        def with_stock(subject: Subject = subject) -> _Result:
+        def with_stock() -> _Result:
             return _Result(subject, lambda probe: probe.stock_plan(config))
 
         with self._blaming("does not run", with_stock):
@@ -199,10 +203,10 @@ class _Check:
             if difference := self._difference(ours, outputs, tolerance, "pytorch"):
                 raise _StopError("failed", "the result differs from PyTorch's", difference)
         elif self._cell.layout not in (LAUNCHED, "contiguous") and not self._draws_at_random():
-            plain = with_stock(contiguous_twin(subject))
+            plain = _Result(contiguous_twin(subject), lambda probe: probe.plan(config))
 
             if difference := self._difference(ours, plain.outputs, tolerance):
-                cause = "the result depends on the layout, with stock too"
+                cause = "the result depends on the layout"
 
                 raise _StopError("failed", cause, f"{difference} differ from a contiguous call's")
 

@@ -11,11 +11,12 @@ from unittest import mock
 from ninetoothed_spec.runtime.handle import Handle
 from ninetoothed_spec.runtime.launch import is_capturing
 from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.stock.generate import Config
 from ninetoothed_spec.workbench import interpreter
 from ninetoothed_spec.workbench.subject import Subject
 from ninetoothed_spec.workbench.tensors import copies
 
-_MAX_INTERPRETED_PROGRAMS = 16384
+_MAX_INTERPRETED_SECONDS = 30
 
 
 class Recorder:
@@ -28,6 +29,7 @@ class Recorder:
         self._limit = limit
         self._kept: dict[str, dict[Hashable, Subject]] = collections.defaultdict(dict)
         self._notes: dict[str, None] = {}
+        self._configs: dict[Hashable, Config] = {}
         self.names: dict[str, None] = {}
 
     @property
@@ -52,7 +54,7 @@ class Recorder:
             self._record(handle, layout, args, kwargs)
 
             if handle.planner.launcher.is_interpreted:
-                self._interpret(Probe(handle, args, kwargs))
+                self._interpret(Probe(handle, args, kwargs), layout)
             else:
                 launch(handle, args, kwargs)
 
@@ -77,11 +79,13 @@ class Recorder:
             arguments = copies(handle.check(args, kwargs).arguments)
             layouts[layout] = Subject(name, handle, arguments, calls=1)
 
-    def _interpret(self, probe: Probe) -> None:
+    def _interpret(self, probe: Probe, layout: Hashable) -> None:
         """At a likely configuration: the first one has many times as many programs."""
-        plan = probe.plan()
+        key = (probe.handle, layout)
+        self._configs[key] = self._configs.get(key) or probe.configs[0]
+        plan = probe.plan(self._configs[key])
 
-        if obstacle := interpreter.obstacle(probe, plan, _MAX_INTERPRETED_PROGRAMS):
+        if obstacle := interpreter.obstacle(probe, plan, _MAX_INTERPRETED_SECONDS):
             name = _name_of(probe.handle)
             self._notes[f"The script got no result from `{name}`, since {obstacle}."] = None
         else:

@@ -14,8 +14,8 @@ from ninetoothed_spec.workbench.notation import LAUNCHED, Shape, shape_text
 from ninetoothed_spec.workbench.subject import Subject
 from ninetoothed_spec.workbench.tensors import is_plain, laid_out
 
-# For the largest size, the next one, and so on. No two are equal or multiples of a tile.
-_SMALL_SIZES = (67, 19, 7, 5, 3)
+# For the largest size, the next one, and so on. Stock is slow on the interpreter.
+_SMALL_SIZES = (67, 7, 3, 2)
 
 
 class UnfitError(Exception):
