@@ -6,7 +6,6 @@ import inspect
 import json
 import os
 import pathlib
-import platform
 import runpy
 import sys
 import tempfile
@@ -21,13 +20,12 @@ import torch
 from rich.progress import track
 
 import ninetoothed_spec
-from ninetoothed_spec.operators import add, attention
+from ninetoothed_spec.operators import OPERATORS, Launch, add, attention
 from ninetoothed_spec.runtime.handle import Handle
 from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.stock import cpu, hook
 from ninetoothed_spec.stock.generate import generate
-
-FORMAT_VERSION = 1
+from ninetoothed_spec.workbench.document import header
 
 
 def live_blocks_over_shapes(count: int) -> list[dict[str, Any]]:
@@ -66,22 +64,29 @@ def pass_time(copies: int, folder: pathlib.Path) -> dict[str, Any]:
             arrangement, runpy.run_path(str(path))[application.__name__], *args, **options
         )
 
+    return {"copies": copies, **first_variant(launch, make_longer)}
+
+
+def operator_time(name: str) -> dict[str, Any]:
+    operator = OPERATORS[name]
+    launch = operator.prepare(*(torch.empty(s, device="meta") for s in operator.sample_shapes))
+
+    return {"name": name, **first_variant(launch, ninetoothed.make)}
+
+
+def first_variant(launch: Launch, make: Any) -> dict[str, Any]:
+    """All that the library adds between stock's generator and Triton's compiler, at best."""
     with hook.install(generate):
-        stock = launch.build(make_longer)
+        stock = launch.build(make, *launch.build_args)
 
     times = []
 
     for _ in range(3):
         start = time.perf_counter()
-        report = ninetoothed_spec.explain(Handle(stock, None), *launch.args)
+        report = ninetoothed_spec.explain(Handle(stock, None), *launch.args, **launch.kwargs)
         times.append(time.perf_counter() - start)
 
-    return {
-        "copies": copies,
-        "source_bytes": len(stock.text),
-        "seconds": min(times),
-        "hit": report.hit,
-    }
+    return {"source_bytes": len(stock.text), "seconds": min(times), "hit": report.hit}
 
 
 def main() -> None:
@@ -93,10 +98,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         passes = [pass_time(n, pathlib.Path(folder)) for n in track((1, 2, 5, 10, 25), "Passes")]
 
-    document = {
-        "format_version": FORMAT_VERSION,
-        "hardware": {"machine": platform.machine(), "cores": os.cpu_count()},
-        "versions": {"python": platform.python_version()},
+    document = header(benchmark="Limits")
+    document["hardware"]["cores"] = os.cpu_count()
+    document |= {
+        "operators": [operator_time(name) for name in track(OPERATORS, "Operators")],
         "passes": passes,
         "memory": live_blocks_over_shapes(100_000),
     }

@@ -71,3 +71,14 @@ def clock(monkeypatch):
         return timed
 
     return install
+
+
+@pytest.fixture
+def terminal(tmp_path, monkeypatch, capfd):
+    """Calls ``ninetoothed-spec`` in a folder of its own."""
+    from command_support import Terminal
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+
+    return Terminal(tmp_path, capfd)

@@ -4,8 +4,10 @@ import argparse
 import collections
 import concurrent.futures
 import itertools
+import json
 import multiprocessing
 import os
+import pathlib
 import traceback
 
 import torch
@@ -24,11 +26,22 @@ def batch(seed):
         return collections.Counter(failures=1)
 
 
+def save(tally, seed, path):
+    from ninetoothed_spec.passes.pipeline import PIPELINE
+    from ninetoothed_spec.workbench.document import header
+
+    rewrites = [*(step.name for step in PIPELINE), "constants", "padding"]
+    row = {"name": "fuzz", "seed": seed, "fired": {name: tally[name] for name in rewrites}}
+    row |= {key: tally[key] for key in ("calls", "hits", "failures")}
+    path.write_text(json.dumps(header(benchmark="Fuzzer") | {"results": [row]}, indent=2) + "\n")
+
+
 def main():
     parser = argparse.ArgumentParser(description="Compare random kernels with stock.")
     parser.add_argument("--calls", type=int, default=20000, help="stop after this many")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0, help="of the first batch")
+    parser.add_argument("--output", type=pathlib.Path, help="write the counts here as JSON")
     options = parser.parse_args()
     os.environ["NINETOOTHED_SPEC"] = "strict"
 
@@ -50,6 +63,9 @@ def main():
 
                 if tally["calls"] < options.calls and tally["failures"] < 5:
                     running.add(pool.submit(batch, next(seeds)))
+
+    if options.output is not None:
+        save(tally, options.seed, options.output)
 
     raise SystemExit(tally["failures"] > 0)
 

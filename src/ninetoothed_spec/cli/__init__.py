@@ -6,10 +6,11 @@ import contextlib
 import importlib
 import os
 import sys
+import types
 from collections.abc import Sequence
 
 from ninetoothed_spec.cli.options import parse
-from ninetoothed_spec.workbench.errors import CommandError
+from ninetoothed_spec.workbench.errors import CommandError, one_line
 
 _CANNOT_PROCEED = 2
 
@@ -20,12 +21,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
 
     # Triton reads the variable on import. A broken PyTorch is for `doctor` to report.
-    with contextlib.suppress(ImportError):
+    with contextlib.suppress(Exception):
         if not importlib.import_module("torch").cuda.is_available():
             os.environ["TRITON_INTERPRET"] = "1"
 
     try:
-        status: int = importlib.import_module(f"{__name__}.{options.command}").run(options)
+        status: int = _load(options.command).run(options)
     except (CommandError, OSError) as error:
         print(f"ninetoothed-spec: {error}", file=sys.stderr)
 
@@ -34,3 +35,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
 
     return status
+
+
+def _load(command: str) -> types.ModuleType:
+    try:
+        return importlib.import_module(f"{__name__}.{command}")
+    except Exception as error:
+        raise CommandError(f"An import failed ({one_line(error)}). `doctor` says more.") from None

@@ -16,7 +16,7 @@ from ninetoothed_spec.cli import output, targets
 from ninetoothed_spec.workbench import examples
 from ninetoothed_spec.workbench.compiler import Compiler
 from ninetoothed_spec.workbench.document import has_gpu, header
-from ninetoothed_spec.workbench.errors import CommandError
+from ninetoothed_spec.workbench.errors import CommandError, one_line
 from ninetoothed_spec.workbench.measurement import measure
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -34,19 +34,28 @@ def run(options: argparse.Namespace) -> int:
 
     found = targets.of_options(options, examples.real_device())
 
+    rows, is_cut_short = [], False
+
     with contextlib.closing(Compiler()) as compiler:
-        rows = [
-            measure(build(), compiler, options.sweep)
-            for build in output.tracked(found.builders, "Timing", found.names)
-        ]
+        try:
+            for build in output.tracked(found.builders, "Timing", found.names):
+                rows.append(measure(build(), compiler, options.sweep))
+        except RuntimeError as error:
+            # Out of memory, or a fault after which the GPU takes no more work.
+            output.say(
+                f"ninetoothed-spec: `{found.names[len(rows)]}` ended the run ({one_line(error)})."
+            )
+            is_cut_short = True
 
     document = header(command="bench") | {"failure": found.failure, "results": rows}
     output.print_json(document) if options.json else _show(document)
 
-    if plot is not None:
+    if plot is not None and rows:
         importlib.import_module("ninetoothed_spec.workbench.plot").draw(rows, plot)
 
-    return targets.status_after(found, any("error" in row["times"]["specialized"] for row in rows))
+    has_errors = any("error" in row["times"]["specialized"] for row in rows)
+
+    return targets.status_after(found, has_errors or is_cut_short)
 
 
 def _plot_path(path: pathlib.Path) -> pathlib.Path:

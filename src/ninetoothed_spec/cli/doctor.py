@@ -42,6 +42,11 @@ def run(options: argparse.Namespace) -> int:
     names = [check.name for check in _CHECKS]
     rows = [_result(check) for check in tracked(_CHECKS, "Checking", names, logs=False)]
 
+    # A later check imports what an earlier one does, and then fails for the same reason.
+    for position, row in enumerate(rows):
+        if row["remedy"] and any(row["found"] == other["found"] for other in rows[:position]):
+            row["remedy"] = "Mend the rows above first."
+
     if options.json:
         print_json({"format_version": FORMAT_VERSION, "command": "doctor", "results": rows})
     else:
@@ -177,7 +182,8 @@ _CHECKS = (
     _Check(
         "ninetoothed",
         _ninetoothed,
-        "Run `pip install --force-reinstall --no-deps ninetoothed==0.26.0`.",
+        "Run `pip uninstall ninetoothed`, then `pip install ninetoothed==0.26.0`. If the error "
+        "names a folder, make that writable instead.",
     ),
     _Check("GPU", _gpu, "Check `nvidia-smi`, and that PyTorch suits the driver's CUDA version."),
     _Check("nvcc", _nvcc, "Install the CUDA toolkit again, or take this `nvcc` off PATH."),

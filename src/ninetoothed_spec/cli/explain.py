@@ -66,7 +66,7 @@ def _explained(subject: Subject, compiler: Compiler | None, by_pass: bool) -> di
 
     return {
         "kernel": subject.name,
-        "launch": subject.description,
+        "launch": subject.describe(),
         "calls": subject.calls,
         "specialization_hit": report.hit,
         "variant_name": report.variant_name,

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import sys
 
 import torch
 
-from ninetoothed_spec.cli.output import print_json, say
+from ninetoothed_spec.cli.output import print_json, say, stdout_to_stderr
 from ninetoothed_spec.cli.targets import valid_mode
 from ninetoothed_spec.runtime.tally import TALLY, summary
 from ninetoothed_spec.workbench.document import header
@@ -24,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
 
     TALLY.clear()
 
-    with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
+    with stdout_to_stderr() if options.json else contextlib.nullcontext():
         status, how = run_script(options.script, options.arguments)
 
     if options.json:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import functools
 import itertools
-import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 
-from ninetoothed_spec.cli.output import say
+from ninetoothed_spec.cli.output import say, stdout_to_stderr
 from ninetoothed_spec.mode import Mode, current_mode
 from ninetoothed_spec.stock.support import prepare
 from ninetoothed_spec.workbench import examples
@@ -74,7 +72,7 @@ def of_options(options: argparse.Namespace, device: str) -> Targets:
 def of_script(options: argparse.Namespace) -> Targets:
     recorder = Recorder(options.kernel, options.limit)
 
-    with recorder.recording(), contextlib.redirect_stdout(sys.stderr):
+    with recorder.recording(), stdout_to_stderr():
         _, how = run_script(options.script, options.arguments)
 
     for note in recorder.notes:

@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
         cells = [cell for name in names for cell in matrix.cells_of_operator(name, axes)]
     else:
         found = targets.of_script(options)
-        cells = [cell for build in found.builders for cell in matrix.cells_of_launch(build(), axes)]
+        cells = list(matrix.cells_of_script((build() for build in found.builders), axes))
 
     rows = _checked(cells, options)
     counts = collections.Counter(row["status"] for row in rows)

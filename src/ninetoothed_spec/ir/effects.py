@@ -25,18 +25,20 @@ class Effects:
     :param values: The scalars that can only be meant as numbers, not as pointers.
     :param steps: What each top-level statement reads and writes, in order. Empty if the
         application handles pointers itself.
+    :param mentioned: Those that the application's own code uses, as with ``.data_ptr()``.
     """
 
     reads: frozenset[str]
     writes: frozenset[str]
     values: frozenset[str]
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Step, ...]
+    mentioned: frozenset[str]
 
 
 def unknown_effects(signature: Signature) -> Effects:
     everything = frozenset(signature.parameters)
 
-    return Effects(everything, everything, frozenset())
+    return Effects(everything, everything, frozenset(), (), everything)
 
 
 def find_effects(kernel: Kernel) -> Effects:
@@ -70,6 +72,7 @@ def find_effects(kernel: Kernel) -> Effects:
         frozenset(name for name, effect in found if effect == "write"),
         frozenset(() if anywhere else mentioned),
         () if anywhere else tuple(map(_step, kernel.body)),
+        frozenset(mentioned),
     )
 
 

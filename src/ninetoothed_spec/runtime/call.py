@@ -82,6 +82,9 @@ class Binder:
             cause = re.sub(r"'(\w+)'", lambda m: f"`{readable.get(m[1], m[1])}`", str(error))
             usage = f"{self._kernel_name}({', '.join(readable.values())})"
 
+            if named := [name for name in kwargs if name in self._signature.arguments]:
+                cause = f"`{named[0]}` must be passed by position"
+
             raise TypeError(f"Bad call of `{usage}`: {cause}.") from None
 
     def _check_tensors(self, values: tuple[Any, ...]) -> None:

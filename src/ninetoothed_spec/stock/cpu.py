@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import threading
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -67,6 +68,7 @@ def _mend_interpreter() -> None:
 
     _mend_index(interpreter)
     _mend_comparisons(interpreter)
+    _mend_helpers(interpreter)
     _serialize_launches(interpreter)
 
 
@@ -94,6 +96,20 @@ def _mend_comparisons(interpreter: Any) -> None:
         return result
 
     interpreter.InterpreterBuilder.binary_op = typed_binary_op
+
+
+def _mend_helpers(interpreter: Any) -> None:
+    """The interpreter refuses a helper whose module does not import ``triton.language``."""
+    patch_language = interpreter._patch_lang
+    languages = (triton.language, triton.language.core)
+    importer = types.SimpleNamespace(__globals__={"tl": triton.language})
+
+    def patch_anyway(function: Any) -> Any:
+        sees = any(value is each for value in function.__globals__.values() for each in languages)
+
+        return patch_language(function if sees else importer)
+
+    interpreter._patch_lang = patch_anyway
 
 
 def _serialize_launches(interpreter: Any) -> None:

@@ -10,6 +10,7 @@ import torch
 
 from ninetoothed_spec.guards.tiles import ALIGNMENT, find_tilings
 from ninetoothed_spec.heuristics.vectors import is_vectorized
+from ninetoothed_spec.heuristics.workload import WARP_SIZE
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.runtime.launch import Plan
@@ -41,6 +42,7 @@ def advise(probe: Probe, plan: Plan) -> list[str]:
                 advice += _on_strides(name, tensor, "would save a padded copy at each call")
             elif access.shape and not access.spreads:
                 advice += _on_start(name, tensor, gain)
+                advice += _on_threads(math.prod(access.shape), plan.config.num_warps)
                 advice += [] if is_vectorized(access, seen) else _on_strides(name, tensor, gain)
 
         advice += _on_tails(selection.variant.original, kernel, values)
@@ -51,6 +53,15 @@ def advise(probe: Probe, plan: Plan) -> list[str]:
 def _on_start(name: str, tensor: torch.Tensor, gain: str) -> Iterator[str]:
     if excess := tensor.data_ptr() % 16:
         yield f"`{name}` starts {excess} bytes past a 16-byte boundary; an aligned start {gain}"
+
+
+def _on_threads(elements: int, num_warps: int) -> Iterator[str]:
+    # A smaller block is a few results or scales, not the bulk of the data.
+    if WARP_SIZE < elements <= WARP_SIZE * num_warps:
+        yield (
+            f"A tile of {elements} gives each thread of {num_warps} warps one element at most; "
+            "vector loads and stores need a larger tile or fewer warps"
+        )
 
 
 def _on_strides(name: str, tensor: torch.Tensor, gain: str) -> Iterator[str]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import dataclasses
+import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,6 @@ import torch
 from ninetoothed_spec.ir.dots import dots_of
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import statements_of
-from ninetoothed_spec.ir.syntax import callee
 from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.memory import bytes_around, distinct_elements
 from ninetoothed_spec.runtime.probe import Probe
@@ -32,6 +32,8 @@ from ninetoothed_spec.workbench.tensors import copies, is_plain
 from ninetoothed_spec.workbench.variation import UnfitError, contiguous_twin
 
 STATUSES = ("generated", "compiled", "ran", "passed", "failed", "skipped")
+
+_DOES_NOT_RUN = "does not run"
 
 # For one run of stock. The many variations at a script's own size get less.
 _MAX_INTERPRETED_SECONDS, _MAX_VARIED_SECONDS = 30, 1
@@ -163,8 +165,8 @@ class _Check:
     def _rejection(self, problem: str, error: str) -> _StopError:
         cause = f"the kernel {problem}, with stock too ({error})"
 
-        if self._outcome.status == "compiled" and not has_gpu():
-            return _StopError("compiled", f"the interpreter cannot run it ({error})")
+        if problem == _DOES_NOT_RUN and not has_gpu():
+            return _StopError(self._outcome.status, f"the interpreter cannot run it ({error})")
 
         return _StopError("failed" if self._cell.is_required else "skipped", cause)
 
@@ -174,7 +176,7 @@ class _Check:
         def with_stock() -> _Result:
             return _Result(subject, lambda probe: probe.stock_plan(config))
 
-        with self._blaming("does not run", with_stock):
+        with self._blaming(_DOES_NOT_RUN, with_stock):
             ours = _Result(subject, lambda probe: probe.plan(config, recurs))
 
         try:
@@ -210,12 +212,17 @@ class _Check:
 
                 raise _StopError("failed", cause, f"{difference} differ from a contiguous call's")
 
+        results = [tensor for tensor in ours.outputs.values() if tensor.numel()]
+        says_nothing = bool(results) and not any(t.double().isfinite().any() for t in results)
         # The script's own call may rightly reach past a view, through a raw pointer.
         baseline = stock if self._cell.layout == LAUNCHED else _Result(subject, None)
 
         for name, around in ours.surroundings().items():
             if not torch.equal(around, baseline.surroundings()[name]):
                 raise _StopError("failed", "it writes outside its outputs", f"in or by `{name}`")
+
+        if says_nothing:
+            raise _StopError("ran", "no element of the result is finite")
 
     def _difference(
         self,
@@ -243,16 +250,26 @@ class _Check:
 
     def _draws_at_random(self) -> bool:
         """Random numbers follow memory offsets, so they rightly change with the layout."""
-        nodes = ast.walk(self._probe.handle.stock.tree)
+        stock = self._probe.handle.stock
+        sources = [stock.text, *(inspect.getsource(h.fn) for h in stock.helpers.values())]
 
-        return any(isinstance(n, ast.Call) and callee(n).startswith("rand") for n in nodes)
+        return any(re.search(r"\b(rand\w*|philox)\(", source) for source in sources)
+
+
+def _off_meta(value: Any) -> Any:
+    """A meta tensor stands for an unused argument, and the interpreter takes none."""
+    if isinstance(value, torch.Tensor) and value.is_meta:
+        return torch.zeros((), dtype=value.dtype).expand(value.shape)
+
+    return value
 
 
 class _Result:
     """Copies of a call's tensors, after a run of ``plan_of`` if there is one."""
 
     def __init__(self, subject: Subject, plan_of: Callable[[Probe], Plan] | None) -> None:
-        self._probe = probe = dataclasses.replace(subject, args=copies(subject.args)).probe()
+        args = copies(subject.args if has_gpu() else map(_off_meta, subject.args))
+        self._probe = probe = dataclasses.replace(subject, args=args).probe()
         self.outputs = probe.tensors(probe.effects.writes)
 
         if plan_of is not None:

@@ -12,7 +12,7 @@ _FLOOR = 1e-7
 
 _ROUNDINGS = 8
 
-_FINEST_TOLERANCE = 1e-4
+_FINEST_TOLERANCE, _COARSEST_TOLERANCE = 1e-4, 1 / 16
 
 
 class Distance(NamedTuple):
@@ -32,7 +32,9 @@ def tolerance_for(dtypes: Iterable[torch.dtype], has_products: bool) -> float:
         dtype for dtype in (*dtypes, *[torch.float16] * has_products) if dtype.is_floating_point
     ]
 
-    return max([_FINEST_TOLERANCE, *(_ROUNDINGS * torch.finfo(dtype).eps for dtype in floats)])
+    epsilon = max((torch.finfo(dtype).eps for dtype in floats), default=0.0)
+
+    return max(_FINEST_TOLERANCE, epsilon, min(_ROUNDINGS * epsilon, _COARSEST_TOLERANCE))
 
 
 def distance(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> Distance:
@@ -41,9 +43,9 @@ def distance(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> 
     is_finite = ours.isfinite() & theirs.isfinite()
     sizes = theirs[is_finite].abs()
     errors = (ours - theirs)[is_finite].abs() / (sizes + _FLOOR)
-    typical = float(sizes[sizes > 0].median().nan_to_num()) if len(sizes) else 0.0
 
     if actual.is_floating_point():
+        typical = max(_typical(sizes[sizes > 0]), torch.finfo(actual.dtype).smallest_normal)
         close = torch.isclose(ours, theirs, tolerance, tolerance * typical, equal_nan=True)
     else:
         close = actual == expected
@@ -51,3 +53,13 @@ def distance(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> 
     mere, mare = (float(errors.mean()), float(errors.max())) if len(errors) else (0.0, 0.0)
 
     return Distance(mere, mare, int(close.logical_not().sum()))
+
+
+def _typical(sizes: torch.Tensor) -> float:
+    """The median, leaving out huge values that only stand for "masked"."""
+    if not len(sizes):
+        return 0.0
+
+    low = sizes.sort().values[len(sizes) // 10]
+
+    return float(sizes[sizes <= low * 1000].median())

@@ -25,10 +25,7 @@ def read(path: pathlib.Path) -> _Statuses:
         if document["command"] != "verify":
             raise ValueError(f"it is from `{document['command']}`")
 
-        # Kernels may share a name and a launch, and then a failure is the one to remember.
-        rows = sorted(document["results"], key=lambda row: row["status"] == "failed")
-
-        return {_key(row): row["status"] for row in rows}
+        return {_key(row): row["status"] for row in document["results"]}
     except (ValueError, LookupError, TypeError) as error:
         raise CommandError(f"{path} is no output of `verify --json` ({one_line(error)}).") from None
 
@@ -41,9 +38,11 @@ def changes(old: _Statuses, rows: Iterable[Mapping[str, Any]]) -> dict[str, list
         "no_longer_compared": [],
     }
 
-    for row in rows:
-        was, status = old.get(_key(row), "absent"), row["status"]
-        change = {**dict(zip(KEY, _key(row))), "was": was, "status": status}
+    new = {_key(row): row["status"] for row in rows}
+
+    for key in old | new:
+        was, status = old.get(key, "absent"), new.get(key, "absent")
+        change = {**dict(zip(KEY, key)), "was": was, "status": status}
 
         if status == "failed" and was != "failed":
             found["newly_failing"].append(change)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -54,19 +55,32 @@ class Cell:
     is_required: bool
 
 
-def cells_of_launch(subject: Subject, axes: Axes) -> Iterator[Cell]:
+def cells_of_script(subjects: Iterable[Subject], axes: Axes) -> Iterator[Cell]:
+    seen: collections.Counter[tuple[str, str]] = collections.Counter()
+
+    for subject in subjects:
+        # A seed or a step count must not keep a cell from matching that of another run.
+        launch = subject.describe(shows_scalars=False)
+        seen[subject.name, launch] += 1
+        count = seen[subject.name, launch]
+
+        yield from _cells_of_launch(subject, launch + f" #{count}" * (count > 1), axes)
+
+
+def _cells_of_launch(subject: Subject, launch: str, axes: Axes) -> Iterator[Cell]:
     """The call itself, on the script's own values, and then its variations."""
     own = main_dtype(subject)
-    dtypes = axes.dtypes or [dtype_text(own), *_FLOATS * own.is_floating_point]
+    asked = [d for d in axes.dtypes if own.is_floating_point or "float" not in d]
+    dtypes = asked or [dtype_text(own), *_FLOATS * own.is_floating_point]
     grid = Axes(axes.shapes or SHAPE_WORDS, dtypes, axes.layouts or (LAUNCHED, *LAYOUTS))
 
     for shape, dtype, layout in grid.points():
         if layout != LAUNCHED or (shape, dtype) == (LAUNCHED, dtype_text(own)):
             build = functools.partial(_derived, subject, shape, getattr(torch, dtype), layout)
-            is_required = layout == LAUNCHED or (bool(axes.dtypes) and dtype != dtype_text(own))
+            is_required = layout == LAUNCHED or (bool(asked) and dtype != dtype_text(own))
             label = shape if isinstance(shape, str) else shape_text(shape)
 
-            yield Cell(subject.name, subject.description, label, dtype, layout, build, is_required)
+            yield Cell(subject.name, launch, label, dtype, layout, build, is_required)
 
 
 def cells_of_operator(name: str, axes: Axes) -> Iterator[Cell]:

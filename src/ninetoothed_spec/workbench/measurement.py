@@ -22,6 +22,7 @@ from ninetoothed_spec.workbench import timing, work
 from ninetoothed_spec.workbench.compiler import Compiler
 from ninetoothed_spec.workbench.errors import one_line
 from ninetoothed_spec.workbench.subject import Subject
+from ninetoothed_spec.workbench.tensors import copies
 from ninetoothed_spec.workbench.variation import main_dtype
 
 _PRODUCT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -30,7 +31,7 @@ _PRODUCT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 def measure(subject: Subject, compiler: Compiler, sweeps: bool) -> dict[str, Any]:
     handle = subject.handle
     runs: dict[str, Callable[[], Any]] = {
-        "stock": functools.partial(handle.stock.launch, *subject.args),
+        "stock": functools.partial(handle.stock.launch, *copies(subject.args)),
         "specialized": functools.partial(handle, *subject.args),
     }
 
@@ -59,7 +60,7 @@ def measure(subject: Subject, compiler: Compiler, sweeps: bool) -> dict[str, Any
 
     return {
         "kernel": subject.name,
-        "launch": subject.description,
+        "launch": subject.describe(),
         "specialization_hit": report.hit,
         "variant_name": report.variant_name,
         "config": report.config,
@@ -77,10 +78,10 @@ def _timed(run: Callable[[], Any]) -> dict[str, Any]:
         # The first calls tune, compile and specialize.
         for _ in range(CALLS_BEFORE_CONSTANTS + 1):
             run()
+
+        return {"gpu_ms": timing.gpu_ms(run), "host_ms": timing.host_ms(run)}
     except Exception as error:
         return {"error": one_line(error)}
-
-    return {"gpu_ms": timing.gpu_ms(run), "host_ms": timing.host_ms(run)}
 
 
 def _sweep(probe: Probe) -> list[dict[str, Any]]:

@@ -25,6 +25,7 @@ _DTYPES = {
     "int32": ("i32", "int"),
     "int64": ("i64", "long"),
     "uint8": ("u8",),
+    **dict.fromkeys(("uint16", "uint32", "uint64", "bool", "float8_e4m3fn", "float8_e5m2"), ()),
 }
 
 _SEPARATOR = r"\s*[x\N{MULTIPLICATION SIGN}*,]\s*|\s+"

@@ -8,11 +8,14 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 from unittest import mock
 
+from triton.runtime.errors import InterpreterError
+
 from ninetoothed_spec.runtime.handle import Handle
 from ninetoothed_spec.runtime.launch import is_capturing
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.stock.generate import Config
 from ninetoothed_spec.workbench import interpreter
+from ninetoothed_spec.workbench.errors import one_line
 from ninetoothed_spec.workbench.subject import Subject
 from ninetoothed_spec.workbench.tensors import copies
 
@@ -85,11 +88,19 @@ class Recorder:
         self._configs[key] = self._configs.get(key) or probe.configs[0]
         plan = probe.plan(self._configs[key])
 
-        if obstacle := interpreter.obstacle(probe, plan, _MAX_INTERPRETED_SECONDS):
-            name = _name_of(probe.handle)
-            self._notes[f"The script got no result from `{name}`, since {obstacle}."] = None
-        else:
-            plan.run(probe.call.values)
+        obstacle = interpreter.obstacle(probe, plan, _MAX_INTERPRETED_SECONDS)
+
+        try:
+            if obstacle is None:
+                return plan.run(probe.call.values)
+        except InterpreterError as error:
+            if not isinstance(error.__cause__, NotImplementedError):
+                raise
+
+            obstacle = f"the interpreter cannot run it ({one_line(error)})"
+
+        name = _name_of(probe.handle)
+        self._notes[f"The script got no result from `{name}`, since {obstacle}."] = None
 
 
 def _name_of(handle: Handle) -> str:

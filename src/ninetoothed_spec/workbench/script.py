@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 import ninetoothed_spec
 from ninetoothed_spec.operators import OPERATORS
-from ninetoothed_spec.workbench.errors import CommandError
+from ninetoothed_spec.workbench.errors import CommandError, one_line
 
 
 def require_script(path: str) -> None:
@@ -47,7 +47,7 @@ def run_script(path: str, arguments: Sequence[str]) -> tuple[int, str | None]:
         except Exception as error:
             _print_traceback(error, path)
 
-            return 1, f"raised {traceback.format_exception_only(error)[-1].splitlines()[0]}"
+            return 1, f"raised {one_line(error)}"
 
     return 0, None
 
@@ -64,7 +64,13 @@ def _print_traceback(error: Exception, path: str) -> None:
 @contextlib.contextmanager
 def _cpu_for_cuda() -> Iterator[None]:
     """Lets a script that names the GPU run on a machine without one."""
-    with _CpuForCuda(), mock.patch.object(torch.cuda, "synchronize", lambda device=None: None):
+    set_default = torch.set_default_device
+
+    with (
+        _CpuForCuda(),
+        mock.patch.object(torch.cuda, "synchronize", lambda device=None: None),
+        mock.patch.object(torch, "set_default_device", lambda device: set_default(_on_cpu(device))),
+    ):
         yield
 
 

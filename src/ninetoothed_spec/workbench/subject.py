@@ -35,17 +35,20 @@ class Subject:
     def recurs(self) -> bool:
         return self.calls is None or self.calls > CALLS_BEFORE_CONSTANTS
 
-    @property
-    def description(self) -> str:
-        """Such as ``input: float16[8x2048], eps: 1e-05``."""
-        named = zip(self.handle.signature.launch_names, self.args)
+    def describe(self, shows_scalars: bool = True) -> str:
+        """Such as ``input: float16[8x2048], eps: 1e-05``. A ``constexpr`` always shows."""
+        signature = self.handle.signature
+        fixed = {p.label for p in signature.parameters.values() if p.is_constexpr}
 
-        return ", ".join(f"{name}: {_described(value)}" for name, value in named)
+        return ", ".join(
+            f"{name}: {_described(value, shows_scalars or name in fixed)}"
+            for name, value in zip(signature.launch_names, self.args)
+        )
 
 
-def _described(value: Any) -> str:
+def _described(value: Any, shows_scalar: bool) -> str:
     if not isinstance(value, torch.Tensor):
-        return str(value)
+        return str(value) if shows_scalar else type(value).__name__
 
     if value.is_nested:
         return f"jagged {dtype_text(value.dtype)}"

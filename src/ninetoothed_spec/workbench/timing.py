@@ -56,10 +56,10 @@ def copy_ceiling() -> float:
 def product_ceiling(dtype: torch.dtype) -> float:
     """The TFLOP/s of a large product in PyTorch. Like Triton, it takes tf32 for float32."""
     matrix = torch.randn((_MATRIX_SIZE,) * 2, dtype=dtype, device="cuda")
-    precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high")
+    settings = torch.backends.cuda.matmul
+    precision, settings.fp32_precision = settings.fp32_precision, "tf32"
 
     try:
         return 2 * _MATRIX_SIZE**3 / gpu_ms(lambda: matrix @ matrix.T) / 1e9
     finally:
-        torch.set_float32_matmul_precision(precision)
+        settings.fp32_precision = precision

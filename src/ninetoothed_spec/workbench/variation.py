@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from ninetoothed_spec.ir.signature import Role
-from ninetoothed_spec.runtime.memory import last_offset
-from ninetoothed_spec.workbench.notation import LAUNCHED, Shape, shape_text
+from ninetoothed_spec.runtime.memory import distinct_elements, last_offset
+from ninetoothed_spec.workbench.notation import Shape, shape_text
 from ninetoothed_spec.workbench.subject import Subject
 from ninetoothed_spec.workbench.tensors import is_plain, laid_out
 
 # For the largest size, the next one, and so on. Stock is slow on the interpreter.
 _SMALL_SIZES = (67, 7, 3, 2)
+
+# Elements after a tensor, into which a kernel that forgot a mask can stray safely.
+_SLACK = 2**16
 
 
 class UnfitError(Exception):
@@ -37,10 +40,10 @@ def varied(subject: Subject, shape: Shape | str, dtype: torch.dtype, layout: str
     named = dict(zip(subject.handle.signature.launch_names, subject.args))
     tensors = {name: value for name, value in named.items() if is_plain(value)}
     resize = _resizer(subject, list(tensors.values()), shape)
-    has_raw_pointers = probe.kernel is None or not probe.effects.steps
+    has_raw_pointers = bool(probe.tensors(probe.effects.mentioned))
 
-    if has_raw_pointers and shape != LAUNCHED:
-        raise UnfitError("the kernel handles pointers itself, so other sizes may be unsafe")
+    if has_raw_pointers and shape == "small":
+        raise UnfitError("the kernel handles pointers itself, so smaller sizes may be unsafe")
 
     torch.manual_seed(0)
     made: dict[str, torch.Tensor] = {}
@@ -55,10 +58,27 @@ def varied(subject: Subject, shape: Shape | str, dtype: torch.dtype, layout: str
         values = values.to(dtype if tensor.dtype is main else tensor.dtype)
         # An output may not repeat an address, and one in another order tests more.
         stays = {"expanded": bool(names & written), "transposed": not names & read}.get(layout)
-        room = max(last_offset(tensor) + 1, tensor.numel()) * has_raw_pointers
+        room = (max(last_offset(tensor) + 1, values.numel()) + _SLACK) * has_raw_pointers
         made |= dict.fromkeys(names, laid_out(values, "contiguous" if stays else layout, room))
 
+    if has_raw_pointers:
+        _reject_stale_scalars(named, made)
+
     return dataclasses.replace(subject, args=tuple((named | made).values()))
+
+
+def _reject_stale_scalars(old: Mapping[str, Any], new: Mapping[str, torch.Tensor]) -> None:
+    """A kernel that computes addresses itself may take sizes and strides as scalars."""
+
+    def numbers(tensor: torch.Tensor) -> tuple[int, ...]:
+        return (*tensor.shape, *tensor.stride(), tensor.numel())
+
+    pairs = (zip(numbers(old[name]), numbers(tensor)) for name, tensor in new.items())
+    changed = {before for each in pairs for before, after in each if before != after}
+
+    for name, value in old.items():
+        if type(value) is int and value in changed:
+            raise UnfitError(f"`{name}` may be a size or a stride, and would no longer be right")
 
 
 def contiguous_twin(subject: Subject) -> Subject:
@@ -70,7 +90,8 @@ def contiguous_twin(subject: Subject) -> Subject:
             return value
 
         if not any(_is_same(value, seen) for seen, _ in twins):
-            twins.append((value, laid_out(value, "contiguous", value.untyped_storage().nbytes())))
+            room = value.untyped_storage().nbytes() // value.element_size()
+            twins.append((value, laid_out(value, "contiguous", room)))
 
         return next(made for seen, made in twins if _is_same(value, seen))
 
@@ -124,7 +145,7 @@ def _fixed_sizes(subject: Subject) -> set[int]:
 
 
 def _values_like(tensor: torch.Tensor, shape: Shape, is_read: bool) -> torch.Tensor:
-    """Floats are drawn anew in the same range. Integers may be indices, so they are reused."""
+    """Floats are drawn from the tensor's own. Integers may be indices, so they keep their order."""
     if not is_read or not tensor.numel():
         return torch.full(shape, 77, device=tensor.device).to(tensor.dtype)
 
@@ -135,11 +156,12 @@ def _values_like(tensor: torch.Tensor, shape: Shape, is_read: bool) -> torch.Ten
 
         return tensor
 
-    finite = tensor.float().nan_to_num(0, 0, 0)
-    noise = torch.randn(shape, device=tensor.device)
+    own = distinct_elements(tensor).flatten()
+    drawn = (
+        own[torch.randint(len(own), shape, device=own.device)]
+        .double()
+        .nan_to_num(1, torch.inf, -torch.inf)
+    )
 
     # Equal values would hide every wrong index.
-    if finite.min() == finite.max():
-        return finite.max() + noise.abs()
-
-    return (finite.mean() + noise * finite.std()).clamp(finite.min(), finite.max())
+    return drawn + torch.rand_like(drawn) * (drawn.min() == drawn.max())

@@ -1,0 +1,123 @@
+"""Real source before and after, as Markdown."""
+
+import ast
+import contextlib
+import difflib
+import functools
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from unittest import mock
+
+from samples import SAMPLES, Sample
+
+from ninetoothed_spec.ir.read import find_functions
+from ninetoothed_spec.ir.syntax import callee
+from ninetoothed_spec.passes import pipeline
+from ninetoothed_spec.runtime import padding
+
+_LINE_LENGTH = 150
+
+_EXCERPT_LENGTH = 580
+
+
+def body(sample: Sample, without: tuple[str, ...] = (), recurs: bool = False) -> list[str]:
+    with _switched_off(without):
+        variant = sample.probe().plan(recurs=recurs).selection.variant
+
+    assert variant is not None
+    kernel = next(n for n in ast.parse(variant.written.definition).body if hasattr(n, "args"))
+    assert isinstance(kernel, ast.FunctionDef)
+
+    return "\n".join(map(ast.unparse, kernel.body)).splitlines()
+
+
+@contextlib.contextmanager
+def _switched_off(names: tuple[str, ...]) -> Iterator[None]:
+    kept = tuple(step for step in pipeline.PIPELINE if step.name not in names)
+    threshold = float("inf") if "padding" in names else padding.MIN_LOADED_ELEMENTS
+
+    with (
+        mock.patch.object(pipeline, "PIPELINE", kept),
+        mock.patch.object(padding, "MIN_LOADED_ELEMENTS", threshold),
+    ):
+        yield
+
+
+def of_rewrite(name: str, sample_name: str, *hidden: str) -> str:
+    """:param hidden: Passes that are off on both sides, so that one change shows."""
+    sample = SAMPLES[sample_name]
+    before = body(sample, (name, *hidden))
+    after = body(sample, hidden, recurs=name == "constants")
+    assert before != after, f"`{name}` changes nothing in its sample"
+    lines = []
+
+    for tag, *limits in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        old, new = before[slice(*limits[:2])], after[slice(*limits[2:])]
+        marked = [(" ", old)] if tag == "equal" else [("-", old), ("+", new)]
+        lines += [_cut(f"{mark} {line}", _LINE_LENGTH) for mark, part in marked for line in part]
+
+    return f"{sample.text}:\n\n{_fenced('diff', lines)}"
+
+
+def of_weakness(sample_name: str, part: str, load: int = 0) -> str:
+    """:param part: ``address`` or ``mask``, of one of stock's loads."""
+    sample = SAMPLES[sample_name]
+    handle = sample.probe().handle
+    calls = (n for n in ast.walk(find_functions(handle.stock.tree)[0]) if isinstance(n, ast.Call))
+    call = [call for call in calls if callee(call) == "load"][load]
+    (mask,) = (keyword.value for keyword in call.keywords if keyword.arg == "mask")
+    labels = {name: parameter.label for name, parameter in handle.signature.parameters.items()}
+    labels |= {f"{a.prefix}_pointers": a.name for a in handle.signature.arguments.values()}
+
+    def shortened(name: re.Match[str]) -> str:
+        text = labels.get(name[0], name[0])
+
+        for argument in handle.signature.arguments.values():
+            text = text.replace(f"{argument.prefix}_", f"{argument.name}_")
+
+        return text.replace("ninetoothed_", "")
+
+    stock = ast.unparse(mask if part == "mask" else call.args[0]).replace("triton.language", "tl")
+    excerpt = textwrap.wrap(_cut(re.sub(r"\w+", shortened, stock), _EXCERPT_LENGTH), 100)
+
+    return (
+        f"{sample.text}. Stock's {part} for one load:\n\n{_fenced('text', excerpt)}\n\n"
+        f"The whole specialized kernel:\n\n{_fenced('text', body(sample))}"
+    )
+
+
+def _cut(text: str, length: int) -> str:
+    return (
+        text if len(text) <= length else f"{text[: length - 30]} … {len(text) - length + 30} more"
+    )
+
+
+def _fenced(language: str, lines: list[str]) -> str:
+    return "\n".join([f"```{language}", *lines, "```"])
+
+
+_REWRITES = {
+    "retile": ("transposed", "reciprocals"),
+    "contiguous": ("matrix",),
+    "divisible": ("vector", "tails"),
+    "conditions": ("clip",),
+    "tails": ("odd",),
+    "realign": ("rows", "loops", "prefetch"),
+    "loops": ("short sum",),
+    "prefetch": ("long sum",),
+    "broadcast": ("scalar",),
+    "reciprocals": ("slice", "tails"),
+    "cleanup": ("reversed",),
+    "constants": ("slice", "tails", "reciprocals"),
+    "padding": ("product", "prefetch"),
+}
+
+LISTINGS: dict[str, Callable[[], str]] = {
+    **{name: functools.partial(of_rewrite, name, *rest) for name, rest in _REWRITES.items()},
+    "stock_masks": functools.partial(of_weakness, "vector", "mask"),
+    "stock_strides": functools.partial(of_weakness, "squares", "address"),
+    "stock_pointers": functools.partial(of_weakness, "cube", "address"),
+    "stock_variants": functools.partial(of_weakness, "odd", "mask"),
+    "stock_broadcast": functools.partial(of_weakness, "bias", "address", 1),
+}

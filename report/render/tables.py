@@ -1,0 +1,272 @@
+"""The report's tables, and the sentences that hold figures, as Markdown."""
+
+import collections
+import functools
+import statistics
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+
+from data import Row, document, mean_speedup, micros, over_best, rows
+
+# Rounds of one kernel differ by up to this much.
+NOISE = 0.04
+
+
+def table(
+    head: Sequence[str], lines: Iterable[Sequence[object]], text: Sequence[int] = (0,)
+) -> str:
+    """:param text: The columns that are not numbers."""
+    rule = ["---" if index in text else "--:" for index in range(len(head))]
+
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in (head, rule, *lines))
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False)
+
+
+def source_of(name: str) -> str:
+    found = document(name)
+    place = found["hardware"].get("gpu") or "no GPU"
+    labels = {"torch": "PyTorch", "triton": "Triton", "python": "Python"}
+    versions = (f"{label} {found['versions'][key]}" for key, label in labels.items())
+
+    return f"[`{name}.json`]({name}.json): {found['date']}, {place}, {', '.join(versions)}."
+
+
+def with_source(name: str, *parts: str) -> str:
+    return "\n\n".join([*parts, source_of(name)])
+
+
+def times(row: Row, *sides: str, digits: int = 0) -> list[str]:
+    return [f"{micros(row, side):.{digits}f}" for side in sides]
+
+
+def kernel_times(name: str) -> str:
+    results = rows(name)
+    head = ["#", "Case", "Stock", "Plugin", "Eager", "Compiled", "Copy", "Speed-up", "Over best"]
+    lines = (
+        [
+            *(row["case"], row["name"]),
+            *times(row, "baseline", "submitted", "eager", "compiled", "copy"),
+            *(f"{row['speedup']:.2f}", f"{over_best(row):.2f}"),
+        ]
+        for row in results
+    )
+    before, after = (
+        statistics.geometric_mean(over_best(row, side) for row in results)
+        for side in ("baseline", "submitted")
+    )
+    summary = (
+        f"In the geometric mean the plugin is {mean_speedup(results):.2f} times as fast as stock. "
+        f"It takes {after:.2f} times as long as PyTorch's best, where stock takes {before:.2f}."
+    )
+
+    return with_source(name, table(head, lines, (1,)), paragraph(summary))
+
+
+def headline() -> str:
+    suite, (launch, *_) = rows("suite"), rows("launch")
+    level = sum(over_best(row) <= 1.1 for row in suite)
+
+    return paragraph(
+        f"On an H100 the {len(suite)} cases above run {mean_speedup(suite):.2f} times as fast as "
+        f"stock in the geometric mean, and {level} of them are within 10% of PyTorch's best or "
+        f"faster. A small add costs the host {micros(launch, 'submitted'):.1f} µs instead of "
+        f"{micros(launch, 'baseline'):.0f}. The [report](report/README.md) has the method."
+    )
+
+
+def shortfalls() -> str:
+    head = ["Benchmark", "Case", "Speed-up", "Over best"]
+    lines = (
+        [name, row["name"], f"{row['speedup']:.2f}", f"{over_best(row):.2f}"]
+        for name in ("suite", "shapes", "ntops")
+        for row in rows(name)
+        if row["speedup"] < 1 - NOISE or over_best(row) > 1.1
+    )
+    everything = [row for name in ("suite", "shapes", "ntops") for row in rows(name)]
+    worst = min(everything, key=lambda row: row["speedup"])
+    summary = (
+        f"Of all {len(everything)} cases, the worst against stock is {worst['name']}, with a "
+        f"speed-up of {worst['speedup']:.2f}. These take over 1.1 times as long as PyTorch's best, "
+        "or are slower than stock beyond the noise:"
+    )
+
+    return f"{paragraph(summary)}\n\n{table(head, lines, (0, 1))}"
+
+
+def counts() -> str:
+    keys = {
+        "Masks": "mask_expr_count",
+        "Comparisons": "mask_complexity",
+        "Strides": "stride_expr_count",
+        "Divisions": "div_mod_count",
+    }
+    lines = (
+        [row["case"], row["name"]]
+        + [f"{row['baseline_counts'][k]} → {row['submitted_counts'][k]}" for k in keys.values()]
+        for row in rows("suite")
+    )
+
+    return table(["#", "Case", *keys], lines, (1,))
+
+
+def ablation_ratios() -> dict[str, dict[int, tuple[float, float]]]:
+    """For what is switched off last and each case: the time and the source's size, over before."""
+    found = {(row["case"], tuple(row["without"])): row for row in rows("ablation")}
+    ratios: dict[str, dict[int, tuple[float, float]]] = collections.defaultdict(dict)
+
+    for (case, without), row in found.items():
+        if without:
+            base = found.get((case, without[:-1]), found[case, ()])
+            name = without[-1] + "".join(f", with {other} off" for other in without[:-1])
+            time, size = (row[key] / base[key] for key in ("submitted_runtime_ms", "source_bytes"))
+            ratios[name][case] = (time, size)
+
+    return ratios
+
+
+def ablation() -> str:
+    def line(name: str, cases: dict[int, tuple[float, float]]) -> list[object]:
+        moved = (f"{case}: {t:.2f}" for case, (t, _) in cases.items() if abs(t - 1) > NOISE)
+        size = statistics.geometric_mean(size for _, size in cases.values())
+
+        return [name, len(cases), ", ".join(moved) or "none", f"{size:.2f}"]
+
+    head = ["Switched off", "Cases changed", "Times beyond the noise, by case", "Source size"]
+    lines = (line(*item) for item in sorted(ablation_ratios().items()))
+
+    return with_source("ablation", table(head, lines, (0, 2)))
+
+
+def launch() -> str:
+    lines = (
+        [r["name"], *times(r, "baseline", "submitted", "eager", digits=1), f"{r['speedup']:.2f}"]
+        for r in rows("launch")
+    )
+
+    return with_source("launch", table(["Case", "Stock", "Plugin", "Eager", "Speed-up"], lines))
+
+
+def tuning() -> str:
+    results = rows("tuning")
+    firsts = (
+        [row["name"], *(f"{row[key] / 1000:.1f} s" for key in ("make_ms", "first_call_ms"))]
+        for row in results
+        if "make_ms" in row
+    )
+    lengths = (
+        [row["name"], f"{row['median_first_call_ms']:.2f} ms", f"{row['total_ms'] / 1000:.1f} s"]
+        + [row[key] for key in ("tunings", "variants_built", "compilations")]
+        for row in results
+        if "total_ms" in row
+    )
+    (search,) = (row for row in results if "exhaustive_search_ms" in row)
+    comparison = (
+        f"The matmul's winner takes {micros(search, 'staged'):.0f} µs. An exhaustive search of "
+        f"{search['exhaustive_candidates']} candidates lasts "
+        f"{search['exhaustive_search_ms'] / 1000:.0f} s, and its winner takes "
+        f"{micros(search, 'exhaustive'):.0f} µs."
+    )
+    head = ["Case", "Median first call", "All calls", "Searches", "Variants", "Compilations"]
+
+    return with_source(
+        "tuning",
+        table(["Case", "`make`", "First call"], firsts),
+        paragraph(comparison),
+        table(head, lengths),
+    )
+
+
+def model() -> str:
+    sides = ("baseline", "submitted", "eager")
+    lines = (
+        [
+            row["name"],
+            *(f"{micros(row, side) / 1000:.2f}" for side in sides),
+            f"{row['speedup']:.2f}",
+        ]
+        for row in rows("model")
+    )
+
+    return with_source("model", table(["Phase", "Stock", "Plugin", "Eager", "Speed-up"], lines))
+
+
+def aot() -> str:
+    build, *cases = rows("aot")
+    summary = (
+        f"A 2-D copy with {build['variants']} variants builds in {build['build_ms'] / 1000:.1f} s "
+        f"on an empty cache, and a call of it from Python takes {build['call_ms'] * 1000:.0f} µs."
+    )
+    lines = (
+        [
+            row["case"],
+            f"`{row['variant_name']}`",
+            *times(row, "baseline", "submitted", "jit", "eager"),
+        ]
+        for row in cases
+    )
+    head = ["#", "Variant", "Stock's AOT", "AOT", "JIT", "Eager"]
+
+    return with_source("aot", table(head, lines, (1,)), paragraph(summary))
+
+
+def scenarios() -> str:
+    lines = (
+        [row["name"], "yes" if row["specialization_hit"] else "no"]
+        + [
+            f"{row['baseline_counts'][key]} → {row['submitted_counts'][key]}"
+            for key in ("mask_expr_count", "stride_expr_count")
+        ]
+        for row in rows("specialization")
+    )
+
+    return with_source(
+        "specialization", table(["Scenario", "Hit", "Masks", "Strides"], lines, (0, 1))
+    )
+
+
+def host() -> str:
+    found = document("limits")
+    operators = sorted(found["operators"], key=lambda row: row["seconds"])
+    first, *_, last = found["memory"]
+    memory = (
+        f"Python holds {first['live_blocks']:,} memory blocks after {first['shapes']:,} shapes, "
+        f"and {last['live_blocks']:,} after {last['shapes']:,}."
+    )
+
+    def milliseconds(results: Iterable[Row]) -> list[list[str]]:
+        return [["Time (ms)", *(f"{row['seconds'] * 1000:.0f}" for row in results)]]
+
+    sizes = (f"{row['source_bytes'] / 1000:.0f} kB" for row in found["passes"])
+
+    return with_source(
+        "limits",
+        table(["Operator", *(row["name"] for row in operators)], milliseconds(operators)),
+        table(["Source", *sizes], milliseconds(found["passes"])),
+        paragraph(memory),
+    )
+
+
+def fuzz() -> str:
+    (tally,) = rows("fuzz")
+    fired = ", ".join(f"`{name}` {count:,}" for name, count in sorted(tally["fired"].items()))
+    summary = (
+        f"A long run made {tally['calls']:,} calls, of which {tally['hits']:,} were specialized, "
+        f"and had {tally['failures']} failures. Calls in which each rewrite fired: {fired}."
+    )
+
+    return with_source("fuzz", paragraph(summary))
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    **{name: functools.partial(kernel_times, name) for name in ("suite", "shapes", "ntops")},
+    **{
+        function.__name__: function
+        for function in (
+            *(headline, shortfalls, counts, ablation, launch, tuning),
+            *(model, aot, scenarios, host, fuzz),
+        )
+    },
+}
