@@ -153,6 +153,28 @@ def test_unaligned_rows_are_stored_from_aligned_addresses(columns):
 
 
 @pytest.mark.usefixtures("large")
+def test_only_a_row_that_was_just_read_is_walked_backwards():
+    args = (counting(5, 83), strided((5, 83)))
+    twice, once = (Pair(along_rows, f, tensors(2, 2, other=0))(*args) for f in (centre, copy_rows))
+
+    assert "realign" in fired(twice) & fired(once)
+    assert "evict_first" in twice.source and "evict_first" not in once.source
+
+
+def unused_view(x, y):
+    unused = x.offsets(0)[None, :]
+    added_to = x.offsets(0)[None, :]
+    added_to += 1
+    y = x
+
+
+def test_a_view_of_an_index_goes_unless_it_is_read():
+    source = Pair(flat(16), unused_view, tensors(1, 1))(counting(32), strided((32,))).source
+
+    assert "unused =" not in source and "added_to =" in source
+
+
+@pytest.mark.usefixtures("large")
 def test_a_row_shorter_than_an_alignment_keeps_its_tiles():
     pair = Pair(along_rows, centre, tensors(2, 2, other=0))
 

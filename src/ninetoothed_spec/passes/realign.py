@@ -29,8 +29,6 @@ from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
 from ninetoothed_spec.passes.substitution import is_normal, substituted
 from ninetoothed_spec.remarks import Remark
 
-_EVICT = (True, True, True)
-
 
 @dataclass(frozen=True)
 class Realign:
@@ -136,13 +134,10 @@ def _realigned(position: int, kernel: Kernel, facts: Facts) -> Block | str:
 
         mirrored = substituted(site, {span.index: whole - span.index - 1}, (), facts)
 
-        return replace(
-            mirrored,
-            is_last_use=_EVICT[1] if site.is_store else _EVICT[0] and site.pointer in revisited,
-        )
+        return replace(mirrored, is_last_use=site.is_store or site.pointer in revisited)
 
     # The end of a row that was just read is the part that is still in the cache.
-    if revisited and _EVICT[2]:
+    if revisited:
         interior = rewrite_sites(interior, backwards)
 
     return (

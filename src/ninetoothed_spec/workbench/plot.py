@@ -42,7 +42,7 @@ def _draw_times(panel: Any, row: dict[str, Any]) -> None:
         panel.bar_label(gpu, [label], padding=3)
         panel.bar_label(host, fmt="host %.1f", padding=3, fontsize=7)
 
-    title = textwrap.shorten(f"{row['kernel']}({row['launch']})", 70)
+    title = textwrap.shorten(f"{row['kernel']}({row['launch']})", 60)
     panel.set(yticks=range(len(times)), yticklabels=list(times), xlabel="µs", title=title)
     panel.margins(x=0.7)
     panel.invert_yaxis()
@@ -57,7 +57,12 @@ def _draw_sweep(panel: Any, sweep: Sequence[dict[str, Any]]) -> None:
             (blocks.index(tuple(p["block_sizes"].values())), p["gpu_ms"]) for p in group
         )
         places, times = zip(*points)
-        panel.plot(places, [ms * 1000 for ms in times], marker="o", label=f"{warps} warps")
+        panel.plot(
+            places,
+            [ms * 1000 for ms in times],
+            marker="o",
+            label=f"{warps} warp{'s' * (warps > 1)}",
+        )
 
     labels = ["x".join(map(str, block)) or "fixed" for block in blocks]
     panel.set_xticks(range(len(blocks)), labels, rotation=30, ha="right")
