@@ -12,6 +12,7 @@ from support import Pair, body_of, counting, flat, meta, strided, tensor
 from ninetoothed_spec import explain, make
 from ninetoothed_spec.arith.polynomial import Polynomial, Reciprocal, Variable
 from ninetoothed_spec.arith.text import as_python
+from ninetoothed_spec.heuristics import loads
 from ninetoothed_spec.operators import attention, conv2d, linear
 from ninetoothed_spec.runtime import recurrence, staging
 
@@ -264,6 +265,16 @@ def test_a_loop_that_writes_what_it_will_read_keeps_its_order(columns, shift):
 
     assert "prefetch" in fired(pair(x, apart))
     assert not {"prefetch", "realign"} & fired(pair(x, y))
+
+
+@pytest.mark.usefixtures("large")
+def test_realigning_alone_needs_tensors_that_are_apart(monkeypatch):
+    monkeypatch.setattr(loads, "_MAX_PREFETCHED_PER_THREAD", 0)
+    pair, buffer = Pair(along_rows, copy_rows, tensors(2, 2)), counting(512)
+    x, apart, y = (buffer[n : n + 74].view(2, -1) for n in (0, 256, 3))
+
+    assert "realign" in fired(pair(x, apart))
+    assert "realign" not in fired(explain(pair.kernel, x, y))
 
 
 def each_other_tile(x, y):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from data import Row, document, mean_speedup, micros, over_best, rows
 
-# Rounds of one kernel differ by up to this much.
+# Nearly all rounds of one kernel agree within this.
 NOISE = 0.04
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -16,8 +15,6 @@ from ninetoothed_spec.ir.dots import dots_of
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import statements_of
 from ninetoothed_spec.runtime.launch import Plan
-from ninetoothed_spec.runtime.memory import bytes_around, distinct_elements
-from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.runtime.tuning.timing import UNUSABLE
 from ninetoothed_spec.stock.generate import Config
 from ninetoothed_spec.workbench import interpreter
@@ -27,8 +24,8 @@ from ninetoothed_spec.workbench.document import has_gpu
 from ninetoothed_spec.workbench.errors import one_line
 from ninetoothed_spec.workbench.matrix import Cell
 from ninetoothed_spec.workbench.notation import LAUNCHED
-from ninetoothed_spec.workbench.subject import Subject
-from ninetoothed_spec.workbench.tensors import copies, is_plain
+from ninetoothed_spec.workbench.replay import Replay
+from ninetoothed_spec.workbench.tensors import is_plain
 from ninetoothed_spec.workbench.variation import UnfitError, contiguous_twin
 
 STATUSES = ("generated", "compiled", "ran", "passed", "failed", "skipped")
@@ -173,11 +170,11 @@ class _Check:
     def _compare(self, config: Config, recurs: bool) -> None:
         subject, probe = self._subject, self._probe
 
-        def with_stock() -> _Result:
-            return _Result(subject, lambda probe: probe.stock_plan(config))
+        def with_stock() -> Replay:
+            return Replay(subject, lambda probe: probe.stock_plan(config))
 
         with self._blaming(_DOES_NOT_RUN, with_stock):
-            ours = _Result(subject, lambda probe: probe.plan(config, recurs))
+            ours = Replay(subject, lambda probe: probe.plan(config, recurs))
 
         try:
             stock = with_stock()
@@ -205,7 +202,7 @@ class _Check:
             if difference := self._difference(ours, outputs, tolerance, "pytorch"):
                 raise _StopError("failed", "the result differs from PyTorch's", difference)
         elif self._cell.layout not in (LAUNCHED, "contiguous") and not self._draws_at_random():
-            plain = _Result(contiguous_twin(subject), lambda probe: probe.plan(config))
+            plain = Replay(contiguous_twin(subject), lambda probe: probe.plan(config))
 
             if difference := self._difference(ours, plain.outputs, tolerance):
                 cause = "the result depends on the layout"
@@ -215,10 +212,12 @@ class _Check:
         results = [tensor for tensor in ours.outputs.values() if tensor.numel()]
         says_nothing = bool(results) and not any(t.double().isfinite().any() for t in results)
         # The script's own call may rightly reach past a view, through a raw pointer.
-        baseline = stock if self._cell.layout == LAUNCHED else _Result(subject, None)
+        baseline = stock if self._cell.layout == LAUNCHED else Replay(subject, None)
 
-        for name, around in ours.surroundings().items():
-            if not torch.equal(around, baseline.surroundings()[name]):
+        for (name, around), untouched in zip(
+            ours.surroundings().items(), baseline.surroundings().values()
+        ):
+            if not torch.equal(around, untouched):
                 raise _StopError("failed", "it writes outside its outputs", f"in or by `{name}`")
 
         if says_nothing:
@@ -226,7 +225,7 @@ class _Check:
 
     def _difference(
         self,
-        result: _Result,
+        result: Replay,
         expected: Mapping[str, torch.Tensor],
         tolerance: float,
         against: str | None = None,
@@ -254,35 +253,3 @@ class _Check:
         sources = [stock.text, *(inspect.getsource(h.fn) for h in stock.helpers.values())]
 
         return any(re.search(r"\b(rand\w*|philox)\(", source) for source in sources)
-
-
-def _off_meta(value: Any) -> Any:
-    """A meta tensor stands for an unused argument, and the interpreter takes none."""
-    if isinstance(value, torch.Tensor) and value.is_meta:
-        return torch.zeros((), dtype=value.dtype).expand(value.shape)
-
-    return value
-
-
-class _Result:
-    """Copies of a call's tensors, after a run of ``plan_of`` if there is one."""
-
-    def __init__(self, subject: Subject, plan_of: Callable[[Probe], Plan] | None) -> None:
-        args = copies(subject.args if has_gpu() else map(_off_meta, subject.args))
-        self._probe = probe = dataclasses.replace(subject, args=args).probe()
-        self.outputs = probe.tensors(probe.effects.writes)
-
-        if plan_of is not None:
-            plan_of(probe).run(probe.call.values)
-
-        if has_gpu():
-            torch.cuda.synchronize()
-
-    def surroundings(self) -> dict[str, torch.Tensor]:
-        """The memory of every tensor. It clears the outputs, so it comes last."""
-        for tensor in self.outputs.values():
-            distinct_elements(tensor).zero_()
-
-        tensors = self._probe.tensors(frozenset(self._probe.handle.signature.parameters))
-
-        return {name: bytes_around(tensor) for name, tensor in tensors.items()}
