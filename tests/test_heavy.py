@@ -121,6 +121,13 @@ def test_lanes_multiply_where_they_would_divide(columns):
     assert "reciprocals" in fired(report) and "//" not in body_of(report.source)
 
 
+def test_a_reciprocal_is_not_for_64_bit_indices():
+    kernel = make(flat(16), copy, tensors(2, 2))
+    narrow, wide = (explain(kernel, meta(n, 1003)[:, :1001], meta(n, 1001)) for n in (2**11, 2**22))
+
+    assert "divide(" in narrow.source and "divide(" not in wide.source
+
+
 def rows_of(size):
     def arrange(argument):
         rows = argument.tile((1, size)).tile((1, -1))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.runtime.memory import distinct_elements, last_offset
+from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.workbench.notation import Shape, shape_text
 from ninetoothed_spec.workbench.subject import Subject
 from ninetoothed_spec.workbench.tensors import is_plain, laid_out
@@ -40,7 +41,7 @@ def varied(subject: Subject, shape: Shape | str, dtype: torch.dtype, layout: str
     named = dict(zip(subject.handle.signature.launch_names, subject.args))
     tensors = {name: value for name, value in named.items() if is_plain(value)}
     resize = _resizer(subject, list(tensors.values()), shape)
-    has_raw_pointers = bool(probe.tensors(probe.effects.mentioned))
+    has_raw_pointers = _has_raw_pointers(probe)
 
     if has_raw_pointers and shape == "small":
         raise UnfitError("the kernel handles pointers itself, so smaller sizes may be unsafe")
@@ -61,24 +62,27 @@ def varied(subject: Subject, shape: Shape | str, dtype: torch.dtype, layout: str
         room = (max(last_offset(tensor) + 1, values.numel()) + _SLACK) * has_raw_pointers
         made |= dict.fromkeys(names, laid_out(values, "contiguous" if stays else layout, room))
 
-    if has_raw_pointers:
-        _reject_stale_scalars(named, made)
-
-    return dataclasses.replace(subject, args=tuple((named | made).values()))
+    return _with_args(subject, tuple((named | made).values()))
 
 
-def _reject_stale_scalars(old: Mapping[str, Any], new: Mapping[str, torch.Tensor]) -> None:
+def _with_args(subject: Subject, args: tuple[Any, ...]) -> Subject:
     """A kernel that computes addresses itself may take sizes and strides as scalars."""
 
     def numbers(tensor: torch.Tensor) -> tuple[int, ...]:
         return (*tensor.shape, *tensor.stride(), tensor.numel())
 
-    pairs = (zip(numbers(old[name]), numbers(tensor)) for name, tensor in new.items())
+    pairs = (zip(numbers(a), numbers(b)) for a, b in zip(subject.args, args) if is_plain(a))
     changed = {before for each in pairs for before, after in each if before != after}
 
-    for name, value in old.items():
-        if type(value) is int and value in changed:
+    for name, value in zip(subject.handle.signature.launch_names, args):
+        if type(value) is int and value in changed and _has_raw_pointers(subject.probe()):
             raise UnfitError(f"`{name}` may be a size or a stride, and would no longer be right")
+
+    return dataclasses.replace(subject, args=args)
+
+
+def _has_raw_pointers(probe: Probe) -> bool:
+    return bool(probe.tensors(probe.effects.mentioned))
 
 
 def contiguous_twin(subject: Subject) -> Subject:
@@ -95,7 +99,7 @@ def contiguous_twin(subject: Subject) -> Subject:
 
         return next(made for seen, made in twins if _is_same(value, seen))
 
-    return dataclasses.replace(subject, args=tuple(map(twin, subject.args)))
+    return _with_args(subject, tuple(map(twin, subject.args)))
 
 
 def _is_same(a: torch.Tensor, b: torch.Tensor) -> bool:
