@@ -250,12 +250,69 @@ def bound_within_a_sum(x, y):
         y[i] = first + total
 
 
+def summed_along_an_unpacked_axis(x, y):
+    totals = ntl.sum(*(x[0], 0))
+
+    for i in range(x.shape[0]):
+        y[i] = x[i] - totals
+
+
+def kept_in_a_list(x, y):
+    box = [0]
+    box[0] = x[0]
+    (first,) = box
+
+    for i in range(x.shape[0]):
+        y[i] = x[i] - first
+
+
+def declared_again(x, y):
+    first = x[0]
+
+    for i in range(x.shape[0]):
+        first: ntl.tensor
+        y[i] = x[i] + first
+
+
 @pytest.mark.interpreter
 @pytest.mark.usefixtures("large")
-def test_a_tile_that_is_bound_within_a_sum_is_no_scalar():
-    pair = Pair(along_rows, bound_within_a_sum, tensors(2, 2, other=0))
+@pytest.mark.parametrize(
+    "application",
+    [bound_within_a_sum, summed_along_an_unpacked_axis, kept_in_a_list, declared_again],
+)
+def test_a_tile_that_enters_a_loop_indirectly_is_no_scalar(application):
+    pair = Pair(along_rows, application, tensors(2, 2, other=0))
 
     assert "realign" not in fired(pair(counting(3, 37), strided((3, 37))))
+
+
+def single_rows(*arguments):
+    arranged = along_rows(*arguments)
+
+    for rows in arranged:
+        rows.dtype.dtype = rows.dtype.dtype.squeeze(0)
+
+    return arranged
+
+
+def shrinking_rows(x, y):
+    for i in range(x.shape[0] - x[0].offsets(0)):
+        y[i] = x[i]
+
+
+def growing_rows(x, y):
+    for i in range(x[0].offsets(0) % x.shape[0] + 1):
+        y[i] = x[i]
+
+
+@pytest.mark.interpreter
+@pytest.mark.usefixtures("large")
+@pytest.mark.parametrize("application", [shrinking_rows, growing_rows])
+@pytest.mark.parametrize("columns", [48, 45])
+def test_a_loop_may_have_another_length_in_each_program(application, columns):
+    pair = Pair(single_rows, application, tensors(2, 2))
+
+    assert pair(counting(5, columns), strided((5, columns), (51, 1))).hit
 
 
 def copy_rows(x, y):
@@ -434,6 +491,24 @@ def test_a_copy_that_the_kernel_would_notice_is_not_made(options):
     assert "padding" not in fired(report) and "`input` is loaded through unaligned" in misses(
         report
     )
+
+
+def halves_a_square(input, other, output):
+    accumulator = ntl.zeros(output.shape, dtype=ntl.float32)
+
+    for k in range(input.shape[0]):
+        accumulator += ntl.dot(input[k], other[k])
+
+    is_square = input.source.data_ptr().to(ntl.int64) == other.source.data_ptr().to(ntl.int64)
+    output = ntl.where(is_square, accumulator * 0.5, accumulator)
+
+
+@pytest.mark.usefixtures("large")
+def test_a_factor_whose_address_the_application_reads_is_not_copied():
+    x = small(21, 21)
+    report = product_pair(halves_a_square)(x, x, small(21, 21))
+
+    assert "padding" not in fired(report) and "reads its address" in misses(report)
 
 
 @pytest.mark.interpreter

@@ -257,11 +257,12 @@ class Facts:
             self._check(Nonnegative(Polynomial.of(atom) - atom.lower))
 
     def require(self, value: Polynomial) -> bool:
-        """Make ``value >= 0`` a condition of the launch, unless it is sure to be false."""
+        """Make ``value >= 0`` a condition of the launch, if it can be checked and can hold."""
         if self.prover.nonnegative(value):
             return True
 
-        if self.prover.nonnegative(-value - 1):
+        # The host cannot check what differs between programs.
+        if value.level or self.prover.nonnegative(-value - 1):
             return False
 
         self._check(Nonnegative(value))

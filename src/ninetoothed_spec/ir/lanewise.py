@@ -192,7 +192,9 @@ def scalar_names(kernel: Kernel, reduces: bool = False) -> set[str]:
                 pass
             case ast.Call() if not _is_lanewise_call(node, kernel):
                 return _ANY_RANK
-            case ast.Subscript() | ast.For() | ast.With():
+            case ast.For() | ast.With():
+                return _ANY_RANK
+            case ast.expr() if not isinstance(node, _OPERATIONS):
                 return _ANY_RANK
 
         return max((rank(child, statement) for child in ast.iter_child_nodes(node)), default=0)
@@ -200,11 +202,12 @@ def scalar_names(kernel: Kernel, reduces: bool = False) -> set[str]:
     def bindings() -> Iterator[tuple[str, int]]:
         for statement in statements_of(kernel.body):
             nodes = list(ast.walk(statement.node))
-            has_walrus = any(isinstance(node, ast.NamedExpr) for node in nodes)
+            # These bind a name inside a reduction, or hide how many arguments one has.
+            is_obscure = any(isinstance(node, ast.NamedExpr | ast.Starred) for node in nodes)
 
             for node in nodes:
                 if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-                    yield node.id, _ANY_RANK if has_walrus else rank(statement.node, statement)
+                    yield node.id, _ANY_RANK if is_obscure else rank(statement.node, statement)
 
     while raised := {name: found for name, found in bindings() if found > ranks[name]}:
         ranks.update(raised)

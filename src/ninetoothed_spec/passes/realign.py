@@ -187,7 +187,9 @@ def _unbound_reads(block: Block, unbound: set[str]) -> Iterator[str]:
         for inner in statement.blocks:
             yield from _unbound_reads(inner, set(unbound))
 
-        unbound.difference_update(_names(statement, ast.Store))
+        # A bare annotation binds nothing.
+        if not isinstance(statement.node, ast.AnnAssign) or statement.node.value:
+            unbound.difference_update(_names(statement, ast.Store))
 
 
 def _reads(statement: Statement) -> Iterator[str]:

@@ -99,6 +99,9 @@ def _padded(
     if not effects.steps or pointer in effects.writes or kernel.rebinds:
         return "the kernel may write to it"
 
+    if pointer in effects.mentioned:
+        return "the application reads its address"
+
     if size is None or size.is_constexpr or None in strides or not _fills_zero(kernel, pointer):
         return "its size is a constant, or its `other` is not 0"
 
