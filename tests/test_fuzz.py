@@ -22,7 +22,7 @@ def test_no_difference_from_stock(seed):
 
 def test_the_fuzzer_reaches_every_rewrite():
     # A change to the generator may need other seeds.
-    tally = sum((fuzz(1, seed) for seed in (11, 13, 20, 33)), collections.Counter())
+    tally = sum((fuzz(1, seed) for seed in (11, 13, 33, 51)), collections.Counter())
 
     assert {step.name for step in PIPELINE} | {"constants", "padding"} <= set(tally)
 

@@ -12,6 +12,7 @@ LOOPS = [
     "range(2, -1, -1)",
     "range(k)",
     "range(min(x.shape[0], k + 1))",
+    "range(ntl.program_id(0) % 3)",
     "ntl.static_range(3)",
     "ntl.static_range(2, -1, -1)",
 ]

@@ -104,10 +104,11 @@ def draw_lanewise(rng, is_sequential):
 
 def draw_rows(rng, is_sequential):
     """A reduction along each row, then a loop that is lane-wise or nearly so."""
+    size, is_flat = rng.choice([16, 16, 32]), rng.random() < 0.8
     shared = [
-        f"t = t.tile((1, {rng.choice([16, 16, 32])})).tile((1, -1))",
+        f"t = t.tile((1, {size})).tile((1, -1))",
         "t.dtype = t.dtype.squeeze(0)",
-        *["t.dtype.dtype = t.dtype.dtype.squeeze(0)"] * (rng.random() < 0.8),
+        *["t.dtype.dtype = t.dtype.dtype.squeeze(0)"] * is_flat,
     ]
     step = rng.choice(
         [["y[i] = x[i] * 2 - level"], ["value = x[i] + z[i]", "y[i] = value * level"]] * 3
@@ -121,13 +122,16 @@ def draw_rows(rng, is_sequential):
         + [["level = level + 1", "y[i] = x[i] + level"], ["y[i] = x[i]", "y[i] = z[i] + x[i]"]]
         + [["y[i] = x[i] + y[i + 1]"]] * is_sequential
     )
-    steps = rng.choice(["x.shape[0]"] * 4 + ["y.shape[0]", "2", "x.shape[0] - 1"])
+    # As in a causal kernel, where each row has a loop of its own length.
+    row = "x[0].offsets(0)"
+    causal = [f"x.shape[0] - {row}", f"{row} + 1", f"{row} % x.shape[0]", f"{row}, x.shape[0]"]
+    limits = ["x.shape[0]"] * 6 + ["y.shape[0]", "2", "x.shape[0] - 1"] + causal * is_flat
     body = [
         "first = z[0]",
         "level = ntl.sum(first)",
-        "for i in range(x.shape[0]):",
+        f"for i in range({rng.choice(limits)}):",
         "    level = level * 3 + ntl.max(x[i])",
-        f"for i in range({steps}):",
+        f"for i in range({rng.choice(limits)}):",
         *(f"    {line}" for line in step),
     ]
 
