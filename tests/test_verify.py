@@ -39,7 +39,7 @@ def test_each_distinct_launch_is_verified_and_runs_once():
 )
 def test_a_planted_fault_is_named(monkeypatch, size, place):
     monkeypatch.setattr(
-        divisible, "_pruned", lambda access, _: dataclasses.replace(access, terms=())
+        divisible, "pruned", lambda access, _: dataclasses.replace(access, terms=())
     )
     kernel = make(tiled(4), copy, tensors(1, 1, other=0))
 
