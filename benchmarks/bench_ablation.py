@@ -1,13 +1,11 @@
 """The suite with each rewrite switched off in turn, at the configuration tuned with all on."""
 
-import contextlib
 import functools
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import bench_suite
 import harness
@@ -22,14 +20,8 @@ import ninetoothed_spec
 from ninetoothed_spec import operators
 from ninetoothed_spec.operators import Launch
 from ninetoothed_spec.passes import pipeline
-from ninetoothed_spec.runtime import padding, recurrence
-from ninetoothed_spec.runtime.tuning import growth
-
-RUNTIME_SWITCHES: dict[str, tuple[Any, str, Any]] = {
-    "constants": (recurrence, "MAX_CONSTANT_SHAPES", 0),
-    "padding": (padding, "MIN_LOADED_ELEMENTS", math.inf),
-    "growth": (growth, "FACTORS", ()),
-}
+from ninetoothed_spec.runtime import recurrence
+from ninetoothed_spec.workbench.switches import without
 
 # Constants hide what reciprocals buy, and padding what `loops` does. Without growth a
 # kernel tunes again, so that comes last.
@@ -50,19 +42,6 @@ def cases() -> list[harness.Case]:
         harness.Case(19, "add, 8192x8192 and a scalar", operators.add, scalar),
         harness.Case(20, "addmm, 8192x256x8192", operators.addmm, bias),
     ]
-
-
-@contextlib.contextmanager
-def without(names: Sequence[str]) -> Iterator[None]:
-    kept = tuple(step for step in pipeline.PIPELINE if step.name not in names)
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(pipeline, "PIPELINE", kept))
-
-        for name in RUNTIME_SWITCHES.keys() & set(names):
-            stack.enter_context(mock.patch.object(*RUNTIME_SWITCHES[name]))
-
-        yield
 
 
 def settled(launch: Launch) -> tuple[Callable[[], None], str]:

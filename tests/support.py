@@ -1,5 +1,6 @@
 """Shared by the tests: tensors with margins, and comparison with stock."""
 
+import dataclasses
 import math
 import os
 import subprocess
@@ -10,6 +11,7 @@ import ninetoothed
 import torch
 
 import ninetoothed_spec
+from ninetoothed_spec.passes import divisible
 from ninetoothed_spec.stock import cpu
 
 cpu.prepare()
@@ -112,3 +114,9 @@ def run_script(folder, script, **environment):
     assert result.returncode == 0, result.stderr
 
     return result.stdout
+
+
+def drop_masks(monkeypatch):
+    monkeypatch.setattr(
+        divisible, "pruned", lambda access, _: dataclasses.replace(access, terms=())
+    )

@@ -3,7 +3,7 @@
 import pytest
 
 from ninetoothed_spec.operators import OPERATORS
-from ninetoothed_spec.workbench import recorder
+from ninetoothed_spec.workbench import interpreter
 from ninetoothed_spec.workbench.ptx import summarize
 
 
@@ -106,7 +106,7 @@ def test_widths_in_ptx():
 
 @pytest.mark.interpreter
 def test_a_launch_that_is_too_large_is_explained_but_not_run(terminal, monkeypatch):
-    monkeypatch.setattr(recorder, "_MAX_INTERPRETED_SECONDS", 0.01)
+    monkeypatch.setattr(interpreter, "MAX_SECONDS", 0.01)
     script = "x = torch.ones(2**16)\nmade(double, 1, 1)(x, x)\nassert x.max() == 1"
     result = terminal("explain", "--json", terminal.script(script))
 

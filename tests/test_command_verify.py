@@ -8,9 +8,9 @@ import shlex
 import pytest
 import torch
 from command_support import DOUBLE
+from support import drop_masks
 
 from ninetoothed_spec.operators import OPERATORS
-from ninetoothed_spec.passes import divisible
 from ninetoothed_spec.workbench.comparison import distance
 
 QUICK = ("verify", "--json", "--no-compile", "--dtype", "fp32")
@@ -23,12 +23,6 @@ STORED = pathlib.Path(__file__).parent / "stored" / "verify.json"
 
 def having(result, status):
     return [row for row in result.rows if row["status"] == status]
-
-
-def drop_masks(monkeypatch):
-    monkeypatch.setattr(
-        divisible, "pruned", lambda access, _: dataclasses.replace(access, terms=())
-    )
 
 
 def test_a_sound_script_passes_every_cell(terminal):

@@ -1,16 +1,14 @@
 """``NINETOOTHED_SPEC=verify`` and the pytest option."""
 
 import collections
-import dataclasses
 import subprocess
 import sys
 
 import pytest
 from kernels import copy, tensors
-from support import counting, strided, tensor, tiled
+from support import counting, drop_masks, strided, tensor, tiled
 
 from ninetoothed_spec import VerificationError, make
-from ninetoothed_spec.passes import divisible
 from ninetoothed_spec.runtime.tally import TALLY
 
 
@@ -38,9 +36,7 @@ def test_each_distinct_launch_is_verified_and_runs_once():
     ("size", "place"), [(6, "in the memory around"), (8, "in 2 of the elements of")]
 )
 def test_a_planted_fault_is_named(monkeypatch, size, place):
-    monkeypatch.setattr(
-        divisible, "pruned", lambda access, _: dataclasses.replace(access, terms=())
-    )
+    drop_masks(monkeypatch)
     kernel = make(tiled(4), copy, tensors(1, 1, other=0))
 
     with pytest.raises(VerificationError, match=f"`copy`.*{place} `y`"):

@@ -1,20 +1,17 @@
 """Real source before and after, as Markdown."""
 
 import ast
-import contextlib
 import difflib
 import functools
 import re
 import textwrap
-from collections.abc import Callable, Iterator
-from unittest import mock
+from collections.abc import Callable
 
 from samples import SAMPLES, Sample
 
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.syntax import callee
-from ninetoothed_spec.passes import pipeline
-from ninetoothed_spec.runtime import padding
+from ninetoothed_spec.workbench import switches
 
 _LINE_LENGTH = 150
 
@@ -22,7 +19,7 @@ _EXCERPT_LENGTH = 580
 
 
 def body(sample: Sample, without: tuple[str, ...] = (), recurs: bool = False) -> list[str]:
-    with _switched_off(without):
+    with switches.without(without):
         variant = sample.probe().plan(recurs=recurs).selection.variant
 
     assert variant is not None
@@ -30,18 +27,6 @@ def body(sample: Sample, without: tuple[str, ...] = (), recurs: bool = False) ->
     assert isinstance(kernel, ast.FunctionDef)
 
     return "\n".join(map(ast.unparse, kernel.body)).splitlines()
-
-
-@contextlib.contextmanager
-def _switched_off(names: tuple[str, ...]) -> Iterator[None]:
-    kept = tuple(step for step in pipeline.PIPELINE if step.name not in names)
-    threshold = float("inf") if "padding" in names else padding.MIN_LOADED_ELEMENTS
-
-    with (
-        mock.patch.object(pipeline, "PIPELINE", kept),
-        mock.patch.object(padding, "MIN_LOADED_ELEMENTS", threshold),
-    ):
-        yield
 
 
 def of_rewrite(name: str, sample_name: str, *hidden: str) -> str:

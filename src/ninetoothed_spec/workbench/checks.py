@@ -32,8 +32,8 @@ STATUSES = ("generated", "compiled", "ran", "passed", "failed", "skipped")
 
 _DOES_NOT_RUN = "does not run"
 
-# For one run of stock. The many variations at a script's own size get less.
-_MAX_INTERPRETED_SECONDS, _MAX_VARIED_SECONDS = 30, 1
+# For one run of stock, in each of the many variations at a script's own size.
+_MAX_VARIED_SECONDS = 1
 
 
 @dataclass
@@ -108,7 +108,7 @@ class _Check:
             outcome.status = "compiled"
 
         is_varied = self._cell.shape in (LAUNCHED, "ragged") and self._cell.layout != LAUNCHED
-        budget = _MAX_VARIED_SECONDS if is_varied else _MAX_INTERPRETED_SECONDS
+        budget = _MAX_VARIED_SECONDS if is_varied else interpreter.MAX_SECONDS
 
         if obstacle := interpreter.obstacle(probe, probe.stock_plan(config), budget):
             raise _StopError(outcome.status, obstacle)

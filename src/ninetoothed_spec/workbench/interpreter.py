@@ -10,6 +10,8 @@ from ninetoothed_spec.ir.expr import Counter, evaluate
 from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.probe import Probe
 
+MAX_SECONDS = 30
+
 _SECONDS_PER_OPERATION = 5e-5
 
 

@@ -19,8 +19,6 @@ from ninetoothed_spec.workbench.errors import one_line
 from ninetoothed_spec.workbench.subject import Subject
 from ninetoothed_spec.workbench.tensors import copies
 
-_MAX_INTERPRETED_SECONDS = 30
-
 
 class Recorder:
     """:param wanted: Text that a kernel's name must contain.
@@ -88,7 +86,7 @@ class Recorder:
         self._configs[key] = self._configs.get(key) or probe.configs[0]
         plan = probe.plan(self._configs[key])
 
-        obstacle = interpreter.obstacle(probe, plan, _MAX_INTERPRETED_SECONDS)
+        obstacle = interpreter.obstacle(probe, plan, interpreter.MAX_SECONDS)
 
         try:
             if obstacle is None:

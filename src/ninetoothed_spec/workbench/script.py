@@ -28,7 +28,6 @@ def require_script(path: str) -> None:
 
 def run_script(path: str, arguments: Sequence[str]) -> tuple[int, str | None]:
     """The script's exit status, and how it failed. Its traceback goes to standard error."""
-    require_script(path)
     folder = str(pathlib.Path(path).resolve().parent)
 
     with (
