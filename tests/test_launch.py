@@ -323,3 +323,19 @@ def test_a_constant_without_a_hash_runs_as_in_stock():
     make(tiled(4), affine, [*tensors(1, 1), Tensor(0, constexpr=True)])(x, y, [2, 3])
 
     assert y.tolist() == [5] * 4
+
+
+def double_in_place(x):
+    x = x * 2
+
+
+def test_the_rows_of_a_matrix_do_not_share_an_aligned_layout():
+    kernel = make(tiled(1024), double_in_place, tensors(1))
+    x = counting(4, 4097)
+    expected = x * 2
+
+    for row in x:
+        kernel(row)
+
+    assert torch.equal(x, expected)
+    assert kernel.describe((x[0],), {})[0] != kernel.describe((x[1],), {})[0]

@@ -67,8 +67,9 @@ def compile_describe(launcher: ast.FunctionDef, signature: Signature) -> Describ
         elif argument is not None and argument.jagged_dim is not None:
             layout.append(value)
 
-    # Nearly always, one test shows that all addresses are aligned.
-    aligned = ", ".join(f"{address} % 16 == 0" for address in addresses)
+    # Nearly always, one test shows that all addresses are aligned. The other answer is a
+    # tuple even for one address, since `False` and that test's 0 are one key.
+    aligned = "".join(f"{address} % 16 == 0, " for address in addresses)
     layout.append(f"({' | '.join(addresses) or 0}) & 15 and ({aligned})")
     lines.append(f"return ({', '.join(layout)},), ({''.join(f'{o}, ' for o in operands)})")
     namespace = {
