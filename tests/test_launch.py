@@ -9,7 +9,7 @@ import torch
 import triton
 from kernels import add, copy, tensors
 from ninetoothed import Symbol, Tensor, block_size
-from support import DEVICE, flat, run_script, tiled
+from support import DEVICE, counting, flat, run_script, tiled
 from triton._C.libtriton import native_specialize_impl
 from triton.backends.compiler import BaseBackend
 
