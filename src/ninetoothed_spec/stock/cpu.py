@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import importlib
 import threading
 import types
 from collections.abc import Callable, Sequence
@@ -46,13 +47,32 @@ def has_device() -> bool:
 
 
 def prepare() -> None:
-    try:
-        triton.runtime.driver.active  # noqa: B018
-    except RuntimeError:
-        triton.runtime.driver.set_active(AbsentDevice())
+    """Touches no device: the driver is chosen when something first asks Triton for it."""
+    _offer_absent_device()
 
     if triton.knobs.runtime.interpret:
         _mend_interpreter()
+
+
+@functools.cache
+def _offer_absent_device() -> None:
+    # The attribute `triton.runtime.driver` is an object that shadows this module.
+    module: Any = importlib.import_module("triton.runtime.driver")
+    create_driver = module._create_driver
+
+    def create_or_stand_in() -> Any:
+        try:
+            return create_driver()
+        except RuntimeError:
+            has_gpu = any(backend.driver.is_active() for backend in module.backends.values())
+
+            # Triton's message says what the GPU lacks, such as a C compiler.
+            if has_gpu and not triton.knobs.runtime.interpret:
+                raise
+
+            return AbsentDevice()
+
+    module._create_driver = create_or_stand_in
 
 
 @functools.cache
