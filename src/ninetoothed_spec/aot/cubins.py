@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +14,7 @@ from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.ir.inputs import Input
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.mode import BuildError
+from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.runtime.launch import define
 
 WARP_SIZE = 32
@@ -34,7 +33,7 @@ def compile_menu(menu: Menu) -> dict[str, Cubin]:
 
     :raises BuildError: Naming the first candidate that fails.
     """
-    with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with Pool() as pool:
         jobs = {c.name: pool.submit(_compile, menu, c) for c in menu.candidates}
 
     # An error in the application itself reads best in its least rewritten form.

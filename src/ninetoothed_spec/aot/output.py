@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import contextlib
 import hashlib
 import json
@@ -18,6 +17,7 @@ import filelock
 
 from ninetoothed_spec.aot.interface import BANNER, FORMAT_VERSION
 from ninetoothed_spec.mode import BuildError
+from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.stock.aot import write_header
 from ninetoothed_spec.stock.cache import stock_folder
 
@@ -120,7 +120,7 @@ class Stage:
         def compile(name: str) -> None:
             self._run("-c", "-O2", "-std=c++17", "-Xcompiler", "-fPIC", name, "-o", f"{name}.o")
 
-        with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with Pool() as pool:
             list(pool.map(compile, (name for name in files if name.endswith(".cpp"))))
 
     def link(self) -> pathlib.Path:

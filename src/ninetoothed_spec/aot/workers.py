@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import concurrent.futures
+import contextlib
 import os
 import pathlib
 import pickle
@@ -18,6 +18,7 @@ from ninetoothed_spec.aot.cubins import compile_menu
 from ninetoothed_spec.aot.dispatcher import write_files
 from ninetoothed_spec.aot.variants import Menu
 from ninetoothed_spec.mode import BuildError
+from ninetoothed_spec.pool import Pool
 
 # A process takes about as long to start as this many kernels take to compile.
 KERNELS_PER_PROCESS = 2
@@ -31,7 +32,7 @@ def generate_files(blueprints: Sequence[Blueprint]) -> dict[str, str]:
 
     count = max(count, 1)
 
-    with concurrent.futures.ThreadPoolExecutor(count) as pool:
+    with Pool() as pool:
         parts = pool.map(_generate_elsewhere, (blueprints[i::count] for i in range(count)))
 
         return {name: text for part in parts for name, text in part.items()}
@@ -63,7 +64,10 @@ def _generate_elsewhere(blueprints: Sequence[Blueprint]) -> dict[str, str]:
 
             raise BuildError(f"The process that compiled {names} failed:\n{done.stderr}")
 
-        sys.stderr.write(done.stderr)
+        # `sys.stderr` may be `None` or closed.
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            sys.stderr.write(done.stderr)
+
         outcome: dict[str, str] | Exception = pickle.loads(path.read_bytes())
 
     if isinstance(outcome, Exception):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import contextlib
 import contextvars
 import functools
 import math
-import os
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
@@ -18,6 +17,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.memory import Snapshot
 from ninetoothed_spec.stock.generate import Config
@@ -63,10 +63,7 @@ class Timer:
 
     def _compile(self, configs: Sequence[Config]) -> None:
         """A candidate that fails here fails again when it is timed, and is judged then."""
-        with (
-            concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
-            triton.AsyncCompileMode(pool, ignore_errors=True),
-        ):
+        with Pool() as pool, triton.AsyncCompileMode(pool, ignore_errors=True):
             for config in configs:
                 self._plan_for(config).compile(self._values)
 
@@ -93,9 +90,7 @@ class Timer:
 @contextlib.contextmanager
 def progress(kernel_name: str) -> Iterator[Callable[[], None]]:
     """On a terminal, a line that appears once tuning is long, and goes when it ends."""
-    console = Console(stderr=True)
-
-    if not console.file.isatty():
+    if not _has_terminal():
         yield lambda: None
 
         return
@@ -103,20 +98,33 @@ def progress(kernel_name: str) -> Iterator[Callable[[], None]]:
     text = TextColumn("Tuning {task.description}: {task.completed} timed", markup=False)
     display = Progress(
         *(SpinnerColumn(), text, TimeElapsedColumn()),
-        console=console,
+        console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
         redirect_stderr=False,
     )
     task = display.add_task(kernel_name, total=None)
     delay = threading.Timer(SECONDS_BEFORE_PROGRESS, display.start)
-    delay.start()
+
+    # Python 3.12 starts no thread while it exits.
+    with contextlib.suppress(RuntimeError):
+        delay.start()
 
     try:
         yield functools.partial(display.advance, task)
     finally:
         delay.cancel()
-        delay.join()
+
+        if delay.is_alive():
+            delay.join()
 
         if display.live.is_started:
             display.stop()
+
+
+def _has_terminal() -> bool:
+    # `sys.stderr` may be `None`, closed, or a logger's stand-in that can only write.
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        return sys.stderr.isatty()
+
+    return False
