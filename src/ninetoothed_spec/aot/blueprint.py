@@ -7,7 +7,6 @@ import dataclasses
 import inspect
 import numbers
 import re
-import textwrap
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -19,7 +18,7 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.read import find_functions, read_kernel
 from ninetoothed_spec.ir.signature import Argument, Parameter, Role, read_signature
 from ninetoothed_spec.passes.branches import live_kernel
-from ninetoothed_spec.stock.generate import Request, generate
+from ninetoothed_spec.stock.generate import Request, generate, pasted
 from ninetoothed_spec.stock.identity import Identity
 
 # NineToothed's default is a stage for each 32 KiB of shared memory that a block may have.
@@ -117,7 +116,6 @@ def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None)
     sources = {n: tensor.source for n, tensor in inspect.get_annotations(request.func).items()}
     arguments = {argument.name: argument for argument in stock.arguments}
     constants = {n: _constant(n, source.value) for n, source in sources.items() if source.constexpr}
-    helpers = [textwrap.dedent(inspect.getsource(h.fn)) for h in stock.helpers.values()]
     num_stages = stock.configs[0].num_stages
 
     if target is not None and stock.has_open_stages:
@@ -132,7 +130,7 @@ def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None)
 
     return Blueprint(
         name,
-        "\n".join([stock.text, *helpers]),
+        stock.text + pasted(stock.helpers),
         stock.arguments,
         Identity(stock, None).digest,
         {n: _dtype(source) for n, source in sources.items() if n not in constants},

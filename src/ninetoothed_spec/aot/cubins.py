@@ -87,7 +87,7 @@ def _compile(menu: Menu, candidate: Candidate) -> Cubin:
 
 
 def _source(menu: Menu, candidate: Candidate) -> Any:
-    function = define(candidate.source, menu.blueprint.name, {})
+    function = define(candidate.source, menu.kernel.name, {})
     inputs = dict(zip(function.arg_names, candidate.inputs, strict=True))
     types = {name: input_type(menu, candidate, value) for name, value in inputs.items()}
     parameters = menu.kernel.signature.parameters

@@ -137,7 +137,7 @@ class Launcher:
         )
 
     def _define(self, source: str) -> Any:
-        function = define(source, self._stock.name, self._stock.helpers)
+        function = define(source, self._stock.function.__name__, self._stock.helpers)
         function.pre_run_hooks = self._stock.function.pre_run_hooks
 
         return function

@@ -8,20 +8,25 @@ import importlib
 import inspect
 import keyword
 import pathlib
+import re
+import textwrap
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
-import triton
+from triton.runtime.interpreter import InterpretedFunction
 
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import Argument, launch_call
 from ninetoothed_spec.stock.cache import cache_source
+from ninetoothed_spec.stock.naming import renamed, unused_name
 
 # Generation edits the application's annotations and the tensors that they hold.
 LOCK = threading.RLock()
+
+_DECORATORS = re.compile(r"\A.*?(?=^def\s)", re.DOTALL | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Config:
 class Stock:
     """A kernel as NineToothed makes it.
 
+    :param name: The user's name for it. ``function`` has another if that one was taken.
     :param module: The module of the application.
     :param function: The Triton kernel, below any tuner.
     :param has_open_warps: Whether the user left ``num_warps`` open.
@@ -107,13 +113,15 @@ def generate(request: Request) -> Stock:
             twice = (num_warps if isinstance(num_warps, tuple) else (num_warps,)) * 2
             configs = list(_configs(ast.parse(_run_generator(func, twice, num_stages, 2))))[:1]
 
-    if name != func.__name__:
-        text = _renamed(text, tree, func.__name__, name)
+    helpers = _interpreted_helpers(func)
+    defined = unused_name(name, ast.parse(text + pasted(helpers)) if helpers else tree, helpers)
+
+    if defined != func.__name__:
+        text = renamed(text, tree, defined)
         tree = ast.parse(text)
 
     path = str(cache_source(text))
     module = vars(importlib.import_module("ninetoothed.jit").import_from_path(path, path))
-    helpers = _interpreted_helpers(func)
 
     for helper_name, helper in helpers.items():
         module.setdefault(helper_name, helper)
@@ -124,8 +132,8 @@ def generate(request: Request) -> Stock:
         path,
         text,
         tree,
-        module[name],
-        module[f"launch_{name}"],
+        module[defined],
+        module[f"launch_{defined}"],
         arguments,
         tuple(configs or [Config((), num_warps, num_stages)]),
         request.num_warps is None,
@@ -210,33 +218,13 @@ def _configs(tree: ast.Module) -> Iterator[Config]:
                     yield Config(tuple(ast.literal_eval(call.args[0]).items()), *options)
 
 
-def _renamed(text: str, tree: ast.Module, old: str, new: str) -> str:
-    """Rename the kernel where it is defined, tuned and launched, and nowhere else."""
-    kernel, launcher, _ = find_functions(tree)
-    grid = launch_call(launcher).func
-    assert isinstance(grid, ast.Subscript)
-    uses = [grid.value]
-
-    for statement in tree.body:
-        if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call):
-            uses += [statement.targets[0], statement.value.args[0]]
-
-    places = [(use.lineno, use.col_offset) for use in uses]
-    places += [(kernel.lineno, len("def ")), (launcher.lineno, len("def launch_"))]
-    lines = text.encode().split(b"\n")
-
-    for line, column in sorted(places, reverse=True):
-        before, after = lines[line - 1][:column], lines[line - 1][column:]
-        lines[line - 1] = before + new.encode() + after.removeprefix(old.encode())
-
-    return b"\n".join(lines).decode()
-
-
 def _interpreted_helpers(func: Callable[..., Any]) -> dict[str, Any]:
     """Stock pastes compiled helpers into the source, but overlooks interpreted ones."""
-    return {
-        name: value
-        for name, value in func.__globals__.items()
-        if isinstance(value, triton.runtime.KernelInterface)
-        and not isinstance(value, triton.runtime.JITFunction)
-    }
+    return {n: v for n, v in func.__globals__.items() if isinstance(v, InterpretedFunction)}
+
+
+def pasted(helpers: Mapping[str, Any]) -> str:
+    """The text that stock would have added for interpreted helpers, were they compiled."""
+    sources = dict.fromkeys(textwrap.dedent(inspect.getsource(h.fn)) for h in helpers.values())
+
+    return "".join(f"\n@triton.jit\n{_DECORATORS.sub('', source, 1)}" for source in sources)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import concurrent.futures
-import inspect
 import multiprocessing
 import os
-import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -17,7 +15,7 @@ import triton
 from ninetoothed_spec.runtime.launch import Plan, define
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.stock.cpu import AbsentDevice
-from ninetoothed_spec.stock.generate import Config
+from ninetoothed_spec.stock.generate import Config, pasted
 from ninetoothed_spec.workbench.errors import one_line
 
 
@@ -55,7 +53,7 @@ class Compiler:
         stock, variant = probe.handle.stock, plan.selection.variant
         source = variant.written.definition if variant else stock.text
         arguments = list(map(_portable, plan.arguments(probe.call.values, warmup=True)))
-        job = (f"{source}\n\n{_pasted(stock.helpers)}", stock.name, arguments, plan.config)
+        job = (source + pasted(stock.helpers), stock.function.__name__, arguments, plan.config)
         context = multiprocessing.get_context("spawn")
         self._pool = self._pool or concurrent.futures.ProcessPoolExecutor(1, context)
 
@@ -66,13 +64,6 @@ class Compiler:
             self.close()
 
             return Assembly(error=one_line(error))
-
-
-def _pasted(helpers: Mapping[str, Any]) -> str:
-    """As NineToothed pastes compiled ones."""
-    sources = (textwrap.dedent(inspect.getsource(helper.fn)) for helper in helpers.values())
-
-    return "".join(f"@triton.jit\n{source[source.index('def ') :]}\n" for source in sources)
 
 
 def _portable(value: Any) -> Any:
