@@ -17,6 +17,7 @@ from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.layout import is_operand
 from ninetoothed_spec.runtime.tally import TALLY
+from ninetoothed_spec.stock.lifetime import keep_if_captured, unloads
 
 Direct = Callable[[tuple[Any, ...]], bool]
 """Takes a call's operands. Gives ``False``, and launches nothing, if Triton has to."""
@@ -68,7 +69,7 @@ def direct_launch(plan: Plan, signature: Signature, values: tuple[Any, ...]) -> 
     driver = triton.runtime.driver.active
     stream = (driver.get_current_stream, driver.get_current_device())
 
-    return _binder(tuple(varying), slots, _spacing(plan))(
+    return _binder(tuple(varying), slots, _spacing(plan), unloads(compiled))(
         function, compiled, run, plan.grid, *stream, plan.outcome, *fixed, *_limits(plan)
     )
 
@@ -126,7 +127,8 @@ def bind(function, compiled, run, grid, current_stream, device, outcome, {fixed}
         if is_observed(function){unsuited}:
             return False
 
-        run(grid, 1, 1, current_stream(device), {arguments})
+        run(grid, 1, 1, stream := current_stream(device), {arguments})
+        {keeping}
         TALLY[outcome] += 1
 
         return True
@@ -134,10 +136,13 @@ def bind(function, compiled, run, grid, current_stream, device, outcome, {fixed}
     return launch
 """
 
+# The default stream, which is 0, cannot be captured.
+_KEEPING = "if stream: keep_if_captured(keep)"
+
 
 @functools.cache
 def _binder(
-    operands: tuple[int, ...], slots: tuple[int | None, ...], spacing: str
+    operands: tuple[int, ...], slots: tuple[int | None, ...], spacing: str, may_unload: bool
 ) -> Callable[..., Direct]:
     """:param slots: For each argument its operand, or ``None`` if it is fixed."""
     names = [f"fixed_{i}" if slot is None else f"operand_{slot}" for i, slot in enumerate(slots)]
@@ -147,8 +152,13 @@ def _binder(
         unsuited=spacing and f" or {spacing}",
         operands="".join(f"operand_{position}, " for position in operands),
         arguments=", ".join(names),
+        keeping=_KEEPING * may_unload,
     )
-    namespace: dict[str, Any] = {"is_observed": is_observed, "TALLY": TALLY}
+    namespace: dict[str, Any] = {
+        "is_observed": is_observed,
+        "keep_if_captured": keep_if_captured,
+        "TALLY": TALLY,
+    }
     exec(source, namespace)
     bind: Callable[..., Direct] = namespace["bind"]
 

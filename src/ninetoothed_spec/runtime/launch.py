@@ -17,6 +17,8 @@ from ninetoothed_spec.runtime.choice import Attempt, Selection
 from ninetoothed_spec.runtime.memory import are_spaced
 from ninetoothed_spec.runtime.selection import MAX_VARIANTS
 from ninetoothed_spec.stock.generate import Config, Stock
+from ninetoothed_spec.stock.lifetime import is_capturing as is_capturing
+from ninetoothed_spec.stock.lifetime import keep_if_captured, unloads, unregister
 
 _module_numbers = itertools.count()
 
@@ -90,7 +92,7 @@ class Plan:
 
             return self.unpadded.run(values)
 
-        return self.function.run(
+        compiled = self.function.run(
             *arguments,
             grid=(self.grid,),
             warmup=warmup,
@@ -98,10 +100,10 @@ class Plan:
             num_stages=self.config.num_stages,
         )
 
+        if not warmup and unloads(compiled):
+            keep_if_captured(compiled)
 
-def is_capturing() -> bool:
-    """Whether launches on the current stream are being recorded into a CUDA graph."""
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+        return compiled
 
 
 class Launcher:
@@ -151,6 +153,7 @@ def define(source: str, name: str, helpers: Mapping[str, Any]) -> Any:
     linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
     namespace = {**helpers, "__name__": module}
     exec(compile(source, filename, "exec", dont_inherit=True), namespace)
+    unregister(namespace.values())
     weakref.finalize(namespace[name], linecache.cache.pop, filename, None)
 
     return namespace[name]
