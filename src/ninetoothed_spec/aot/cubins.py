@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, CompilationError
+from triton.compiler import ASTSource, CompilationError, make_backend
+from triton.compiler.compiler import get_cache_invalidating_env_vars, get_cache_key
 
 from ninetoothed_spec.aot.variants import PARTLY_WIDE, Candidate, Menu
 from ninetoothed_spec.guards.tiles import ALIGNMENT
@@ -45,6 +47,17 @@ def compile_menu(menu: Menu) -> dict[str, Cubin]:
         menu.candidates.pop()
 
     return {candidate.name: jobs[candidate.name].result() for candidate in menu.candidates}
+
+
+def compiler_key(architecture: int) -> str:
+    """All but the source that decides a cubin: Triton, its tools and its settings."""
+    backend = make_backend(GPUTarget("cuda", architecture, WARP_SIZE))
+    no_source = SimpleNamespace(hash=str)
+    options, variables = backend.parse_options({}), get_cache_invalidating_env_vars()
+    # Triton's key misses these: it reads one on import, and applies the other after a lookup.
+    others = (triton.knobs.nvidia.ptxas_options, triton.knobs.compilation.override)
+
+    return f"{get_cache_key(no_source, backend, options, variables)}-{others}"
 
 
 def input_type(menu: Menu, candidate: Candidate, value: Input) -> str:

@@ -8,8 +8,7 @@ import pathlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import triton
-
+from ninetoothed_spec.aot.cubins import compiler_key
 from ninetoothed_spec.aot.interface import BANNER, header, prototypes
 from ninetoothed_spec.aot.kernel import AotKernel
 from ninetoothed_spec.aot.library import Library
@@ -132,7 +131,8 @@ class LazyFamily:
 def _digest(members: Sequence[Member]) -> str:
     """Of the generated code itself, since `premake`'s text does not show what it calls."""
     gpu = gpu_name() if any(member.tuned for member in members) else None
-    parts = (list(members), gpu, str(header_path()), triton.__version__, _library_digest())
+    compiler = compiler_key(members[0].blueprint.architecture)
+    parts = (list(members), gpu, str(header_path()), compiler, _library_digest())
 
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
