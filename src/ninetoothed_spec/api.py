@@ -13,7 +13,7 @@ import ninetoothed
 from ninetoothed_spec.aot import entry
 from ninetoothed_spec.aot.members import Configuration
 from ninetoothed_spec.hint import TilingHint
-from ninetoothed_spec.mode import SpecializationWarning
+from ninetoothed_spec.mode import SpecializationWarning, or_stock
 from ninetoothed_spec.runtime.handle import HANDLES, Handle
 from ninetoothed_spec.runtime.tuning import store
 from ninetoothed_spec.stock import hook
@@ -162,5 +162,10 @@ def _specializes(hint: object, is_jit: bool) -> bool:
     return prepare() and is_jit
 
 
-def _create(request: Request, hint: TilingHint | None) -> Handle:
-    return Handle(generate(request), hint)
+def _create(request: Request, hint: TilingHint | None) -> Any:
+    return or_stock(
+        request.name,
+        lambda: Handle(generate(request), hint),
+        lambda: hook.stock_kernel(request),
+        "runs the stock kernel",
+    )

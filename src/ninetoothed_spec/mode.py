@@ -3,6 +3,8 @@
 import enum
 import os
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 
 class Mode(enum.Enum):
@@ -28,6 +30,10 @@ class BuildError(RuntimeError):
     """An AOT build failed. The output folder is as it was."""
 
 
+class RequestError(ValueError):
+    """What the user asked for cannot be made. It is no fault, so stock does not take over."""
+
+
 def current_mode() -> Mode:
     value = os.environ.get("NINETOOTHED_SPEC", "").strip().lower()
 
@@ -39,11 +45,32 @@ def current_mode() -> Mode:
         raise ValueError(f"NINETOOTHED_SPEC is {value!r}; the valid values are {valid}.") from None
 
 
-def warn_of_fault(kernel_name: str, error: Exception) -> None:
+def warn_of_fault(
+    kernel_name: str, error: Exception, outcome: str = "runs the stock kernel"
+) -> None:
     warnings.warn(
-        f"ninetoothed_spec could not specialize `{kernel_name}` and runs the stock "
-        f"kernel ({type(error).__name__}: {error}). "
+        f"ninetoothed_spec could not specialize `{kernel_name}` and {outcome} "
+        f"({type(error).__name__}: {error}). "
         "Set NINETOOTHED_SPEC=strict for the traceback.",
         SpecializationWarning,
         stacklevel=2,
     )
+
+
+def or_stock(
+    kernel_name: str, create: Callable[[], Any], by_stock: Callable[[], Any], outcome: str
+) -> Any:
+    """What ``create`` makes, or after a fault what stock makes, with one warning."""
+    try:
+        return create()
+    except (RequestError, BuildError, SpecializationWarning):
+        raise
+    except Exception as error:
+        if current_mode().raises_faults:
+            raise
+
+        # If stock fails too, the error is the user's own, and no warning is due.
+        made = by_stock()
+        warn_of_fault(kernel_name, error, outcome)
+
+        return made

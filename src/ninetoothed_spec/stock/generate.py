@@ -20,6 +20,7 @@ from triton.runtime.interpreter import InterpretedFunction
 
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import Argument, launch_call
+from ninetoothed_spec.mode import RequestError
 from ninetoothed_spec.stock.cache import cache_source
 from ninetoothed_spec.stock.naming import renamed, unused_name
 
@@ -38,6 +39,16 @@ class Request:
     num_warps: int | Iterable[int] | None = None
     num_stages: int | Iterable[int] | None = None
     max_num_configs: int | None = None
+
+    def __post_init__(self) -> None:
+        # After a fault stock reads these again, and an iterator would be spent.
+        for option in ("num_warps", "num_stages"):
+            if isinstance(value := getattr(self, option), Iterator):
+                object.__setattr__(self, option, tuple(value))
+
+    @property
+    def name(self) -> str:
+        return self.func.__name__ if self.kernel_name is None else self.kernel_name
 
 
 @dataclass(frozen=True)
@@ -88,11 +99,10 @@ def arranged(
 
 
 def generate(request: Request) -> Stock:
-    func = request.func
-    name = func.__name__ if request.kernel_name is None else request.kernel_name
+    func, name = request.func, request.name
 
     if not name.isidentifier() or keyword.iskeyword(name):
-        raise ValueError(f"The kernel's name must be an identifier, and {name!r} is not.")
+        raise RequestError(f"The kernel's name must be an identifier, and {name!r} is not.")
 
     defaults = importlib.import_module("ninetoothed.utils").calculate_default_configs()
     num_warps: Any
@@ -191,7 +201,7 @@ def _reject_unbounded_tiles(tensors: Mapping[str, Any]) -> None:
         for size in tensor.innermost().shape:
             for symbol in () if isinstance(size, int) else size.names():
                 if not hasattr(symbol, "upper_bound"):
-                    raise ValueError(
+                    raise RequestError(
                         f"The innermost tile of `{name}` spans "
                         f"{sizes.get(str(symbol), f'`{symbol}`')}, whose size must then be "
                         "`constexpr` and bounded. For a tensor's size, pass "

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
-from ninetoothed_spec.stock.generate import Request
+from ninetoothed_spec.stock.generate import LOCK, Request
 
 
 class _Default(int):
@@ -22,7 +22,7 @@ def install(create: Callable[[Request], Any]) -> contextlib.ExitStack:
     """Hand every JIT kernel to ``create`` until the result is closed."""
     # The attribute `ninetoothed.jit` is a function that shadows this module.
     module = importlib.import_module("ninetoothed.jit")
-    stock_call = module.JIT.__call__
+    stock_call = _stock_call()
     stock_defaults = module.calculate_default_configs
 
     def defaults() -> tuple[int, ...]:
@@ -50,6 +50,24 @@ def install(create: Callable[[Request], Any]) -> contextlib.ExitStack:
     patches.enter_context(mock.patch.object(module, "calculate_default_configs", defaults))
 
     return patches
+
+
+def stock_kernel(request: Request) -> Any:
+    """What ``ninetoothed.jit`` gives without the hook."""
+    defaults = importlib.import_module("ninetoothed.utils").calculate_default_configs()
+    given = (request.num_warps, request.num_stages)
+    options = (default if value is None else value for value, default in zip(given, defaults))
+    jit = importlib.import_module("ninetoothed.jit").JIT(
+        request.func, "torch", request.kernel_name, *options, request.max_num_configs
+    )
+
+    with LOCK:
+        return _stock_call()(jit)
+
+
+@functools.cache
+def _stock_call() -> Any:
+    return importlib.import_module("ninetoothed.jit").JIT.__call__
 
 
 @contextlib.contextmanager
