@@ -10,6 +10,7 @@ from ninetoothed_spec.guards.tiles import find_tilings
 from ninetoothed_spec.hint import TilingHint, as_group
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Argument
+from ninetoothed_spec.mode import RequestError
 
 
 def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
@@ -25,7 +26,7 @@ def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
         if name not in ranks:
             valid = ", ".join(f"`{name}`" for name in ranks)
 
-            raise ValueError(f"The hint names `{name}`; the application's tensors are {valid}.")
+            raise RequestError(f"The hint names `{name}`; the application's tensors are {valid}.")
 
         # A jagged dim has no single size, and the batch around it no single stride.
         jagged_dim, rank = arguments[name].jagged_dim, ranks[name]
@@ -33,7 +34,7 @@ def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
         dims = [d for d in range(-rank, rank) if d % rank not in lacking]
 
         if dim not in dims:
-            raise ValueError(
+            raise RequestError(
                 f"The hint names dim {dim} of `{name}`; its valid dims are "
                 f"{', '.join(map(str, dims)) or 'none'}."
             )
@@ -48,7 +49,7 @@ def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
 
         for dim, number in getattr(hint, field).items():
             if numbers.setdefault(absolute(dim), number) != number:
-                raise ValueError(f"`{field}` gives {absolute(dim)} two different values.")
+                raise RequestError(f"`{field}` gives {absolute(dim)} two different values.")
 
         return numbers
 
@@ -74,7 +75,7 @@ def check_tiled_dims(hint: TilingHint, kernel: Kernel) -> None:
 
     for group in map(as_group, (*hint.divisible_dims, *hint.unaligned_dims)):
         if group not in valid:
-            raise ValueError(
+            raise RequestError(
                 f"No tile of the kernel spans exactly {sorted(group)}; "
                 f"the tiled dims are {sorted(map(sorted, valid))}."
             )

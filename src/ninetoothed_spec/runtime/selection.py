@@ -20,6 +20,7 @@ from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import Index, Kernel
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.ir.write import Widths
+from ninetoothed_spec.mode import RequestError
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.choice import Attempt, Selection, stock_selection
 from ninetoothed_spec.runtime.memory import are_spaced, gap_between, last_offset
@@ -55,7 +56,7 @@ def check_tiles(kernel: Kernel, values: Mapping[str, Any]) -> None:
         padded, wanted = evaluate(lanes, values), evaluate(size, values)
 
         if padded is not None and wanted is not None and padded < wanted:
-            raise ValueError(
+            raise RequestError(
                 f"A tile of `{argument}` has {wanted} elements along one dim, but "
                 f"NineToothed would visit only {padded}. Pass that size as a symbol of "
                 "its own instead of computing it in the arrangement."
