@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,7 +30,7 @@ from ninetoothed_spec.ir.inputs import Input
 from ninetoothed_spec.ir.kernel import Index, Kernel
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.write import Widths
-from ninetoothed_spec.mode import current_mode, warn_of_fault
+from ninetoothed_spec.mode import current_mode
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.selection import check_tiles
 from ninetoothed_spec.schedule import Schedule
@@ -62,10 +63,14 @@ class Candidate:
 
 
 class Menu:
-    """A kernel's candidates in order. `stock_int64`, the last, assumes nothing."""
+    """A kernel's candidates in order. `stock_int64`, the last, assumes nothing.
+
+    :ivar faults: Why other candidates could not be made.
+    """
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint = blueprint
+        self.faults: list[Exception] = []
         self.kernel, self.constants = blueprint.read()
         self._parameters = self.kernel.signature.parameters
         self.used = used_arguments(self.kernel, blueprint.hints)
@@ -82,10 +87,22 @@ class Menu:
         self.candidates = sorted([*self._fast_paths(), self._stock()], key=lambda c: c.width)
 
         if indices:
-            self.candidates.append(self._widened(PARTLY_WIDE, self._widths[64], (visible,)))
+            with self._optional():
+                self.candidates.append(self._widened(PARTLY_WIDE, self._widths[64], (visible,)))
 
-        all_wide = Widths(64, frozenset(indices), frozenset(indices))
-        self.candidates.append(self._widened("stock_int64", all_wide, ()))
+        with self._optional():
+            all_wide = Widths(64, frozenset(indices), frozenset(indices))
+            self.candidates.append(self._widened("stock_int64", all_wide, ()))
+
+    @contextlib.contextmanager
+    def _optional(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if current_mode().raises_faults:
+                raise
+
+            self.faults.append(error)
 
     def spell(self, parameter: str) -> str:
         is_pointer = self._parameters[parameter].role is Role.POINTER
@@ -133,15 +150,10 @@ class Menu:
         earlier = set()
 
         for spec in variant_specs(self.kernel, self.blueprint.hints):
-            try:
+            candidates = []
+
+            with self._optional():
                 candidates = list(self._specialized(spec))
-            except Exception as error:
-                if current_mode().raises_faults:
-                    raise
-
-                warn_of_fault(self.kernel.name, error)
-
-                continue
 
             for candidate in candidates:
                 # Where a kernel has no use for an alignment, two specs give one variant.
