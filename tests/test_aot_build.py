@@ -258,7 +258,7 @@ def test_the_cache_serves_only_the_same_code(tmp_path, monkeypatch):
         (name,) = (blueprint.name for blueprint in blueprints)
         header = f"int launch_{name}(...); const char *variant_of_{name}(...);"
 
-        return {f"{name}.h": header}
+        return {f"{name}.h": header}, []
 
     def builds_anew(application=scale, configs=CONFIGS[:1], **options):
         count = len(builds)

@@ -1,10 +1,13 @@
 """The ``NINETOOTHED_SPEC`` environment variable, and what a fault does under it."""
 
+import contextlib
 import enum
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+_NO_FAULT = "_ninetoothed_spec_no_fault"
 
 
 class Mode(enum.Enum):
@@ -57,6 +60,17 @@ def warn_of_fault(
     )
 
 
+@contextlib.contextmanager
+def no_fault(kind: type[Exception] = Exception) -> Iterator[None]:
+    """Around the user's code or stock's, whose errors :func:`or_stock` lets pass as they are."""
+    try:
+        yield
+    except kind as error:
+        vars(error)[_NO_FAULT] = True
+
+        raise
+
+
 def or_stock(
     kernel_name: str, create: Callable[[], Any], by_stock: Callable[[], Any], outcome: str
 ) -> Any:
@@ -66,7 +80,7 @@ def or_stock(
     except (RequestError, BuildError, SpecializationWarning):
         raise
     except Exception as error:
-        if current_mode().raises_faults:
+        if _NO_FAULT in vars(error) or current_mode().raises_faults:
             raise
 
         # If stock fails too, the error is the user's own, and no warning is due.

@@ -17,6 +17,7 @@ from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.read import find_functions, read_kernel
 from ninetoothed_spec.ir.signature import Argument, Parameter, Role, read_signature
+from ninetoothed_spec.mode import RequestError, no_fault
 from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.stock.generate import Request, generate, pasted
 from ninetoothed_spec.stock.identity import Identity
@@ -74,7 +75,7 @@ class Blueprint:
 
     def _check(self, parameter: Parameter) -> None:
         if parameter.role in (Role.TUNED, Role.DERIVED) or parameter.argument is None:
-            raise ValueError(
+            raise RequestError(
                 f"`{self.name}` cannot be built ahead of time, since "
                 f"`{parameter.origin or parameter.label}` is not known before a call. "
                 "Give tile sizes as integers; `build` can choose among several."
@@ -83,7 +84,7 @@ class Blueprint:
 
 def check_name(name: str | None) -> str:
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
-        raise ValueError(f"`kernel_name` must be a C identifier, and {name!r} is not.")
+        raise RequestError(f"`kernel_name` must be a C identifier, and {name!r} is not.")
 
     return name
 
@@ -93,14 +94,14 @@ def read_target(target: str | None) -> int:
         return int(triton.runtime.driver.active.get_current_target().arch)
 
     if not (match := re.fullmatch(r"sm_(\d{2,3})a?", str(target))):
-        raise ValueError(f'`target` must be an architecture such as "sm_90", not {target!r}.')
+        raise RequestError(f'`target` must be an architecture such as "sm_90", not {target!r}.')
 
     return int(match[1])
 
 
 def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None) -> Blueprint:
     """:param request: Its application is annotated with the arranged tensors."""
-    name = check_name(request.func.__name__ if request.kernel_name is None else request.kernel_name)
+    name = check_name(request.name)
     architecture = read_target(target)
 
     for option in ("num_warps", "num_stages"):
@@ -108,7 +109,8 @@ def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None)
             continue
 
         if not isinstance(value, numbers.Integral):
-            raise TypeError(f"`{option}` of an AOT kernel is one integer, not {value!r}.")
+            with no_fault():
+                raise TypeError(f"`{option}` of an AOT kernel is one integer, not {value!r}.")
 
         request = dataclasses.replace(request, **{option: cast(Any, int(value))})
 
@@ -123,10 +125,10 @@ def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None)
 
     for argument, source in sources.items():
         if source.jagged_dim is not None:
-            raise ValueError(f"`{argument}` is jagged, which an AOT kernel cannot take.")
+            raise RequestError(f"`{argument}` is jagged, which an AOT kernel cannot take.")
 
         if source.dtype is None and argument not in constants:
-            raise ValueError(f"`{argument}` needs a `dtype` to be built ahead of time.")
+            raise RequestError(f"`{argument}` needs a `dtype` to be built ahead of time.")
 
     return Blueprint(
         name,
@@ -155,7 +157,7 @@ def _constant(argument: str, value: Any) -> Any:
         if isinstance(value, kind):
             return plain(getattr(value, "value", value))
 
-    raise ValueError(
+    raise RequestError(
         f"`{argument}` is `constexpr`, so it needs a number or a string as its `value` "
         f"to be built ahead of time, not {value!r}."
     )

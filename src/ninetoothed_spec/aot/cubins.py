@@ -1,7 +1,8 @@
-"""Compiles a kernel's candidates with Triton, in threads, for any architecture."""
+"""Compiles a kernel's candidates with Triton, for any architecture."""
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -16,7 +17,6 @@ from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.ir.inputs import Input
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.mode import BuildError
-from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.runtime.launch import define
 
 WARP_SIZE = 32
@@ -30,23 +30,23 @@ class Cubin:
     shared_bytes: int
 
 
-def compile_menu(menu: Menu) -> dict[str, Cubin]:
-    """By the candidates' names. It takes from ``menu`` a last resort that Triton refuses.
+def is_refusal_to_widen(candidate: Candidate, error: Exception, built: Container[str]) -> bool:
+    """Whether Triton refuses what the application does with 64-bit indices, which is no fault.
 
-    :raises BuildError: Naming the first candidate that fails.
+    :param built: The earlier candidates that did compile.
     """
-    with Pool() as pool:
-        jobs = {c.name: pool.submit(_compile, menu, c) for c in menu.candidates}
+    messages, cause = [], error.__cause__
 
-    # An error in the application itself reads best in its least rewritten form.
-    jobs["stock"].result()
-    error = jobs["stock_int64"].exception()
+    while isinstance(cause, CompilationError):
+        messages.append(str(cause.error_message))
+        cause = cause.__cause__
 
-    # Triton refuses to widen a variable in a loop, and the application may ask it to.
-    if error and isinstance(error.__cause__, CompilationError) and PARTLY_WIDE in jobs:
-        menu.candidates.pop()
+    # These two differ only in the types that the application sees.
+    if candidate.name == "stock_int64" and PARTLY_WIDE in built:
+        return bool(messages)
 
-    return {candidate.name: jobs[candidate.name].result() for candidate in menu.candidates}
+    # A variable must keep its type through a loop or a branch. The message names both types.
+    return candidate.width == 64 and any("int32" in m and "int64" in m for m in messages)
 
 
 def compiler_key(architecture: int) -> str:
@@ -73,7 +73,8 @@ def input_type(menu: Menu, candidate: Candidate, value: Input) -> str:
     return "*" * (parameter.role is Role.POINTER) + menu.blueprint.dtypes[str(parameter.argument)]
 
 
-def _compile(menu: Menu, candidate: Candidate) -> Cubin:
+def compile_candidate(menu: Menu, candidate: Candidate) -> Cubin:
+    """:raises BuildError: With Triton's error as its cause."""
     blueprint = menu.blueprint
 
     try:

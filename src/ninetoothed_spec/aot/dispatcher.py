@@ -6,9 +6,10 @@ import importlib.resources
 import textwrap
 from collections.abc import Iterable, Mapping
 
+from ninetoothed_spec.aot.contents import contents_mark
 from ninetoothed_spec.aot.cubins import Cubin, input_type
 from ninetoothed_spec.aot.interface import BANNER, header, prototypes
-from ninetoothed_spec.aot.variants import PARTLY_WIDE, Candidate, Menu, as_polynomial
+from ninetoothed_spec.aot.variants import Candidate, Menu, as_polynomial
 from ninetoothed_spec.guards.cpp import Body
 from ninetoothed_spec.guards.predicates import Narrow, Predicate
 from ninetoothed_spec.ir.signature import Role
@@ -59,12 +60,16 @@ def write_files(menu: Menu, cubins: Mapping[str, Cubin]) -> dict[str, str]:
         "}\n}",
         _block(launch, [*start, "return dispatch(variants, call, count_programs(call), stream);"]),
         _block(variant, [*start, "return choose(variants, call, count_programs(call));"]),
+        contents_mark(name, [candidate.name for candidate in menu.candidates]),
     ]
 
-    if menu.candidates[-1].name == PARTLY_WIDE:
-        sections.append(f'extern "C" const bool ninetoothed_spec_partly_wide_{name} = true;')
-
     return {f"{name}.h": header(name, fields, ()), f"{name}.cpp": "\n\n".join(sections) + "\n"}
+
+
+def check_printable(menu: Menu, candidate: Candidate) -> None:
+    """Raises what :func:`write_files` would raise because of this candidate."""
+    _check(menu, "", candidate.guard, {})
+    _run(menu, candidate, 0)
 
 
 def _block(head: str, lines: Iterable[str]) -> str:

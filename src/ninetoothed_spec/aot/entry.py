@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import pathlib
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,7 +18,7 @@ from ninetoothed_spec.aot.members import Configuration, make_members
 from ninetoothed_spec.aot.output import Output
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.signature import UnsupportedKernelError
-from ninetoothed_spec.mode import SpecializationWarning
+from ninetoothed_spec.mode import SpecializationWarning, no_fault, or_stock
 from ninetoothed_spec.stock import hook
 from ninetoothed_spec.stock.generate import Request
 from ninetoothed_spec.stock.support import prepare
@@ -50,6 +51,7 @@ def build(
     def create() -> Any:
         return _or_stock(
             name,
+            output_dir,
             lambda: Family(output, make_members(name, premake, configs, metas, hints, target)),
             by_stock,
         )
@@ -79,10 +81,15 @@ def aot(
     if not _builds(caller, target):
         return by_stock()
 
-    with annotate():
-        blueprint = draw_up(Request(func, kernel_name, num_warps, num_stages), hints, target)
+    request = Request(func, kernel_name, num_warps, num_stages)
 
-    return _or_stock(blueprint.name, lambda: build_kernel(blueprint, output_dir), by_stock)
+    def create() -> Any:
+        with annotate():
+            blueprint = draw_up(request, hints, target)
+
+        return build_kernel(blueprint, output_dir)
+
+    return _or_stock(request.name, output_dir, create, by_stock)
 
 
 def _builds(caller: str, target: str | None) -> bool:
@@ -93,15 +100,28 @@ def _builds(caller: str, target: str | None) -> bool:
     return target is not None or triton.runtime.driver.active.get_current_target().backend == "cuda"
 
 
-def _or_stock(name: str, create: Callable[[], Any], by_stock: Callable[[], Any]) -> Any:
-    try:
-        return create()
-    except UnsupportedKernelError as error:
-        message = f"ninetoothed_spec leaves the build of `{name}` to stock, since {error}."
-        message += " `hint` and `target` have no effect on it."
-        warnings.warn(message, SpecializationWarning, stacklevel=2)
+def _or_stock(name: str, folder: Any, create: Callable[[], Any], build: Callable[[], Any]) -> Any:
+    def by_stock() -> Any:
+        # Unlike this library, stock needs the folder to exist.
+        if folder is not None:
+            pathlib.Path(folder).mkdir(parents=True, exist_ok=True)
 
-    return by_stock()
+        return build()
+
+    def if_supported() -> Any:
+        try:
+            with no_fault(OSError):
+                return create()
+        except UnsupportedKernelError as error:
+            message = f"ninetoothed_spec leaves the build of `{name}` to stock, since {error}."
+            message += " `hint` and `target` have no effect on it."
+            warnings.warn(message, SpecializationWarning, stacklevel=2)
+
+            return None
+
+    made = or_stock(name, if_supported, by_stock, "has stock build it, without `hint` or `target`")
+
+    return by_stock() if made is None else made
 
 
 def _as_hints(hint: Any) -> tuple[TilingHint, ...]:

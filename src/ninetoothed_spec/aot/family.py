@@ -15,11 +15,14 @@ from ninetoothed_spec.aot.library import Library
 from ninetoothed_spec.aot.members import OPTIONS, Member
 from ninetoothed_spec.aot.meta_tuning import find_winners
 from ninetoothed_spec.aot.output import Output
-from ninetoothed_spec.aot.workers import generate_files
+from ninetoothed_spec.aot.workers import generate_files, warn_of_faults
+from ninetoothed_spec.mode import current_mode
 from ninetoothed_spec.runtime.tuning.store import gpu_name
 from ninetoothed_spec.stock.aot import as_integer, header_path, launch_error
 
 _NO_SUCH_CONFIGURATION = 1
+
+_AFTER_FAULT = "-after-fault"
 
 
 class Family:
@@ -32,9 +35,11 @@ class Family:
         self._integers = list(dict.fromkeys(name for member in members for name in member.key))
         self._find = functools.lru_cache(4096)(self._search)
         digest = _digest(members)
+        # Whoever turns to `strict` for a fault's traceback has to meet the fault again.
+        reusable = [digest] if current_mode().raises_faults else [digest, digest + _AFTER_FAULT]
 
         with output.locked():
-            if not output.is_current(digest):
+            if not any(map(output.is_current, reusable)):
                 self._build(members, digest)
 
             source = (output.folder / f"{output.name}.cpp").read_text(encoding="utf-8")
@@ -79,8 +84,11 @@ class Family:
         raise error
 
     def _build(self, members: Sequence[Member], digest: str) -> None:
-        with self._output.staged(digest) as stage:
-            stage.add(generate_files([member.blueprint for member in members]))
+        with self._output.staged() as stage:
+            files, faults = generate_files([member.blueprint for member in members])
+            warn_of_faults(self._output.name, faults)
+            stage.digest = digest + _AFTER_FAULT * bool(faults)
+            stage.add(files)
             winners = find_winners(members, lambda: Library(stage.link()))
             stage.add(self._dispatcher(members, winners))
             stage.link()

@@ -10,7 +10,7 @@ from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.aot.library import Library, check_count, check_tensor
 from ninetoothed_spec.aot.output import Output
 from ninetoothed_spec.aot.variants import Candidate, Menu, used_arguments
-from ninetoothed_spec.aot.workers import generate_files
+from ninetoothed_spec.aot.workers import generate_files, warn_of_faults
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.signature import Role
 
@@ -20,7 +20,7 @@ class AotKernel:
 
     def __init__(self, blueprint: Blueprint, library: Library) -> None:
         self.blueprint = blueprint
-        self._is_partly_wide = blueprint.name in library.partly_wide
+        self._built = library.variants[blueprint.name]
         self._used = used_arguments(blueprint.read()[0], blueprint.hints)
         self._launch = library.launcher(blueprint, self._used)
 
@@ -32,10 +32,9 @@ class AotKernel:
 
     @functools.cached_property
     def menu(self) -> Menu:
+        """Without the candidates that the build left out."""
         menu = Menu(self.blueprint)
-
-        if self._is_partly_wide:
-            menu.candidates.pop()
+        menu.candidates = [c for c in menu.candidates if c.name in self._built]
 
         return menu
 
@@ -75,6 +74,8 @@ def build_kernel(blueprint: Blueprint, folder: str | os.PathLike[str] | None) ->
     blueprint.read()
 
     with output.locked(), output.staged() as stage:
-        stage.add(generate_files([blueprint]))
+        files, faults = generate_files([blueprint])
+        warn_of_faults(blueprint.name, faults)
+        stage.add(files)
 
         return AotKernel(blueprint, Library(stage.link()))

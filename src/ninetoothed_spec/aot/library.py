@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import pathlib
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from typing import Any
 import torch
 
 from ninetoothed_spec.aot.blueprint import Blueprint
+from ninetoothed_spec.aot.contents import read_contents
 from ninetoothed_spec.stock.aot import launch_error
 
 TORCH_DTYPES = {
@@ -44,9 +44,7 @@ class Library:
 
     def __init__(self, path: pathlib.Path) -> None:
         self._handle = None
-        # The kernels without `stock_int64` export a mark, which needs no driver to read.
-        marks = re.findall(rb"ninetoothed_spec_partly_wide_(\w+)", path.read_bytes())
-        self.partly_wide = {mark.decode() for mark in marks}
+        self.variants = read_contents(path.read_bytes())
 
         # The loader would answer a path that it has seen with the code that it saw there.
         if torch.cuda.is_available():

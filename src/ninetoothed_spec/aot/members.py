@@ -11,7 +11,7 @@ from typing import Any
 
 from ninetoothed_spec.aot.blueprint import Blueprint, draw_up
 from ninetoothed_spec.hint import TilingHint
-from ninetoothed_spec.mode import SpecializationWarning
+from ninetoothed_spec.mode import RequestError, SpecializationWarning, no_fault
 from ninetoothed_spec.stock.aot import as_integer
 from ninetoothed_spec.stock.generate import Request, arranged
 
@@ -50,7 +50,9 @@ def make_members(
     members: dict[str, Member] = {}
 
     for args, kwargs, options in configs:
-        bound = inspect.signature(premake).bind(*args, **kwargs)
+        with no_fault():
+            bound = inspect.signature(premake).bind(*args, **kwargs)
+
         bound.apply_defaults()
 
         by_position = inspect.signature(premake).bind_partial(*args).arguments
@@ -66,7 +68,8 @@ def make_members(
         while member_name in members:
             member_name += "_"
 
-        arrangement, application, tensors = premake(*args, **kwargs)
+        with no_fault():
+            arrangement, application, tensors = premake(*args, **kwargs)
 
         with arranged(arrangement, application, tensors):
             blueprint = draw_up(Request(application, member_name, **options), hints, target)
@@ -82,7 +85,7 @@ def make_members(
         )
 
     if not members:
-        raise ValueError(f"`configs` is empty, so there is nothing to build `{name}` from.")
+        raise RequestError(f"`configs` is empty, so there is nothing to build `{name}` from.")
 
     return sorted(members.values(), key=lambda member: -len(member.key))
 
@@ -90,7 +93,9 @@ def make_members(
 def _check_names(options: Iterable[str], metas: Iterable[str], known: Collection[str]) -> None:
     for name in options:
         if name not in OPTIONS:
-            raise ValueError(f"A compilation option is one of {', '.join(OPTIONS)}, not {name!r}.")
+            raise RequestError(
+                f"A compilation option is one of {', '.join(OPTIONS)}, not {name!r}."
+            )
 
     for name in metas:
         if name not in (*known, *OPTIONS):

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 import filelock
 
 from ninetoothed_spec.aot.interface import BANNER, FORMAT_VERSION
-from ninetoothed_spec.mode import BuildError
+from ninetoothed_spec.mode import BuildError, RequestError
 from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.stock.aot import write_header
 from ninetoothed_spec.stock.cache import stock_folder
@@ -25,7 +25,7 @@ from ninetoothed_spec.stock.cache import stock_folder
 class Output:
     def __init__(self, name: str, folder: str | os.PathLike[str] | None) -> None:
         if folder is None:
-            raise ValueError(f"`{name}` is built ahead of time, so it needs an `output_dir`.")
+            raise RequestError(f"`{name}` is built ahead of time, so it needs an `output_dir`.")
 
         self.name = name
         self.folder = pathlib.Path(folder).resolve()
@@ -49,8 +49,7 @@ class Output:
         return False
 
     @contextlib.contextmanager
-    def staged(self, digest: str | None = None) -> Iterator[Stage]:
-        """:param digest: Lets a later build with the same digest reuse this one."""
+    def staged(self) -> Iterator[Stage]:
         if (nvcc := shutil.which("nvcc")) is None:
             raise BuildError(
                 f"`nvcc` is not on PATH, and `{self.name}` cannot be linked without it. "
@@ -78,8 +77,8 @@ class Output:
             for path in stale:
                 path.unlink(missing_ok=True)
 
-            if digest is not None:
-                document = _fingerprint(digest, stage.folder, names)
+            if stage.digest is not None:
+                document = _fingerprint(stage.digest, stage.folder, names)
                 (stage.folder / self._fingerprint.name).write_text(json.dumps(document, indent=2))
                 names.append(self._fingerprint.name)
 
@@ -105,8 +104,11 @@ class Output:
 
 
 class Stage:
+    """:ivar digest: If set, lets a later build with the same digest reuse this one."""
+
     def __init__(self, nvcc: str, name: str, folder: pathlib.Path) -> None:
         self.folder = folder
+        self.digest: str | None = None
         self.names: dict[str, None] = {}
         self._nvcc = nvcc
         self._name = name

@@ -7,6 +7,7 @@ import numbers
 import pathlib
 from typing import Any
 
+from ninetoothed_spec.mode import RequestError
 from ninetoothed_spec.stock.cache import write_whole
 
 
@@ -36,7 +37,7 @@ def as_integer(name: str, value: Any) -> int:
     number = importlib.import_module("ninetoothed.build")._arg_to_int(value)
 
     if not (isinstance(number, numbers.Integral) and -(2**31) <= int(number) < 2**31):
-        raise ValueError(
+        raise RequestError(
             f"`{name.removesuffix('_')}` is {value!r}, but a configuration is chosen by values "
             "that fit a C `int`: integers, booleans, `None`, dtypes and enumerations."
         )

@@ -20,7 +20,7 @@ from triton.runtime.interpreter import InterpretedFunction
 
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import Argument, launch_call
-from ninetoothed_spec.mode import RequestError
+from ninetoothed_spec.mode import RequestError, no_fault
 from ninetoothed_spec.stock.cache import cache_source
 from ninetoothed_spec.stock.naming import renamed, unused_name
 
@@ -91,7 +91,9 @@ def arranged(
 ) -> Iterator[None]:
     """Annotate ``application`` as ``make`` does. No other thread changes that meanwhile."""
     with LOCK:
-        results = arrangement(*tensors)
+        with no_fault():
+            results = arrangement(*tensors)
+
         results = results if isinstance(results, tuple) else (results,)
         application.__annotations__ = dict(zip(inspect.signature(application).parameters, results))
 
@@ -104,7 +106,9 @@ def generate(request: Request) -> Stock:
     if not name.isidentifier() or keyword.iskeyword(name):
         raise RequestError(f"The kernel's name must be an identifier, and {name!r} is not.")
 
-    defaults = importlib.import_module("ninetoothed.utils").calculate_default_configs()
+    with no_fault():
+        defaults = importlib.import_module("ninetoothed.utils").calculate_default_configs()
+
     num_warps: Any
     num_stages: Any
     num_warps, num_stages = (
@@ -177,7 +181,7 @@ def _run_generator(
 
     # Stock renames a kernel with `str.replace`, so it is given the name that it has.
     try:
-        with mock.patch.object(generation, "cache_source", cache_source):
+        with no_fault(), mock.patch.object(generation, "cache_source", cache_source):
             path = generation.CodeGenerator()(
                 func, "torch", func.__name__, num_warps, num_stages, max_num_configs, False
             )
