@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -114,6 +115,16 @@ def run_script(folder, script, **environment):
     assert result.returncode == 0, result.stderr
 
     return result.stdout
+
+
+def application_of(folder, parameters, *lines, before=""):
+    """An application in a module of its own, after the text ``before``."""
+    path = folder / f"written_{len(list(folder.glob('written_*')))}.py"
+    body = "".join(f"    {line}\n" for line in lines)
+    imports = "import ninetoothed.language as ntl\nimport triton\n"
+    path.write_text(f"{imports}{before}\ndef application({parameters}):\n{body}")
+
+    return runpy.run_path(str(path))["application"]
 
 
 def drop_masks(monkeypatch):

@@ -29,6 +29,10 @@ class VerificationError(RuntimeError):
     """Under ``NINETOOTHED_SPEC=verify``, a variant's result differs from stock's."""
 
 
+class TooWideError(OverflowError):
+    """A call needs 64-bit indices that the kernel cannot be given."""
+
+
 class BuildError(RuntimeError):
     """An AOT build failed. The output folder is as it was."""
 

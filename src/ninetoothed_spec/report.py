@@ -101,7 +101,9 @@ def report_of(kernel: Handle, plan: Plan, *further: Remark) -> Report:
         source=variant.written.source if variant else stock_source,
         stock_source=stock_source,
         remarks=remarks,
-        guard=tuple(p.text(signature.spell) for p in variant.guard) if variant else (),
+        guard=tuple(p.text(signature.spell) for p in (*variant.guard, *variant.spacing))
+        if variant
+        else (),
         config={signature.parameters[name].label: n for name, n in plan.config.block_sizes}
         | {"num_warps": plan.config.num_warps, "num_stages": plan.config.num_stages},
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,21 @@ class Axis:
     is_whole: bool = False
 
 
+class Overlap(NamedTuple):
+    """Two pointers whose tensors share memory, or one whose tensor overlaps itself.
+
+    :param is_whole: Whether the two are one tensor, element for element.
+    """
+
+    first: str
+    second: str
+    is_whole: bool
+
+    @staticmethod
+    def of(first: str, second: str, is_whole: bool) -> Overlap:
+        return Overlap(min(first, second), max(first, second), is_whole)
+
+
 @dataclass(frozen=True)
 class Schedule:
     """The empty schedule keeps stock's tiles and its order of accesses.
@@ -28,6 +44,8 @@ class Schedule:
     :param realigns: Whether a lane-wise loop moves its tiles to aligned addresses.
     :param prefetched: The pointers that a loop loads one step ahead.
     :param reciprocals: The divisors, as text, that a multiply and a shift replace.
+    :param overlaps: Those to allow for. The guard rules out any other that would need a
+        barrier. ``None`` allows for all.
     """
 
     itemsizes: tuple[tuple[str, int], ...] = ()
@@ -35,3 +53,4 @@ class Schedule:
     realigns: bool = False
     prefetched: frozenset[str] = frozenset()
     reciprocals: frozenset[str] = frozenset()
+    overlaps: frozenset[Overlap] | None = None

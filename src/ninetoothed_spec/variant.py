@@ -19,8 +19,10 @@ from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.write import Widths, Writer, Written
 from ninetoothed_spec.passes import pipeline
-from ninetoothed_spec.passes.branches import live_kernel
+from ninetoothed_spec.passes.addresses import widen_addresses
+from ninetoothed_spec.passes.contiguous import Contiguous
 from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
+from ninetoothed_spec.passes.order import Order
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.schedule import Schedule
 
@@ -65,6 +67,15 @@ class Variant:
         ]
 
     @property
+    def spacing(self) -> tuple[Predicate, ...]:
+        """What the order of its accesses needs, beside ``guard``."""
+        return self.facts.spacing
+
+    @property
+    def has_barriers(self) -> bool:
+        return any(remark.pass_name == "order" for remark in self.remarks)
+
+    @property
     def grid(self) -> Polynomial | None:
         """The number of programs, if it may differ from stock's."""
         grid = self.kernel.grid
@@ -79,10 +90,11 @@ def specialize(
     widths: Widths,
     schedule: Schedule,
 ) -> Variant:
-    """:param hint: A resolved hint.
+    """:param kernel: Without its dead branches.
+    :param hint: A resolved hint.
     :param constants: The value of each ``constexpr`` parameter that is an integer.
     """
-    original = kernel = live_kernel(kernel, constants)
+    original = kernel = widen_addresses(kernel, widths.far)
     facts = Facts(kernel, hint, constants, schedule)
     remarks: list[Remark] = []
 
@@ -110,14 +122,26 @@ def specialize(
     )
 
 
-def widen(kernel: Kernel, constants: Mapping[str, int], widths: Widths) -> Variant:
-    """The stock kernel with 64-bit indices. It assumes nothing."""
-    kernel = live_kernel(kernel, constants)
-    facts = Facts(kernel, TilingHint(), constants, Schedule())
-    remark = Remark("width", True, "an index passes int32, where stock's would wrap")
-    written = Writer(kernel, constants, {}, facts.lower, widths).write()
+def corrected_stock(
+    kernel: Kernel, constants: Mapping[str, int], widths: Widths, schedule: Schedule | None
+) -> Variant:
+    """The stock kernel with the barriers and the width of indices that it needs to be right.
 
-    return Variant("stock_int64", written, (), (remark,), kernel, kernel, facts, widths)
+    :param schedule: ``None`` to assume nothing, so that there is no guard.
+    """
+    original = widen_addresses(kernel, widths.far)
+    facts = Facts(original, TilingHint(), constants, schedule or Schedule())
+    kernel, remarks = Order(trusts_facts=schedule is not None).apply(original, facts)
+    # Its proofs were made on normal forms, which must not overflow.
+    guard = facts.guard(Contiguous().apply(original, facts)[0], widths.index) if schedule else ()
+    written = Writer(kernel, constants, {}, facts.lower, widths).write()
+    name = "stock"
+
+    if widths.index == 64:
+        name = "stock_int64"
+        remarks.append(Remark("width", True, "an index passes int32, where stock's would wrap"))
+
+    return Variant(name, written, guard, tuple(remarks), original, kernel, facts, widths)
 
 
 def sources_by_pass(variant: Variant) -> Iterator[tuple[str, str]]:

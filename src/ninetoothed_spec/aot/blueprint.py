@@ -16,7 +16,13 @@ from ninetoothed_spec.guards.resolve import check_tiled_dims, resolve
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.read import find_functions, read_kernel
-from ninetoothed_spec.ir.signature import Argument, Parameter, Role, read_signature
+from ninetoothed_spec.ir.signature import (
+    Argument,
+    Parameter,
+    Role,
+    UnsupportedKernelError,
+    read_signature,
+)
 from ninetoothed_spec.mode import RequestError, no_fault
 from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.stock.generate import Request, generate, pasted
@@ -71,7 +77,15 @@ class Blueprint:
         for hint in self.hints:
             check_tiled_dims(hint, kernel)
 
-        return live_kernel(kernel, constants), constants
+        flags = {
+            n: self.constants[str(p.argument)] for n, p in parameters.items() if p.is_constexpr
+        }
+        kernel = live_kernel(kernel, flags)
+
+        if kernel.obstacle:
+            raise UnsupportedKernelError(kernel.obstacle)
+
+        return kernel, constants
 
     def _check(self, parameter: Parameter) -> None:
         if parameter.role in (Role.TUNED, Role.DERIVED) or parameter.argument is None:

@@ -21,8 +21,10 @@ class AotKernel:
     def __init__(self, blueprint: Blueprint, library: Library) -> None:
         self.blueprint = blueprint
         self._built = library.variants[blueprint.name]
-        self._used = used_arguments(blueprint.read()[0], blueprint.hints)
-        self._launch = library.launcher(blueprint, self._used)
+        kernel, _ = blueprint.read()
+        self._used = used_arguments(kernel, blueprint.hints)
+        self._indexed = frozenset(access.argument for access in kernel.accesses)
+        self._launch = library.launcher(blueprint, self._used, self._indexed)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> AotKernel:
         return self
@@ -47,7 +49,7 @@ class AotKernel:
         values = dict(self.menu.constants)
 
         for label, tensor in tensors.items():
-            check_tensor(self.blueprint, label, tensor)
+            check_tensor(self.blueprint, label, tensor, label in self._indexed)
 
         for name, parameter in kernel.signature.parameters.items():
             if (tensor := tensors.get(parameter.argument or "")) is None:

@@ -14,6 +14,7 @@ import torch
 
 from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.aot.contents import read_contents
+from ninetoothed_spec.runtime.memory import last_offset
 from ninetoothed_spec.stock.aot import launch_error
 
 TORCH_DTYPES = {
@@ -51,10 +52,16 @@ class Library:
             with tempfile.TemporaryDirectory() as folder:
                 self._handle = ctypes.CDLL(shutil.copy(path, folder))
 
-    def launcher(self, blueprint: Blueprint, used: frozenset[str]) -> Callable[..., None]:
-        """:param used: The arguments that the kernel or its guards read."""
+    def launcher(
+        self, blueprint: Blueprint, used: frozenset[str], indexed: frozenset[str]
+    ) -> Callable[..., None]:
+        """:param used: The arguments that the kernel or its guards read.
+        :param indexed: Those that NineToothed's own accesses go through.
+        """
         name, labels = blueprint.name, [argument.name for argument in blueprint.arguments]
-        converters = [_converter(blueprint, label, label in used) for label in labels]
+        converters = [
+            _converter(blueprint, label, label in used, label in indexed) for label in labels
+        ]
         function = None if self._handle is None else self._handle[f"launch_{name}"]
 
         def launch(*args: Any) -> None:
@@ -85,15 +92,23 @@ def check_count(blueprint: Blueprint, args: Sequence[Any]) -> None:
         raise TypeError(f"`{usage}` takes {count} arguments, not {len(args)}.")
 
 
-def check_tensor(blueprint: Blueprint, label: str, value: Any) -> None:
+def check_tensor(blueprint: Blueprint, label: str, value: Any, is_indexed: bool) -> None:
     (argument,) = (argument for argument in blueprint.arguments if argument.name == label)
     subject, rank = f"`{label}` of `{blueprint.name}`", len(argument.sizes)
 
     if not isinstance(value, torch.Tensor):
         raise TypeError(f"{subject} must be a tensor, not {type(value).__name__}.")
 
-    if value.ndim < rank or any(size != 1 for size in value.shape[rank:]):
+    has_more_dims = any(size != 1 for size in value.shape[rank:])
+
+    if value.ndim < rank or (is_indexed and has_more_dims):
         raise ValueError(f"{subject} must have {rank} dims, but its shape is {tuple(value.shape)}.")
+
+    if has_more_dims and last_offset(value) >= 2**31:
+        raise OverflowError(
+            f"{subject} needs 64-bit indices, which the dispatcher cannot tell from the {rank} "
+            f"dims that it was built for. Declare all {value.ndim}."
+        )
 
     built = TORCH_DTYPES.get(blueprint.dtypes[label], value.dtype)
     are_floats = built.is_floating_point and value.is_floating_point()
@@ -103,7 +118,7 @@ def check_tensor(blueprint: Blueprint, label: str, value: Any) -> None:
         raise TypeError(f"{subject} was built for {built}, but is {value.dtype}.")
 
 
-def _converter(blueprint: Blueprint, label: str, is_used: bool) -> _Convert:
+def _converter(blueprint: Blueprint, label: str, is_used: bool, is_indexed: bool) -> _Convert:
     (argument,) = (argument for argument in blueprint.arguments if argument.name == label)
 
     if label in blueprint.constants or (argument.sizes and not is_used):
@@ -120,7 +135,7 @@ def _converter(blueprint: Blueprint, label: str, is_used: bool) -> _Convert:
         layout = isinstance(value, torch.Tensor) and (value.shape, value.stride(), value.dtype)
 
         if (dims := checked.get(layout)) is None:
-            check_tensor(blueprint, label, value)
+            check_tensor(blueprint, label, value, is_indexed)
 
             if len(checked) >= 1024:
                 checked.clear()

@@ -6,7 +6,6 @@ import dataclasses
 import re
 from collections.abc import Callable
 
-from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.aot.specs import Alignment, Spec
 from ninetoothed_spec.arith.polynomial import ZERO, product
 from ninetoothed_spec.guards.predicates import Nonnegative, Predicate
@@ -20,7 +19,7 @@ _TYPICAL_SIZE = 2**20
 
 
 def schedule_ahead(
-    spec: Spec, plain: Variant, build: Callable[[Schedule], Variant], blueprint: Blueprint
+    spec: Spec, plain: Variant, build: Callable[[Schedule], Variant], num_warps: int
 ) -> tuple[Variant, tuple[Predicate, ...]]:
     """The variant for a large call, and a test of the size if a small call should not take it."""
     parameters = plain.kernel.signature.parameters
@@ -30,11 +29,7 @@ def schedule_ahead(
         for name, p in parameters.items()
         if p.dim is not None
     }
-    itemsizes = {
-        name: _itemsize(blueprint.dtypes[str(p.argument)])
-        for name, p in parameters.items()
-        if p.role is Role.POINTER
-    }
+    itemsizes = dict(plain.facts.schedule.itemsizes)
 
     def with_tails(schedule: Schedule) -> Variant:
         walk = tuple(dataclasses.replace(axis, is_whole=False) for axis in schedule.walk)
@@ -45,7 +40,7 @@ def schedule_ahead(
         scheduled(
             plain,
             with_tails,
-            workload.Workload(values, itemsizes, blueprint.num_warps, is_large),
+            workload.Workload(values, itemsizes, num_warps, is_large),
             spec.hint.index_width or 32,
         )
         for is_large in (False, True)
@@ -60,5 +55,5 @@ def schedule_ahead(
     return large, (Nonnegative(elements - workload.LARGE_CALL),)
 
 
-def _itemsize(dtype: str) -> int:
+def itemsize(dtype: str) -> int:
     return max(int(re.findall(r"\d+", dtype)[0]) // 8, 1)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ninetoothed_spec.guards.equal_sizes import expected_equal_sizes
 from ninetoothed_spec.guards.tiles import find_tilings
 from ninetoothed_spec.hint import TilingHint
-from ninetoothed_spec.ir.dots import dot_operands, loops_of
+from ninetoothed_spec.ir.dots import dot_operands
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.ir.signature import Role
@@ -35,6 +35,9 @@ class Purpose(enum.Enum):
     RESERVE = enum.auto()
     """Too seldom taken for a second, scheduled variant."""
 
+    OVERLAPS = enum.auto()
+    """For tensors that share memory, where the other variants need them apart."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
@@ -51,10 +54,10 @@ def variant_specs(kernel: Kernel, given: Sequence[TilingHint]) -> list[Spec]:
         for number, hint in enumerate(given)
         for suffix, alignment in (("", Alignment.ROWS), ("_unaligned", Alignment.POINTERS))
     ]
-    distinct: dict[tuple[TilingHint, Alignment], Spec] = {}
+    distinct: dict[tuple[TilingHint, Alignment, bool], Spec] = {}
 
     for spec in (*users, *_common_specs(kernel)):
-        distinct.setdefault((spec.hint, spec.alignment), spec)
+        distinct.setdefault((spec.hint, spec.alignment, spec.purpose is Purpose.OVERLAPS), spec)
 
     return list(distinct.values())
 
@@ -92,7 +95,7 @@ def _common_specs(kernel: Kernel) -> Iterator[Spec]:
     yield Spec("rows_tail", rows, Alignment.ROWS)
     yield Spec("strided_tail", layout(no_dense), Alignment.ROWS)
 
-    factors = {load.argument for loop in loops_of(kernel) for load in dot_operands(loop)}
+    factors = {load.argument for loop in kernel.flow.loops for load in dot_operands(loop)}
 
     if len(factors) == 2 and all(ranks[name] in (2, 3) for name in factors):
         first, second = (name for name in ranks if name in factors)
@@ -109,6 +112,8 @@ def _common_specs(kernel: Kernel) -> Iterator[Spec]:
 
     yield Spec("unit_stride", unrelated, Alignment.ROWS, purpose)
     yield Spec("unit_stride_unaligned", unrelated, Alignment.NOTHING, purpose)
+    yield Spec("rows_overlapping", rows, Alignment.ROWS, Purpose.OVERLAPS)
+    yield Spec("unit_stride_overlapping", unrelated, Alignment.NOTHING, Purpose.OVERLAPS)
     yield Spec("contiguous_int64", wide, Alignment.POINTERS, Purpose.RESERVE)
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 
 from ninetoothed_spec.aot.blueprint import Blueprint
-from ninetoothed_spec.aot.schedules import schedule_ahead
+from ninetoothed_spec.aot.schedules import itemsize, schedule_ahead
 from ninetoothed_spec.aot.specs import Alignment, Purpose, Spec, variant_specs
 from ninetoothed_spec.arith.polynomial import Polynomial, Variable
 from ninetoothed_spec.guards.predicates import (
@@ -25,16 +24,21 @@ from ninetoothed_spec.guards.predicates import (
 from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.guards.width import wrapping_numerators
 from ninetoothed_spec.hint import TilingHint
-from ninetoothed_spec.ir.expr import Param, evaluate
+from ninetoothed_spec.ir.effects import find_effects
+from ninetoothed_spec.ir.expr import Code, Param, evaluate, walk
+from ninetoothed_spec.ir.flow import Kind
 from ninetoothed_spec.ir.inputs import Input
-from ninetoothed_spec.ir.kernel import Index, Kernel
+from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.ir.statements import Index
+from ninetoothed_spec.ir.syntax import dotted
 from ninetoothed_spec.ir.write import Widths
-from ninetoothed_spec.mode import current_mode
+from ninetoothed_spec.mode import TooWideError, current_mode
+from ninetoothed_spec.passes.addresses import widen_addresses
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.selection import check_tiles
 from ninetoothed_spec.schedule import Schedule
-from ninetoothed_spec.variant import Variant, specialize, widen
+from ninetoothed_spec.variant import Variant, corrected_stock, specialize
 
 PARTLY_WIDE = "stock_partly_int64"
 
@@ -74,25 +78,31 @@ class Menu:
         self.kernel, self.constants = blueprint.read()
         self._parameters = self.kernel.signature.parameters
         self.used = used_arguments(self.kernel, blueprint.hints)
-        check_tiles(self.kernel, self.constants)
+        self._effects = find_effects(self.kernel)
+        check_tiles(self.kernel, self.constants, self._effects.indexed)
+        pointers = {n: p for n, p in self._parameters.items() if p.role is Role.POINTER}
+        self._itemsizes = {
+            n: itemsize(blueprint.dtypes[str(p.argument)]) for n, p in pointers.items()
+        }
+        far, reaches = self._raw_addresses()
 
         seen = dict.fromkeys(site.original for site in self.kernel.sites if isinstance(site, Index))
         indices = tuple(index for index in seen if evaluate(index, self.constants) is None)
         visible = Narrow(self.kernel, indices, "the indices that the application sees")
         # What the application sees keeps its type where it can: a hash of it wraps with it.
-        self._widths = {32: Widths(), 64: Widths(64, frozenset(indices))}
-        self._fits = {32: tuple(self._narrow_guard()), 64: (visible,) * bool(indices)}
+        self._widths = {32: Widths(), 64: Widths(64, frozenset(indices), far=far)}
+        self._fits = {32: tuple(self._narrow_guard()), 64: (*reaches, *[visible] * bool(indices))}
         self._build = functools.cache(self._specialize)
         # Stock's 32 bits come before any 64, which only a call that needs them should get.
         self.candidates = sorted([*self._fast_paths(), self._stock()], key=lambda c: c.width)
 
         if indices:
             with self._optional():
-                self.candidates.append(self._widened(PARTLY_WIDE, self._widths[64], (visible,)))
+                self.candidates.append(self._widened(PARTLY_WIDE, self._widths[64], self._fits[64]))
 
         with self._optional():
-            all_wide = Widths(64, frozenset(indices), frozenset(indices))
-            self.candidates.append(self._widened("stock_int64", all_wide, ()))
+            all_wide = Widths(64, frozenset(indices), frozenset(indices), far)
+            self.candidates.append(self._widened("stock_int64", all_wide, reaches))
 
     @contextlib.contextmanager
     def _optional(self) -> Iterator[None]:
@@ -103,6 +113,33 @@ class Menu:
                 raise
 
             self.faults.append(error)
+
+    def _raw_addresses(self) -> tuple[frozenset[str], tuple[Predicate, ...]]:
+        """The pointers whose addresses 64-bit variants widen, or else a guard against the need."""
+        raw = self._effects.raw.intersection(self._itemsizes)
+
+        try:
+            widen_addresses(self.kernel, raw)
+        except TooWideError:
+            return frozenset(), tuple(
+                self._reachable(str(self._parameters[n].argument)) for n in sorted(raw)
+            )
+
+        return raw, ()
+
+    def _reachable(self, tensor: str) -> Reachable:
+        signature = self.kernel.signature
+        dims = enumerate(self.kernel.sizes[tensor])
+        pairs = ((size, signature.find(Role.STRIDE, tensor, dim)) for dim, size in dims)
+        pointer = signature.find(Role.POINTER, tensor)
+        # After a cast, the application may count in bytes.
+        in_bytes = pointer and self._effects.casts_pointers and pointer.name in self._effects.raw
+
+        return Reachable(
+            tensor,
+            tuple((size, stride.name) for size, stride in pairs if stride),
+            self._itemsizes[pointer.name] if pointer and in_bytes else 1,
+        )
 
     def spell(self, parameter: str) -> str:
         is_pointer = self._parameters[parameter].role is Role.POINTER
@@ -116,7 +153,7 @@ class Menu:
         return next((c for c in self.candidates if not first_broken(c.guard, values)), None)
 
     def _widened(self, name: str, widths: Widths, guard: tuple[Predicate, ...]) -> Candidate:
-        variant = widen(self.kernel, self.constants, widths)
+        variant = corrected_stock(self.kernel, self.constants, widths, None)
         source, inputs = variant.written.source, variant.written.inputs
 
         return Candidate(
@@ -125,10 +162,12 @@ class Menu:
 
     def _stock(self) -> Candidate:
         remark = Remark("guard", False, "no variant's guard holds", "`hint=` with this layout")
-        text, inputs = self.blueprint.text, tuple(self._parameters)
+        variant = corrected_stock(self.kernel, self.constants, Widths(), None)
+        source, inputs = variant.written.source, variant.written.inputs
+        guard, remarks = self._fits[32], (remark, *variant.remarks)
 
         return Candidate(
-            "stock", False, TilingHint(), text, inputs, 32, frozenset(), self._fits[32], (remark,)
+            "stock", False, TilingHint(), source, inputs, 32, frozenset(), guard, remarks
         )
 
     def _narrow_guard(self) -> Iterator[Predicate]:
@@ -136,11 +175,7 @@ class Menu:
         kernel = self.kernel
         tensors = dict.fromkeys(a for a in kernel.sizes if kernel.sizes[a] and a in self.used)
 
-        for tensor in tensors:
-            dims = enumerate(kernel.sizes[tensor])
-            pairs = ((size, kernel.signature.find(Role.STRIDE, tensor, dim)) for dim, size in dims)
-
-            yield Reachable(tensor, tuple((size, stride.name) for size, stride in pairs if stride))
+        yield from map(self._reachable, tensors)
 
         sizes = [size for tensor in tensors for size in kernel.sizes[tensor]]
 
@@ -167,14 +202,24 @@ class Menu:
 
     def _specialized(self, spec: Spec) -> Iterator[Candidate]:
         """A scheduled variant with a guard of its own comes before the plain one."""
-        plain = self._build(spec.hint, Schedule())
+        apart = Schedule(tuple(self._itemsizes.items()), overlaps=frozenset())
+        plain = self._build(spec.hint, apart)
+
+        if spec.purpose is Purpose.OVERLAPS:
+            if plain.spacing:
+                ordered = self._build(spec.hint, dataclasses.replace(apart, overlaps=None))
+
+                yield self._candidate(spec, ordered, ())
+
+            return
+
         # One variant with tails serves the sizes that stock's tiles divide, too.
         ragged = dataclasses.replace(spec.hint, has_divisible_tiles=False)
         hint = ragged if plain.lattice and spec.purpose is not Purpose.GIVEN else spec.hint
 
         if spec.purpose is not Purpose.RESERVE:
-            base, build = self._build(hint, Schedule()), functools.partial(self._build, hint)
-            variant, size = schedule_ahead(spec, base, build, self.blueprint)
+            base, build = self._build(hint, apart), functools.partial(self._build, hint)
+            variant, size = schedule_ahead(spec, base, build, self.blueprint.num_warps)
 
             if len(variant.guard) > len(base.guard):
                 name = spec.name.removesuffix("_divisible") if hint != spec.hint else spec.name
@@ -205,6 +250,7 @@ class Menu:
             *size,
             *(p for p in facts if not isinstance(p, Nonnegative) or self._matters(p.value)),
             *(Divisible(as_polynomial(value), Polynomial.of(ALIGNMENT)) for value in aligned),
+            *variant.spacing,
             *self._fits[width],
             Fit((*filter(self._matters, fit.indices), *computed), width),
             *[Narrow(self.kernel, numerators, "the numerators")] * bool(numerators),
@@ -272,9 +318,9 @@ def as_polynomial(value: Input) -> Polynomial:
 def used_arguments(kernel: Kernel, hints: Iterable[TilingHint]) -> frozenset[str]:
     """The others may be dummies, of which a dispatcher reads nothing."""
     parameters = kernel.signature.parameters
-    names = {
-        node.id for tree in kernel.syntax for node in ast.walk(tree) if isinstance(node, ast.Name)
-    }
+    names = {v.name for v in kernel.flow.values if v.kind is Kind.PARAMETER and v.users}
+    # A grid may hold a parameter that is no index.
+    names |= {dotted(part.node) or "" for part in walk([kernel.grid]) if isinstance(part, Code)}
     names |= {part.name for part in kernel.parts if isinstance(part, Param)}
     names |= {access.pointer for access in kernel.accesses}
 

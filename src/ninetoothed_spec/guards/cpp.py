@@ -114,10 +114,10 @@ class Body:
                 return ["false"]
             case Fit(indices, width):
                 return [f"fits({self._interval(index)}, {width})" for index in indices]
-            case Reachable(_, dims):
+            case Reachable(_, dims, scale):
                 steps = (f"reach({self.number(n, 'false')}, {self._parameter(s)})" for n, s in dims)
 
-                return [f"fits(exactly({' + '.join(steps) or 0}), 32)"]
+                return [f"fits(exactly(({' + '.join(steps) or 0}) * {scale}), 32)"]
             case Distinct(_, dims):
                 pairs = (f"{{{', '.join(map(self.polynomial, dim))}}}" for dim in dims)
 

@@ -23,7 +23,7 @@ from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import Expr, Normal, Param, evaluate
 from ninetoothed_spec.ir.kernel import Kernel, normal_forms
 from ninetoothed_spec.ir.lower import Lowering
-from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.ir.signature import Role, UnsupportedKernelError
 from ninetoothed_spec.schedule import Schedule
 
 
@@ -37,11 +37,16 @@ class Facts:
     def __init__(
         self, kernel: Kernel, hint: TilingHint, constants: Mapping[str, int], schedule: Schedule
     ) -> None:
+        if kernel.obstacle:
+            raise UnsupportedKernelError(kernel.obstacle)
+
         self.hint = hint
         self.schedule = schedule
         self.constants = constants
         self._kernel = kernel
         self._predicates: dict[Predicate, None] = {}
+        self._distinct: dict[Predicate, None] = {}
+        self._apart: dict[frozenset[str], Apart] = {}
         self._simplifier = Simplifier(Prover())
 
         # Guards speak of the parameters themselves, and the prover of what replaces them.
@@ -136,6 +141,59 @@ class Facts:
         first, second = map(self.region, (written, other))
         nonzero = None if differences is None else tuple(filter(None, differences))
         self._check(Apart(first, second, nonzero if first.itemsize == second.itemsize else None))
+
+    @property
+    def spacing(self) -> tuple[Predicate, ...]:
+        """Where the tensors must lie for the barriers to be enough."""
+        return (*self._distinct, *self._apart.values())
+
+    def rely_on_distinct(self, tensor: str) -> bool:
+        """Add to ``spacing`` that a tensor does not overlap itself, if that can be checked."""
+        if (dims := self._dims(tensor)) is not None:
+            self._distinct[Distinct(tensor, dims)] = None
+
+        return dims is not None
+
+    def rely_on_apart(self, first: str, second: str, or_one: bool) -> None:
+        """:param or_one: Whether they may be one tensor instead, if :meth:`may_be_one`."""
+        if not self.keeps_apart(first, second):
+            differences = self._differences(first, second) if or_one else None
+            apart = Apart(self.region(first), self.region(second), differences)
+            self._apart[frozenset((first, second))] = apart
+
+    def keeps_apart(self, first: str, second: str) -> bool:
+        apart = self._apart.get(frozenset((first, second)))
+
+        return apart is not None and apart.differences is None
+
+    def may_be_one(self, first: str, second: str) -> bool:
+        """Whether a launch can check that two pointers are to one tensor."""
+        return self._differences(first, second) is not None
+
+    def _differences(self, first: str, second: str) -> tuple[Polynomial, ...] | None:
+        one, other = self.region(first), self.region(second)
+        dims, others = self._dims(one.tensor), self._dims(other.tensor)
+
+        if not dims or not others or (one.itemsize, len(dims)) != (other.itemsize, len(others)):
+            return None
+
+        # The stride of a dim of one element does not matter.
+        return tuple(
+            difference
+            for (stride, size), (other_stride, other_size) in zip(dims, others)
+            for difference in (size - other_size, (stride - other_stride) * (size - 1))
+            if difference
+        )
+
+    def _dims(self, tensor: str) -> tuple[tuple[Polynomial, Polynomial], ...] | None:
+        """The stride and the size of each dim, unless the tensor is jagged."""
+        strides = [self.stride(tensor, dim) for dim in range(len(self.sizes[tensor]))]
+        known = [stride for stride in strides if stride is not None]
+
+        if self._kernel.signature.arguments[tensor].jagged_dim is not None or known != strides:
+            return None
+
+        return tuple(zip(known, self.sizes[tensor])) if all(self.sizes[tensor]) else None
 
     def region(self, pointer: str) -> Region:
         tensor = str(self._kernel.signature.parameters[pointer].argument)

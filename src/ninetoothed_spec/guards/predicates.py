@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -90,15 +90,17 @@ class Reachable:
     """Every element of a tensor lies within int32 of its first, and each stride fits too.
 
     :param dims: The size of each dim, and the parameter for its stride.
+    :param scale: What an element counts as.
     """
 
     tensor: str
     dims: tuple[tuple[Expr, str], ...]
+    scale: int = 1
 
     def holds(self, values: Values) -> bool:
         steps = ((evaluate(size, values) or 0, abs(values[stride])) for size, stride in self.dims)
 
-        return sum(max(size - 1, 1) * stride for size, stride in steps) < 2**31
+        return sum(max(size - 1, 1) * stride for size, stride in steps) * self.scale < 2**31
 
     def text(self, spell: Spelling) -> str:
         return f"the offsets of {self.tensor} fit int32"
@@ -132,20 +134,23 @@ class Distinct:
     dims: tuple[tuple[Polynomial, Polynomial], ...]
 
     def holds(self, values: Values) -> bool:
-        reach = 0
-
-        for step, count in sorted(
-            (abs(s.evaluate(values)), n.evaluate(values)) for s, n in self.dims
-        ):
-            if count > 1 and step <= reach:
-                return False
-
-            reach += step * (count - 1)
-
-        return True
+        return are_distinct((s.evaluate(values), n.evaluate(values)) for s, n in self.dims)
 
     def text(self, spell: Spelling) -> str:
         return f"{self.tensor} does not overlap itself"
+
+
+def are_distinct(dims: Iterable[tuple[int, int]]) -> bool:
+    """:param dims: As for :class:`Distinct`."""
+    reach = 0
+
+    for step, count in sorted((abs(step), count) for step, count in dims):
+        if count > 1 and step <= reach:
+            return False
+
+        reach += step * max(count - 1, 0)
+
+    return True
 
 
 class Region(NamedTuple):
@@ -187,11 +192,15 @@ class Apart:
         """What is left to check once the layout is known."""
         first, second = self.first, self.second
         ahead, behind = ((r.last.evaluate(values) + 1) * r.itemsize for r in (first, second))
-        may_coincide = self.differences is not None and not any(
-            difference.evaluate(values) for difference in self.differences
+
+        return Gap(
+            first.pointer, second.pointer, range(1 - behind, ahead), self.may_coincide(values)
         )
 
-        return Gap(first.pointer, second.pointer, range(1 - behind, ahead), may_coincide)
+    def may_coincide(self, values: Values) -> bool:
+        return self.differences is not None and not any(
+            difference.evaluate(values) for difference in self.differences
+        )
 
     def holds(self, values: Values) -> bool:
         return self.gap(values).holds(values)

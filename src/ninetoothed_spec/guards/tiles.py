@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from ninetoothed_spec.hint import Dim
 from ninetoothed_spec.ir.expr import Binary, Const, Counter, Expr, Param, ProgramId, walk
-from ninetoothed_spec.ir.kernel import Comparison, Kernel
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.statements import Comparison
 
 ALIGNMENT = 16
 """Triton keeps vector loads under a mask whose bound is a multiple of this."""

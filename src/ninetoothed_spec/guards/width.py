@@ -16,7 +16,8 @@ from ninetoothed_spec.ir.expr import (
     ProgramId,
     walk,
 )
-from ninetoothed_spec.ir.kernel import Index, Kernel
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.statements import Index
 from ninetoothed_spec.ir.write import Widths
 
 _OPERATIONS = {

@@ -12,17 +12,11 @@ from ninetoothed_spec.arith.text import as_python
 from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.heuristics.vectors import is_vectorized
 from ninetoothed_spec.heuristics.workload import WARP_SIZE, Workload
-from ninetoothed_spec.ir.dots import dots_of, loops_of
+from ninetoothed_spec.ir.dots import dots_in
 from ninetoothed_spec.ir.expr import Normal
-from ninetoothed_spec.ir.kernel import (
-    Access,
-    Kernel,
-    expressions_of,
-    lane_divisors,
-    normal_forms,
-    sites_of,
-    statements_of,
-)
+from ninetoothed_spec.ir.flow import values_of
+from ninetoothed_spec.ir.kernel import Kernel, lane_divisors, normal_forms
+from ninetoothed_spec.ir.statements import Access, expressions_of, sites_of
 from ninetoothed_spec.variant import Variant
 
 # Beyond this a thread has no registers left for a second copy of its tiles.
@@ -63,7 +57,7 @@ def advise(variant: Variant, workload: Workload) -> Advice:
 
 def _advise(kernel: Kernel, workload: Workload) -> Advice:
     scalar = {a for a in kernel.accesses if a.shape and not is_vectorized(a, workload.values)}
-    looped = {site for loop in loops_of(kernel) for site in sites_of(loop.blocks[0])}
+    looped = {value.access for loop in kernel.flow.loops for value in values_of(loop.blocks[0])}
     # Triton sees runs of addresses through a division, but not through a multiplication.
     kept = _divisors(access for access in kernel.accesses if access not in scalar)
 
@@ -82,11 +76,11 @@ def _prefetched(kernel: Kernel, scalar: Collection[Access], workload: Workload) 
     """Triton itself loads ahead only in a loop with a ``dot``."""
     pointers = set()
 
-    for loop in loops_of(kernel):
-        has_dot = any(map(dots_of, statements_of(loop.blocks[0])))
+    for loop in kernel.flow.loops:
+        has_dot = bool(dots_in(kernel.flow, loop.blocks[0]))
         loads = {
             site
-            for site in sites_of(loop.blocks[0])
+            for site in sites_of(loop.statement.blocks[0])
             if isinstance(site, Access) and site.shape and not site.is_store
             if not has_dot
             or (site in scalar and workload.itemsizes[site.pointer] < _ASYNC_COPY_BYTES)

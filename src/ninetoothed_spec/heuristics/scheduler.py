@@ -16,13 +16,11 @@ from ninetoothed_spec.variant import Variant
 def scheduled(
     plain: Variant, build: Callable[[Schedule], Variant], workload: Workload, width: int
 ) -> Variant:
-    """:param plain: The variant of the empty schedule, whose guard the workload passes."""
-    schedule = Schedule()
-    itemsizes = tuple(workload.itemsizes.items())
-    variant = plain
+    """:param plain: The variant with stock's tiles and loops, whose guard the workload passes."""
+    schedule, variant = plain.facts.schedule, plain
 
     if isinstance(plain.lattice, Lattice) and (walk := choose_walk(plain.lattice, workload)):
-        schedule = Schedule(itemsizes, walk)
+        schedule = replace(schedule, walk=walk)
         variant = build(schedule)
 
     if not workload.is_large:
@@ -36,4 +34,4 @@ def scheduled(
         reciprocals=advice.reciprocals if width == 32 else frozenset(),
     )
 
-    return variant if tuned == schedule else build(replace(tuned, itemsizes=itemsizes))
+    return variant if tuned == schedule else build(tuned)

@@ -14,8 +14,8 @@ from ninetoothed_spec.arith.polynomial import (
     evaluate_atom,
 )
 from ninetoothed_spec.ir.expr import Normal
-from ninetoothed_spec.ir.kernel import Access
 from ninetoothed_spec.ir.lower import LaneVariable
+from ninetoothed_spec.ir.statements import Access
 
 # Triton knows of a parameter only whether 16 divides it, and of a literal everything.
 _OF_PARAMETER, _OF_LITERAL = 16, 8

@@ -6,12 +6,14 @@ import ast
 import collections
 import itertools
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import cast
 
 from ninetoothed_spec.ir.expr import Alias, Const, Counter, Expr, Lane, Param, walk
 from ninetoothed_spec.ir.indices import IndexReader, Scope
-from ninetoothed_spec.ir.kernel import (
+from ninetoothed_spec.ir.signature import Role, Signature, UnsupportedKernelError
+from ninetoothed_spec.ir.statements import (
     Access,
     Block,
     Hole,
@@ -20,15 +22,14 @@ from ninetoothed_spec.ir.kernel import (
     expressions_of,
     sites_of,
 )
-from ninetoothed_spec.ir.signature import Role, Signature, UnsupportedKernelError
-from ninetoothed_spec.ir.syntax import LANGUAGE, dotted, map_children
+from ninetoothed_spec.ir.syntax import COMPOUND, LANGUAGE, bound_names, dotted, header_of
 from ninetoothed_spec.ir.templates import TemplateReader
 
 _SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Assert, ast.Delete)
 
-_JUMPS = (ast.Pass, ast.Return, ast.Break, ast.Continue)
+_JUMPS = (ast.Pass, ast.Return, ast.Raise, ast.Break, ast.Continue)
 
-_COMPOUND = (ast.For, ast.While, ast.If, ast.With)
+_BINDING_EXPRESSIONS = (ast.NamedExpr, ast.comprehension, ast.Lambda)
 
 _RANGES = ("range", f"{LANGUAGE}.range", f"{LANGUAGE}.static_range")
 
@@ -36,6 +37,9 @@ _MINIMA = ("min", f"{LANGUAGE}.minimum")
 
 _CEILING = "at most "
 """Marks the scope's entry for an upper bound on a local. No identifier has a space."""
+
+# The prover recurses into aliases, and their polynomials may double with each.
+_MAX_ALIAS_DEPTH = 16
 
 
 class BlockReader:
@@ -45,7 +49,11 @@ class BlockReader:
     """
 
     def __init__(
-        self, function: ast.FunctionDef, signature: Signature, indices: IndexReader
+        self,
+        function: ast.FunctionDef,
+        signature: Signature,
+        indices: IndexReader,
+        helpers: Collection[str],
     ) -> None:
         self._function = function
         self._signature = signature
@@ -57,6 +65,8 @@ class BlockReader:
         self.bindings = collections.Counter(
             node.id for node in names if not isinstance(node.ctx, ast.Load)
         )
+        self._shadowed = {*self.bindings, *helpers}
+        self._depths: dict[Expr, int] = {}
         self.parameters: Scope = {
             p.name: self._indices.make(Param, p.name)
             for p in signature.parameters.values()
@@ -83,10 +93,6 @@ class BlockReader:
         if self._function.args.kwonlyargs or self._function.args.posonlyargs:
             raise UnsupportedKernelError("it has keyword-only or positional-only parameters")
 
-        # Its parameters would shadow names without binding them.
-        if any(isinstance(node, ast.Lambda) for node in ast.walk(self._function)):
-            raise UnsupportedKernelError("it has a `lambda`")
-
         if any(p.is_constexpr and p.name in self.bindings for p in parameters):
             raise UnsupportedKernelError("it assigns to a `constexpr` parameter")
 
@@ -103,46 +109,58 @@ class BlockReader:
         parts = walk(expr for access in accesses for expr in expressions_of(access))
         self._templates.generated = {self._indices.flattened(e) for e in parts if not e.is_opaque}
 
-        return self._block(self._function.body, scope)
+        body = self._block(self._function.body, scope)
+
+        # One within a branch may never run.
+        if obstacle := next((statement.obstacle for statement in body if statement.obstacle), None):
+            raise UnsupportedKernelError(obstacle)
+
+        return body
 
     def _block(self, nodes: list[ast.stmt], outer: Scope) -> Block:
         scope = dict(outer)
         statements = []
 
         for node in nodes:
-            if isinstance(node, _COMPOUND):
+            if self._inline_prologue(node, scope):
+                continue
+
+            own = header_of(node) if isinstance(node, COMPOUND) else node
+            parts = [part for part in ast.walk(own) if isinstance(part, _BINDING_EXPRESSIONS)]
+            _forget(scope, (name for part in parts for name in bound_names(part)))
+            known: dict[str, Expr] = {}
+
+            if obstacle := _obstacle(own, parts):
+                statements.append(Statement(node, obstacle=obstacle))
+            elif isinstance(node, COMPOUND):
                 statements.append(self._compound(node, scope))
-            elif not isinstance(node, _SIMPLE + _JUMPS):
-                raise UnsupportedKernelError(f"it has a `{type(node).__name__}` statement")
-            elif not self._inline_prologue(node, scope):
-                statement = self._templates.statement(node, scope)
+            else:
+                statement, known = self._templates.statement(node, scope), self._known(node, scope)
+                alias = next((name for name in known if not name.startswith(_CEILING)), None)
+                statements.append(replace(statement, alias=alias))
 
-                if alias := self._alias(node, scope):
-                    scope[alias.name] = alias
-                    statement = replace(statement, alias=alias.name)
-                elif (binding := self._only_binding(node)) and (
-                    ceiling := self._ceiling(binding[1], scope)
-                ):
-                    scope[_CEILING + binding[0]] = ceiling
-
-                statements.append(statement)
+            _forget(scope, bound_names(node))
+            scope.update(known)
 
         return tuple(statements)
 
-    def _only_binding(self, node: ast.stmt) -> tuple[str, ast.expr] | None:
+    def _is_shadowed(self, function: str | None) -> bool:
+        return str(function).partition(".")[0] in self._shadowed
+
+    def _binding(self, node: ast.stmt) -> tuple[str, ast.expr] | None:
         match node:
             case ast.Assign([ast.Name(target)], value) | ast.AnnAssign(
                 ast.Name(target), _, ast.expr() as value
-            ) if self.bindings[target] == 1 and target not in self._signature.parameters:
+            ) if target not in self._signature.parameters:
                 return target, value
 
         return None
 
     def _inline_prologue(self, node: ast.stmt, scope: dict[str, Expr]) -> bool:
         """Absorb one of the assignments that stock puts before the application."""
-        binding = self._only_binding(node)
+        binding = self._binding(node)
 
-        if binding is None or node not in self._prologue:
+        if binding is None or node not in self._prologue or self.bindings[binding[0]] > 1:
             return False
 
         target, value = binding
@@ -159,23 +177,32 @@ class BlockReader:
 
         return True
 
-    def _alias(self, node: ast.stmt, scope: Scope) -> Alias | None:
-        binding = self._only_binding(node)
-        value = binding and self._indices.read(binding[1], scope)
+    def _known(self, node: ast.stmt, scope: Scope) -> dict[str, Expr]:
+        """What an assignment adds to the scope, until its target is bound again."""
+        if (binding := self._binding(node)) is None:
+            return {}
 
-        if binding is None or value is None or value.is_tensor:
-            return None
+        target, value = binding[0], self._indices.read(binding[1], scope)
 
-        return self._indices.make(Alias, binding[0], value)
+        if value is None or value.is_tensor:
+            ceiling = self._ceiling(binding[1], scope)
+
+            return {_CEILING + target: ceiling} if ceiling else {}
+
+        depth = 1 + max(self._depths.get(part, 0) for part in walk([value]))
+        alias = self._indices.make(Alias, target, value)
+        self._depths[alias] = depth
+
+        return {target: alias} if depth <= _MAX_ALIAS_DEPTH else {}
 
     def _compound(self, node: ast.For | ast.While | ast.If | ast.With, scope: Scope) -> Statement:
-        header = map_children(node, lambda child: child)
-        bodies = [node.body, getattr(node, "orelse", [])]
-        vars(header).update(body=[], orelse=[])
+        header = header_of(node)
         counter = self._counter(node, scope) if isinstance(node, ast.For) else None
-
-        inner = scope if counter is None else {**scope, counter.name: counter}
-        blocks = (self._block(bodies[0], inner), self._block(bodies[1], scope))
+        # From its second step on, a loop sees what its body has bound.
+        outer = scope if isinstance(node, ast.If) else _without(scope, bound_names(node))
+        scope = outer if isinstance(node, ast.While) else scope
+        inner = outer if counter is None else {**outer, counter.name: counter}
+        blocks = (self._block(node.body, inner), self._block(getattr(node, "orelse", []), outer))
 
         if counter is None or not counter.reaches_stop:
             return replace(self._templates.statement(header, scope), blocks=blocks, counter=counter)
@@ -217,17 +244,11 @@ class BlockReader:
         if not reaches_stop and len(limits) <= 2:
             limits[-1] = limits[-1] or self._ceiling(node.iter.args[-1], scope)
 
-        is_rebound = self.bindings[node.target.id] > 1 and any(
-            isinstance(inner, ast.Name)
-            and inner.id == node.target.id
-            and not isinstance(inner.ctx, ast.Load)
-            for statement in node.body
-            for inner in ast.walk(statement)
-        )
+        is_rebound = any(node.target.id in bound_names(statement) for statement in node.body)
 
         if (
             function not in _RANGES
-            or function in self.bindings
+            or self._is_shadowed(function)
             or is_rebound
             or not 1 <= len(limits) <= 3
             or any(limit is None or Lane in limit.kinds for limit in limits)
@@ -249,11 +270,31 @@ class BlockReader:
         match node:
             case ast.Name(local):
                 return scope.get(_CEILING + local)
-            case ast.Call(function, arguments, []) if (
-                dotted(function) in _MINIMA and dotted(function) not in self.bindings
-            ):
+            case ast.Call(function, arguments, []) if dotted(
+                function
+            ) in _MINIMA and not self._is_shadowed(dotted(function)):
                 bounds = (self._indices.read(argument, scope) for argument in arguments)
 
                 return next((b for b in bounds if b and b.is_uniform), None)
 
         return None
+
+
+def _obstacle(node: ast.stmt, parts: Iterable[ast.AST]) -> str | None:
+    if not isinstance(node, _SIMPLE + _JUMPS + COMPOUND):
+        return f"it has a `{type(node).__name__}` statement"
+
+    # Its parameters would shadow names without binding them.
+    return "it has a `lambda`" if any(isinstance(part, ast.Lambda) for part in parts) else None
+
+
+def _forget(scope: dict[str, Expr], names: Iterable[str]) -> None:
+    for name in names:
+        scope.pop(name, None)
+        scope.pop(_CEILING + name, None)
+
+
+def _without(scope: Scope, names: Iterable[str]) -> Scope:
+    _forget(rest := dict(scope), names)
+
+    return rest

@@ -1,39 +1,35 @@
-"""Finds the matrix products in a kernel's loops."""
+"""Finds the matrix products in a kernel."""
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Iterator
+from collections.abc import Iterable
 
-from ninetoothed_spec.ir.kernel import Access, Hole, Kernel, Statement, statements_of
-from ninetoothed_spec.ir.syntax import callee
-
-
-def loops_of(kernel: Kernel) -> list[Statement]:
-    return [s for s in statements_of(kernel.body) if isinstance(s.node, ast.For | ast.While)]
+from ninetoothed_spec.ir.flow import Flow, Kind, Step, Value, reachable, values_of
+from ninetoothed_spec.ir.operations import is_lanewise
+from ninetoothed_spec.ir.statements import Access
 
 
-def dots_of(statement: Statement) -> list[ast.Call]:
-    calls = (node for node in ast.walk(statement.node) if isinstance(node, ast.Call))
+def dots_in(flow: Flow, steps: Iterable[Step]) -> list[Value]:
+    """The products in ``steps``, and the calls of helpers that have one."""
+    return [
+        value
+        for value in values_of(steps)
+        if value.calls("dot")
+        or (value.kind is Kind.HELPER and "dot" in flow.helpers[value.name].names)
+    ]
 
-    return [call for call in calls if callee(call) == "dot"]
 
+def dot_operands(loop: Step) -> list[Access]:
+    """The loads of every step that reach a ``dot`` through lane-wise work or a transpose."""
+    body = set(loop.blocks[0])
+    dots = (value for step in loop.blocks[0] for value in step.values if value.calls("dot"))
 
-def dot_operands(loop: Statement) -> Iterator[Access]:
-    """The loads of every step that a ``dot`` takes, directly or through one variable."""
-    body = loop.blocks[0]
-    operands = [a for statement in body for dot in dots_of(statement) for a in dot.args[:2]]
-    used = {node for operand in operands for node in ast.walk(operand)}
-    names = {node.id for node in used if isinstance(node, ast.Name)}
+    def sources(value: Value) -> list[Value]:
+        passes_on = is_lanewise(value) or value.calls("trans", "permute")
 
-    for statement in body:
-        match statement.node:
-            case ast.Assign([ast.Name(name)], Hole() as hole) if name in names:
-                used.add(hole)
+        return value.operands if passes_on and value.step in body else []
 
-        for node in ast.walk(statement.node):
-            if isinstance(node, Hole) and node in used:
-                site = statement.sites[node.index]
+    found = set(reachable((operand for dot in dots for operand in dot.operands[:2]), sources))
+    loads = (value for step in loop.blocks[0] for value in step.values if value in found)
 
-                if isinstance(site, Access) and not site.is_store:
-                    yield site
+    return [value.access for value in loads if value.access]

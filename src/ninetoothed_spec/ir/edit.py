@@ -1,38 +1,133 @@
-"""Edits of the application's statements that keep their sites in step."""
+"""The syntax that passes add, and edits that keep a statement's sites in step."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+import functools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ninetoothed_spec.ir.kernel import Hole, Site, Statement, expressions_of
-from ninetoothed_spec.ir.syntax import map_children
+from ninetoothed_spec.ir.expr import Binary, Code, Expr
+from ninetoothed_spec.ir.flow import Value
+from ninetoothed_spec.ir.statements import (
+    Access,
+    Block,
+    Comparison,
+    Hole,
+    Index,
+    Site,
+    Statement,
+    Test,
+    expressions_of,
+)
+from ninetoothed_spec.ir.syntax import LANGUAGE, map_children
+
+Node = ast.expr
+"""A piece of syntax. A pass takes it from a value or makes it here, and never looks inside."""
+
+Edits = dict[Node, Node]
+"""What to put in place of each node. A replacement may hold that node, or its parts."""
 
 
-def edit(statement: Statement, rule: Callable[[ast.AST], ast.AST | None]) -> Statement:
-    """Replace the outermost nodes for which ``rule`` gives one, and drop the unused sites."""
+def code(template: str, **parts: Node | None) -> Node:
+    """``template`` with ``tl`` for Triton's language, and with ``parts`` for their names."""
+
+    def fill(node: Any) -> Any:
+        if isinstance(node, ast.Name) and node.id in parts:
+            assert parts[node.id] is not None
+
+            return parts[node.id]
+
+        if isinstance(node, ast.Name) and node.id == "tl":
+            return _parsed(LANGUAGE)
+
+        return map_children(node, fill)
+
+    filled: Node = fill(_parsed(template))
+
+    return filled
+
+
+def _parsed(text: str) -> Node:
+    return ast.parse(text, mode="eval").body
+
+
+def node_of(value: Value) -> Node:
+    assert value.node is not None
+
+    return value.node
+
+
+def edit(statement: Statement, edits: Mapping[Node, Node]) -> Statement:
+    """Apply ``edits``, also within indices from data, and drop the unused sites."""
     sites: dict[Site, int] = {}
+    entered: set[ast.AST] = set()
 
-    def apply(node: ast.AST) -> Any:
-        return rule(node) or map_children(node, apply)
+    def convert(node: Any) -> Any:
+        if node in edits and node not in entered:
+            entered.add(node)
+            result = convert(edits[node])
+            entered.remove(node)
 
-    def renumber(node: ast.AST) -> Any:
-        result = map_children(node, renumber)
+            return result
+
+        result = map_children(node, convert)
 
         if isinstance(result, Hole):
-            result.index = sites.setdefault(statement.sites[result.index], len(sites))
+            site = convert_site(statement.sites[result.index])
+            result.index = sites.setdefault(site, len(sites))
 
         return result
 
-    return replace(statement, node=renumber(apply(statement.node)), sites=tuple(sites))
+    @functools.cache
+    def convert_expr(expr: Expr) -> Expr:
+        if isinstance(expr, Binary) and expr.is_opaque:
+            return Binary(expr.symbol, convert_expr(expr.left), convert_expr(expr.right))
+
+        return Code(convert(expr.node)) if isinstance(expr, Code) else expr
+
+    def convert_site(site: Site) -> Site:
+        if not any(expr.is_opaque for expr in expressions_of(site)):
+            return site
+
+        # `original` stays, since it is what the widths of indices are filed under.
+        if isinstance(site, Index):
+            return replace(site, value=convert_expr(site.value))
+
+        assert isinstance(site, Access)
+        terms = (
+            Comparison(convert_expr(t.left), t.is_upper, convert_expr(t.right))
+            if isinstance(t, Comparison)
+            else t
+            for t in site.terms
+        )
+
+        return replace(site, offset=convert_expr(site.offset), terms=tuple(terms))
+
+    return replace(statement, node=convert(statement.node), sites=tuple(sites))
 
 
-def is_editable(statement: Statement) -> bool:
-    """An index from data holds code of its own, whose holes :func:`edit` does not see."""
-    return not any(expr.is_opaque for site in statement.sites for expr in expressions_of(site))
+def added_site(statement: Statement, site: Site) -> tuple[Statement, Node]:
+    """``statement`` with one more site, and the node that stands for it in an edit."""
+    return replace(statement, sites=(*statement.sites, site)), Hole(len(statement.sites), [])
 
 
-def assignment(target: str, value: ast.expr, *sites: Site) -> Statement:
+def assignment(target: str, value: Node, *sites: Site) -> Statement:
+    """:param sites: Those that the holes in ``value`` are numbered among, until it is edited."""
     return Statement(ast.Assign([ast.Name(target, ast.Store())], value, lineno=0), sites)
+
+
+def load_into(target: str, load: Access, other: Node) -> Statement:
+    return assignment(target, Hole(0, [other]), load)
+
+
+def early_exit(test: Test, body: Block) -> Statement:
+    """Runs ``body`` and returns if ``test`` holds."""
+    return Statement(
+        ast.If(Hole(0, []), [], []), (test,), ((*body, Statement(ast.Return(None))), ())
+    )
+
+
+def barrier() -> Statement:
+    return Statement(ast.Expr(code("tl.debug_barrier()")))

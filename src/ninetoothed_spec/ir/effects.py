@@ -1,19 +1,22 @@
-"""Which pointers a kernel may read, and which it may write."""
+"""Which of its arguments a kernel uses, and how."""
 
 from __future__ import annotations
 
-import ast
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ninetoothed_spec.ir.kernel import Access, Kernel, Statement, sites_of
+from ninetoothed_spec.ir.flow import Kind, Step, Touch, Value, reachable, values_of
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.operations import addresses_of, is_lanewise
 from ninetoothed_spec.ir.signature import Role, Signature
-from ninetoothed_spec.ir.syntax import callee
 
-_PYTHON_FUNCTIONS = ("range", "min", "max", "float", "int", "len", "print", "isinstance")
+_POINTER_TYPES = (".pointer_type", ".pi32_t")
+
+_TAKE_POINTERS = ("cast", "is_", "is_not", "eq", "ne", "where", "to_tensor")
 
 
 @dataclass(frozen=True)
-class Step:
+class Stage:
     reads: frozenset[str]
     writes: frozenset[str]
 
@@ -22,79 +25,113 @@ class Step:
 class Effects:
     """Sets of the stock kernel's parameters.
 
-    :param values: The scalars that can only be meant as numbers, not as pointers.
-    :param steps: What each top-level statement reads and writes, in order. Empty if the
-        application handles pointers itself.
+    :param indexed: The pointers that NineToothed's own accesses go through.
+    :param raw: The pointers and scalars that the application's own addresses come from.
+    :param raw_writes: Those of them that it may write through.
     :param mentioned: Those that the application's own code uses, as with ``.data_ptr()``.
+    :param numbers: The scalars that can only be meant as numbers, not as pointers.
+    :param casts_pointers: Whether it may turn a number, or another pointer, into a pointer.
+    :param writes_anywhere: Whether it may write through such a pointer.
+    :param stages: What each top-level statement reads and writes, in order. Empty if the
+        application accesses memory itself.
     """
 
     reads: frozenset[str]
     writes: frozenset[str]
-    values: frozenset[str]
-    steps: tuple[Step, ...]
+    indexed: frozenset[str]
+    raw: frozenset[str]
+    raw_writes: frozenset[str]
     mentioned: frozenset[str]
+    numbers: frozenset[str] = frozenset()
+    casts_pointers: bool = False
+    writes_anywhere: bool = False
+    stages: tuple[Stage, ...] = ()
 
 
 def unknown_effects(signature: Signature) -> Effects:
-    everything = frozenset(signature.parameters)
+    every = frozenset(signature.parameters)
 
-    return Effects(everything, everything, frozenset(), (), everything)
+    return Effects(every, every, every, every, every, every)
 
 
 def find_effects(kernel: Kernel) -> Effects:
-    """A pointer that the application handles itself may do all that its own calls do."""
-    parameters = kernel.signature.parameters
-    nodes = [node for tree in kernel.syntax for node in ast.walk(tree)]
-    parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
-    anywhere = {effect for node in nodes for effect in _effects_of(node)}
-    found = {(a.pointer, "write" if a.is_store else "read") for a in kernel.accesses}
-    mentioned = set()
+    if kernel.obstacle:
+        return unknown_effects(kernel.signature)
 
-    for node in nodes:
-        if (
-            isinstance(node, ast.Name)
-            and node.id in parameters
-            and parameters[node.id].role in (Role.POINTER, Role.SCALAR)
-            and getattr(parents.get(node), "attr", None) != "type"
-        ):
-            address: ast.AST = node
+    flow = kernel.flow
+    own = [value for value in flow.touches if value.access is None]
+    read, written = (
+        address_parts(value for value in own if value.touch & touch)
+        for touch in (Touch.READ, Touch.WRITE)
+    )
+    raw_reads, raw_writes = _arguments(kernel, read), _arguments(kernel, written)
+    whole = _stage(flow.steps)
+    parameters = [value for value in flow.values if value.kind is Kind.PARAMETER]
 
-            while isinstance(parents.get(address), ast.BinOp):
-                address = parents[address]
+    def used(test: Iterable[bool]) -> frozenset[str]:
+        return _arguments(kernel, (value for value, holds in zip(parameters, test) if holds))
 
-            user = parents.get(address)
-            is_direct = isinstance(user, ast.Call) and user.args[:1] == [address]
-            found |= {(node.id, e) for e in (is_direct and _effects_of(user)) or anywhere}
-            mentioned.add(node.id)
+    mentioned = used(any(u.kind is not Kind.ATTRIBUTE for u in p.users) for p in parameters)
+    numbers = used(any(map(_takes_numbers, _final_users(p))) for p in parameters)
+    has_pointer_type = any(f".{name}".endswith(_POINTER_TYPES) for name in flow.names)
 
     return Effects(
-        frozenset(name for name, effect in found if effect == "read"),
-        frozenset(name for name, effect in found if effect == "write"),
-        frozenset(() if anywhere else mentioned),
-        () if anywhere else tuple(map(_step, kernel.body)),
-        frozenset(mentioned),
+        reads=whole.reads | raw_reads,
+        writes=whole.writes | raw_writes,
+        indexed=whole.reads | whole.writes,
+        raw=raw_reads | raw_writes,
+        raw_writes=raw_writes,
+        mentioned=mentioned,
+        numbers=numbers - raw_reads - raw_writes,
+        casts_pointers=has_pointer_type or any(map(_may_make_pointer, (*read, *written))),
+        writes_anywhere=any(map(_may_make_pointer, written))
+        or (has_pointer_type and any(v.kind is Kind.HELPER and v.touch & Touch.WRITE for v in own)),
+        stages=() if own else tuple(_stage([step]) for step in flow.steps),
     )
 
 
-def _step(statement: Statement) -> Step:
-    accesses = [site for site in sites_of((statement,)) if isinstance(site, Access)]
+def address_parts(accesses: Iterable[Value]) -> list[Value]:
+    """The values that the addresses of the application's own accesses are computed from."""
 
-    return Step(
+    def sources(value: Value) -> list[Value]:
+        is_data = value.site is not None or value.calls("load") or value.kind is Kind.ATTRIBUTE
+
+        return [] if is_data else value.inputs
+
+    return reachable((part for access in accesses for part in addresses_of(access)), sources)
+
+
+def _arguments(kernel: Kernel, values: Iterable[Value]) -> frozenset[str]:
+    names = (value.name for value in values if value.kind is Kind.PARAMETER)
+    parameters = kernel.signature.parameters
+
+    return frozenset(name for name in names if parameters[name].role in (Role.POINTER, Role.SCALAR))
+
+
+def _stage(steps: list[Step]) -> Stage:
+    accesses = [value.access for value in values_of(steps) if value.access]
+
+    return Stage(
         frozenset(access.pointer for access in accesses if not access.is_store),
         frozenset(access.pointer for access in accesses if access.is_store),
     )
 
 
-def _effects_of(node: ast.AST | None) -> tuple[str, ...]:
-    if not isinstance(node, ast.Call):
-        return ()
+def _final_users(parameter: Value) -> list[Value]:
+    """Its users, also those of a local that only holds it."""
+    holders = [parameter, *(user for user in parameter.users if user.calls("to_tensor"))]
 
-    function = callee(node)
+    return [user for holder in holders for user in holder.users]
 
-    if function in ("load", "store"):
-        return ("read",) if function == "load" else ("write",)
 
-    is_helper = isinstance(node.func, ast.Name) and function not in _PYTHON_FUNCTIONS
-    is_raw = function.startswith(("atomic_", "inline_asm", "scatter")) or "descriptor" in function
+def _takes_numbers(user: Value) -> bool:
+    return user.kind is Kind.SITE or (is_lanewise(user) and not user.calls(*_TAKE_POINTERS))
 
-    return ("read", "write") if is_helper or is_raw else ()
+
+def _may_make_pointer(value: Value) -> bool:
+    """Whether it is a cast to a type that is not plainly a number's."""
+    return value.calls("cast") and any(
+        kind.name.endswith(_POINTER_TYPES)
+        or not (kind.kind is Kind.SYMBOL or kind.name == "element_ty")
+        for kind in value.operands[1:2]
+    )

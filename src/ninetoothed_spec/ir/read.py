@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import cast
 
 from ninetoothed_spec.ir.blocks import BlockReader
 from ninetoothed_spec.ir.expr import Code, Expr, Lane, walk
+from ninetoothed_spec.ir.helpers import read_helpers
 from ninetoothed_spec.ir.indices import IndexReader
-from ninetoothed_spec.ir.kernel import Access, Block, Comparison, Kernel, sites_of
+from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Signature, UnsupportedKernelError, launch_call
+from ninetoothed_spec.ir.statements import Access, Block, Comparison, sites_of
 from ninetoothed_spec.ir.syntax import dotted, map_children, name
 
 
@@ -24,11 +26,15 @@ def find_functions(
     return kernel, launcher, helpers
 
 
-def read_kernel(module: ast.Module, signature: Signature) -> Kernel:
-    function, launcher, helpers = find_functions(module)
+def read_kernel(
+    module: ast.Module, signature: Signature, unpasted: Iterable[ast.FunctionDef] = ()
+) -> Kernel:
+    """:param unpasted: Helpers that the kernel may call although ``module`` lacks them."""
+    function, launcher, pasted = find_functions(module)
+    helpers = read_helpers(function, [*unpasted, *pasted])
     arguments = signature.arguments.values()
     indices = IndexReader()
-    reader = BlockReader(function, signature, indices)
+    reader = BlockReader(function, signature, indices, helpers)
     body = reader.read()
 
     def read(node: ast.expr) -> Expr:
@@ -56,7 +62,7 @@ def read_kernel(module: ast.Module, signature: Signature) -> Kernel:
         rebinds=not reader.bindings.keys().isdisjoint(signature.parameters),
         names=frozenset(reader.names),
         preamble=tuple(node for node in module.body if isinstance(node, ast.ImportFrom)),
-        helpers=tuple(helpers),
+        helpers=helpers,
     )
 
 

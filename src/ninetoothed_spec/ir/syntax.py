@@ -10,6 +10,8 @@ _Node = TypeVar("_Node", bound=ast.AST)
 
 LANGUAGE = "triton.language"
 
+COMPOUND = (ast.For, ast.While, ast.If, ast.With)
+
 
 def dotted(node: ast.AST) -> str | None:
     """``a.b.c`` as text, or ``None`` for anything but a chain of names."""
@@ -42,6 +44,14 @@ def map_children(node: _Node, convert: Callable[[Any], ast.AST]) -> _Node:
     return result
 
 
+def header_of(node: _Node) -> _Node:
+    """A copy of a compound statement without its blocks."""
+    header = map_children(node, lambda child: child)
+    vars(header).update(body=[], orelse=[])
+
+    return header
+
+
 def name(identifier: str) -> ast.Name:
     return ast.Name(identifier, ast.Load())
 
@@ -49,3 +59,20 @@ def name(identifier: str) -> ast.Name:
 def literal(value: int) -> ast.expr:
     # A negative constant would be printed without the parentheses that it may need.
     return ast.UnaryOp(ast.USub(), ast.Constant(-value)) if value < 0 else ast.Constant(value)
+
+
+def bound_names(tree: ast.AST) -> list[str]:
+    """The names that ``tree`` assigns to or deletes, or whose items it assigns to."""
+    names = []
+
+    for node in ast.walk(tree):
+        if not isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+            continue
+
+        while isinstance(node, ast.Subscript | ast.Attribute):
+            node = node.value
+
+        if isinstance(node, ast.Name):
+            names.append(node.id)
+
+    return names

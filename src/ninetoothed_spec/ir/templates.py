@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import functools
 from typing import Any
 
-from ninetoothed_spec.ir.expr import Binary, Const, Expr
+from ninetoothed_spec.ir.expr import Binary, Const, Expr, Param
 from ninetoothed_spec.ir.indices import IndexReader, Scope
-from ninetoothed_spec.ir.kernel import Access, Comparison, Hole, Index, Site, Statement
 from ninetoothed_spec.ir.signature import Role, Signature
+from ninetoothed_spec.ir.statements import Access, Comparison, Hole, Index, Site, Statement
 from ninetoothed_spec.ir.syntax import LANGUAGE, dotted, map_children, name
 
 
@@ -120,8 +121,33 @@ class TemplateReader:
         assert pointer.argument is not None
         is_store = len(call.args) == 2
         operand = call.args[1] if is_store else call.keywords[1].value
-        access = Access(
-            pointer.argument, pointer.name, is_store, read(address[1]), tuple(terms[::-1])
-        )
+        offset, terms = read(address[1]), terms[::-1]
+        coordinates = self._coordinates(pointer.argument, offset, terms)
+        access = Access(pointer.argument, pointer.name, is_store, coordinates, offset, tuple(terms))
 
         return self._hole(access, self._template(operand, scope))
+
+    def _coordinates(
+        self, argument: str, offset: Expr, terms: list[Comparison]
+    ) -> tuple[Expr | None, ...]:
+        """A mask ends with two bounds on each coordinate. The offset must be made of those."""
+        rank = len(self._signature.arguments[argument].sizes)
+        coordinates = [term.left for term in terms[-2 * rank :: 2]]
+        summands: list[Expr] = []
+
+        for dim, coordinate in enumerate(coordinates):
+            stride = self._signature.find(Role.STRIDE, argument, dim)
+            step = self._indices.make(Param, stride.name if stride else "")
+
+            if coordinate is self._indices.make(Const, 1):
+                summands.append(step)
+            elif coordinate is not self._indices.make(Const, 0):
+                summands.append(self._indices.make(Binary, "*", coordinate, step))
+
+        add = functools.partial(self._indices.make, Binary, "+")
+        total = functools.reduce(add, summands) if summands else self._indices.make(Const, 0)
+
+        if total is not offset or len(coordinates) < rank:
+            return (None,) * rank
+
+        return tuple(None if coordinate.is_opaque else coordinate for coordinate in coordinates)

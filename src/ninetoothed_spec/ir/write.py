@@ -24,21 +24,12 @@ from ninetoothed_spec.ir.expr import (
     evaluate,
 )
 from ninetoothed_spec.ir.graph import Graph, Value
+from ninetoothed_spec.ir.helpers import helper_source
 from ninetoothed_spec.ir.inputs import Input, Inputs
-from ninetoothed_spec.ir.kernel import (
-    Access,
-    Block,
-    Bound,
-    Hole,
-    Index,
-    Kernel,
-    Site,
-    Statement,
-    Term,
-    normal_forms,
-)
+from ninetoothed_spec.ir.kernel import Kernel, normal_forms
 from ninetoothed_spec.ir.lower import Lowering, shape_of
 from ninetoothed_spec.ir.names import Names, temporary_label
+from ninetoothed_spec.ir.statements import Access, Block, Bound, Hole, Index, Site, Statement, Term
 from ninetoothed_spec.ir.syntax import LANGUAGE, dotted, literal, map_children, name
 
 _LINE_LENGTH = 88
@@ -57,11 +48,13 @@ class Widths:
     :param index: The bits that indices are computed in.
     :param overflowing: The indices that the application sees and that pass int32 on the way.
     :param wide: Those of them that it must see in 64 bits.
+    :param far: The pointers from which its own addresses need 64 bits.
     """
 
     index: int = 32
     overflowing: frozenset[Expr] = frozenset()
     wide: frozenset[Expr] = frozenset()
+    far: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -95,9 +88,8 @@ class Writer:
         self._widths = widths
         self._parameters = kernel.signature.parameters
 
-        helpers = (helper.name for helper in kernel.helpers)
         own_names = kernel.names - self._parameters.keys()
-        self._names = Names([*own_names, kernel.name, f"launch_{kernel.name}", *helpers])
+        self._names = Names([*own_names, kernel.name, f"launch_{kernel.name}", *kernel.helpers])
         self._language = self._names.fresh("tl")
         self._divide = self._names.fresh("divide")
         self._inputs = Inputs(kernel.signature, sizes, self._names)
@@ -140,7 +132,7 @@ class Writer:
             f"{decorator}\n{_wrapped(f'def {self._kernel.name}', parameters, '')}:\n"
             + textwrap.indent(statements, "    "),
             *[_DIVIDE.format(name=self._divide, tl=self._language)] * bool(constants),
-            *sorted(map(ast.unparse, self._kernel.helpers)),
+            *sorted(map(helper_source, self._kernel.helpers.values())),
         ]
 
         return Written(

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Normal, broadcast
-from ninetoothed_spec.ir.kernel import Access, Bound, Kernel, Site
+from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lower import shape_of
+from ninetoothed_spec.ir.statements import Access, Bound, Site
 from ninetoothed_spec.remarks import Remark
 
 

@@ -5,13 +5,12 @@ Sharing, hoisting and naming follow from how :mod:`ninetoothed_spec.ir.write` pr
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.expr import Alias
-from ninetoothed_spec.ir.kernel import Block, Hole, Index, Kernel, Statement, statements_of
+from ninetoothed_spec.ir.flow import Binding, Form, Kind, Step
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.statements import Index
 from ninetoothed_spec.remarks import Remark
 
 
@@ -20,48 +19,40 @@ class Cleanup:
     name: str = "cleanup"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
-        remarks = []
+        steps = kernel.flow.all_steps
+        dead = {step for step in steps if _names_an_index(step, kernel)}
+        pending = [binding for step in steps if step not in dead for binding in step.reads]
+        read: set[Binding] = set()
 
-        while dead := _index_names(kernel) - set(_reads(kernel)):
-            kernel = replace(kernel, body=_without(kernel.body, dead))
-            remarks += [
-                Remark(self.name, True, f"`{name}` is no longer needed") for name in sorted(dead)
-            ]
+        while pending:
+            if (binding := pending.pop()) not in read:
+                read.add(binding)
+                pending += [*binding.merged, *(binding.step.reads if binding.step in dead else ())]
+                dead.discard(binding.step)
 
-        return kernel, remarks
+        if not dead:
+            return kernel, []
 
+        body = kernel.flow.rebuilt(lambda step, statement: [statement] * (step not in dead))
+        names = sorted({step.bindings[0].name for step in dead})
 
-def _index_names(kernel: Kernel) -> set[str]:
-    names = {name for name in map(_index_name, statements_of(kernel.body)) if name}
-
-    return names - kernel.signature.parameters.keys()
-
-
-def _index_name(statement: Statement) -> str | None:
-    """The name that a statement gives to an index, perhaps with new axes, and nothing else."""
-    match statement.node, statement.sites:
-        case ast.Assign([ast.Name(name)], ast.Subscript(Hole(), axes)), (Index(value),):
-            has_calls = any(isinstance(node, ast.Call | ast.NamedExpr) for node in ast.walk(axes))
-
-            return None if value.is_opaque or has_calls else name
-
-    return statement.alias
+        return replace(kernel, body=body), [
+            Remark(self.name, True, f"`{name}` is no longer needed") for name in names
+        ]
 
 
-def _reads(kernel: Kernel) -> Iterator[str]:
-    yield from (part.name for part in kernel.parts if isinstance(part, Alias))
+def _names_an_index(step: Step, kernel: Kernel) -> bool:
+    """Whether it gives a name to an index, perhaps with new axes, and does nothing else."""
+    if step.form is not Form.ASSIGNMENT or len(step.bindings) != 1:
+        return False
 
-    for tree in kernel.syntax:
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
-                yield node.id
-            elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-                yield node.target.id
+    computed = [
+        value
+        for value in step.values
+        if value.kind is not Kind.CONSTANT and not value.calls("getitem", "slice", "tuple")
+    ]
+    is_index = len(computed) == 1 and isinstance(computed[0].site, Index)
 
-
-def _without(block: Block, dead: set[str]) -> Block:
-    return tuple(
-        replace(statement, blocks=tuple(_without(inner, dead) for inner in statement.blocks))
-        for statement in block
-        if _index_name(statement) not in dead
+    return step.bindings[0].name not in kernel.signature.parameters and (
+        is_index or step.statement.alias is not None
     )

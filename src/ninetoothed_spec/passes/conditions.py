@@ -2,50 +2,22 @@
 
 from __future__ import annotations
 
-import ast
-import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.edit import edit, is_editable
-from ninetoothed_spec.ir.expr import Normal, Param, Shape, walk
-from ninetoothed_spec.ir.kernel import Access, Block, Hole, Index, Kernel, Statement
-from ninetoothed_spec.ir.syntax import LANGUAGE, dotted
+from ninetoothed_spec.ir.edit import Edits, Node, code, edit, node_of
+from ninetoothed_spec.ir.expr import Normal, Param, walk
+from ninetoothed_spec.ir.flow import Kind, Step, Value
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.shapes import broadcast_dims
+from ninetoothed_spec.ir.statements import Index
 from ninetoothed_spec.remarks import Remark
 
+_SLACKS: Mapping[str, tuple[int, int]] = {"lt": (1, 1), "le": (1, 0), "gt": (-1, 1), "ge": (-1, 0)}
 
-@dataclass(frozen=True)
-class _Indices:
-    """A block of indices, or one size."""
-
-    value: Polynomial
-    shape: Shape
-
-
-@dataclass(frozen=True)
-class _Holds:
-    """A comparison of offsets with a size, and whether it is true throughout."""
-
-    is_proved: bool
-    shape: Shape
-
-
-@dataclass(frozen=True)
-class _Tile:
-    """Data of at least two dims.
-
-    :param rows: ``None`` if it is not known.
-    :param is_product: Whether a ``dot`` made it, so that it has no 8-bit float type.
-    """
-
-    rows: int | None
-    columns: int
-    is_product: bool = False
-
-
-_Known = _Indices | _Holds | _Tile | None
+_VIEWS = ("getitem", "expand_dims", "to_tensor")
 
 
 @dataclass(frozen=True)
@@ -53,8 +25,23 @@ class Conditions:
     name: str = "conditions"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
-        outcomes: set[bool] = set()
-        body = tuple(_fold(kernel.body, kernel, facts, outcomes))
+        if "where" not in kernel.flow.names:
+            return kernel, []
+
+        is_proved, products = _comparisons(kernel, facts), _products(kernel)
+        edits: dict[Step | None, Edits] = {}
+        outcomes = set()
+
+        for value in kernel.flow.values:
+            match value:
+                case Value(Kind.CALL, "where", [test, _, _]) if (
+                    test in is_proved and all(value.operand_nodes) and value.is_certain
+                ):
+                    outcomes.add(is_proved[test])
+
+                    if is_proved[test]:
+                        edits.setdefault(value.step, {})[node_of(value)] = _folded(value, products)
+
         remarks = {
             True: Remark(self.name, True, "a `where` on offsets is true in every lane"),
             False: Remark(
@@ -65,160 +52,83 @@ class Conditions:
             ),
         }
 
-        return replace(kernel, body=body), [remarks[outcome] for outcome in sorted(outcomes)]
+        if edits:
+            body = kernel.flow.rebuilt(lambda s, old: [edit(old, edits[s]) if s in edits else old])
+            kernel = replace(kernel, body=body)
+
+        return kernel, [remarks[outcome] for outcome in sorted(outcomes)]
 
 
-def _fold(block: Block, kernel: Kernel, facts: Facts, outcomes: set[bool]) -> Iterator[Statement]:
-    """What is known of a local lasts until a statement of the same block binds it again."""
-    scope: dict[str, _Known] = {}
+def _comparisons(kernel: Kernel, facts: Facts) -> dict[Value, bool]:
+    """Each comparison of offsets with a size, and whether it is true in every lane."""
+    indices: dict[Value, Polynomial] = {}
+    is_proved: dict[Value, bool] = {}
 
-    for statement in block:
-        reader = _Reader(statement, scope, kernel, facts)
-        blocks = tuple(tuple(_fold(inner, kernel, facts, outcomes)) for inner in statement.blocks)
-        bound = replace(kernel, body=(statement,)).bound_names
-        binds_within = any(
-            isinstance(node, ast.NamedExpr | ast.comprehension) for node in ast.walk(statement.node)
-        )
+    for value in kernel.flow.values:
+        if value.shape is None or None in value.shape:
+            continue
 
-        if blocks or binds_within or not is_editable(statement):
-            yield replace(statement, blocks=blocks)
-        else:
-            yield edit(statement, functools.partial(reader.folded, outcomes=outcomes))
-
-        match statement.node:
-            case ast.Assign([ast.Name(local)], value) if not binds_within:
-                scope[local] = reader.read(value)
-            case _:
-                scope.update(dict.fromkeys(bound))
-
-
-class _Reader:
-    def __init__(
-        self, statement: Statement, scope: Mapping[str, _Known], kernel: Kernel, facts: Facts
-    ) -> None:
-        self._sites = statement.sites
-        self._scope = scope
-        self._kernel = kernel
-        self._facts = facts
-
-    def folded(self, node: ast.AST, outcomes: set[bool]) -> ast.expr | None:
-        match node:
-            case ast.Call(function, [test, kept, other], []) if (
-                dotted(function) == f"{LANGUAGE}.where"
-            ):
-                condition, data = self.read(test), self.read(kept)
-            case _:
-                return None
-
-        if not isinstance(condition, _Holds):
-            return None
-
-        outcomes.add(condition.is_proved)
-
-        if not condition.is_proved:
-            return None
-
-        # `where` also broadcasts, and turns integers into floats beside a float. So does this.
-        if (
-            isinstance(data, _Tile)
-            and data.is_product
-            and condition.shape in ((data.columns,), (1, data.columns))
-            and _is_infinity(other)
-        ):
-            return ast.BinOp(kept, ast.Mult(), ast.Constant(1.0))
-
-        always = f"{LANGUAGE}.full({condition.shape}, True, {LANGUAGE}.int1)"
-
-        return ast.Call(function, [ast.parse(always, mode="eval").body, kept, other], [])
-
-    def read(self, node: ast.expr) -> _Known:
-        match node:
-            case Hole(index):
-                return self._site(index)
-            case ast.Name(local) if local in self._kernel.bound_names:
-                return self._scope.get(local)
-            case ast.Name(parameter) if parameter in self._kernel.signature.parameters:
-                size = self._facts.lower(Param(parameter))
-
-                return None if size is None else _Indices(size, ())
-            case ast.Subscript(inner, ast.Tuple([first, second])):
-                return _placed(self.read(inner), ast.unparse(first), ast.unparse(second))
-            case ast.Compare(left, [operator], [right]):
-                return self._compared(self.read(left), operator, self.read(right))
-            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.Div(), right):
-                products = (side for side in map(self.read, (left, right)) if _is_product(side))
-
-                return next(products, None)
-            case ast.Call(function, [operand], []) if dotted(function) == f"{LANGUAGE}.trans":
-                tile = self.read(operand)
-
-                return (
-                    _Tile(tile.columns, tile.rows)
-                    if isinstance(tile, _Tile) and tile.rows
-                    else None
-                )
-            case ast.Call(function, [_, operand]) if dotted(function) == f"{LANGUAGE}.dot":
-                tile = self.read(operand)
-
-                return _Tile(None, tile.columns, True) if isinstance(tile, _Tile) else None
-
-        return None
-
-    def _site(self, index: int) -> _Known:
-        match self._sites[index]:
+        match value:
             # A product with a stride may be the application's own, and wrap on purpose.
-            case Index(Normal(value, shape), original) if not any(
-                map(self._facts.lower.is_stride, walk([original]))
+            case Value(site=Index(Normal(index), original)) if not any(
+                map(facts.lower.is_stride, walk([original]))
             ):
-                return _Indices(value, shape)
-            case Access(shape=(rows, columns)):
-                return _Tile(rows, columns)
+                indices[value] = index
+            case Value(Kind.PARAMETER, name) if (size := facts.lower(Param(name))) is not None:
+                indices[value] = size
+            case Value(Kind.CALL, view, [owner, *_]) if view in _VIEWS and owner in indices:
+                indices[value] = indices[owner]
+            case Value(Kind.CALL, view, [owner, *_]) if view in _VIEWS and owner in is_proved:
+                is_proved[value] = is_proved[owner]
+            # Two blocks may lay the same lanes along different axes, so one side must be a size.
+            case Value(Kind.CALL, relation, [left, right]) if (
+                relation in _SLACKS
+                and left in indices
+                and right in indices
+                and bool(left.shape) != bool(right.shape)
+            ):
+                sign, strictness = _SLACKS[relation]
+                slack = (indices[right] - indices[left]) * sign - strictness
+                is_proved[value] = facts.prover.nonnegative(slack)
 
-        return None
-
-    def _compared(self, left: _Known, operator: ast.cmpop, right: _Known) -> _Known:
-        # Two blocks may lay the same lanes along different axes, so one side must be a size.
-        if not (isinstance(left, _Indices) and isinstance(right, _Indices)):
-            return None
-
-        if bool(left.shape) == bool(right.shape) or type(operator) not in _SLACKS:
-            return None
-
-        sign, strictness = _SLACKS[type(operator)]
-        slack = (right.value - left.value) * sign - strictness
-
-        return _Holds(self._facts.prover.nonnegative(slack), left.shape or right.shape)
-
-
-_SLACKS: Mapping[type[ast.cmpop], tuple[int, int]] = {
-    ast.Lt: (1, 1),
-    ast.LtE: (1, 0),
-    ast.Gt: (-1, 1),
-    ast.GtE: (-1, 0),
-}
+    return is_proved
 
 
-def _placed(known: _Known, *slices: str) -> _Known:
-    if not isinstance(known, _Indices | _Holds) or len(known.shape) != 1:
-        return None
+def _products(kernel: Kernel) -> set[Value]:
+    """The values that come from a ``dot``, and so have at least 32 bits."""
+    products: set[Value] = set()
 
-    shapes: dict[tuple[str, ...], Shape] = {
-        ("None", ":"): (1, *known.shape),
-        (":", "None"): (*known.shape, 1),
-    }
+    for value in kernel.flow.values:
+        if (value.calls("dot") and len(value.inputs) == 2) or (
+            value.calls("add", "sub", "mul", "truediv") and not products.isdisjoint(value.operands)
+        ):
+            products.add(value)
 
-    return replace(known, shape=shapes[slices]) if slices in shapes else None
-
-
-def _is_product(known: _Known) -> bool:
-    return isinstance(known, _Tile) and known.is_product and known.columns > 1
+    return products
 
 
-def _is_infinity(node: ast.expr) -> bool:
-    match node:
-        case ast.UnaryOp(ast.USub(), operand):
+def _folded(where: Value, products: set[Value]) -> Node:
+    (test, data, other), (_, kept, fill) = where.operands, where.operand_nodes
+
+    # `where` also broadcasts, and turns integers into floats beside a float. So does this.
+    if (
+        data in products
+        and data.shape is not None
+        and broadcast_dims([data.shape, test.shape]) == data.shape
+        and _is_infinity(other)
+    ):
+        return code("kept * 1.0", kept=kept)
+
+    always = code(f"tl.full({test.shape}, True, tl.int1)")
+
+    return code("tl.where(always, kept, fill)", always=always, kept=kept, fill=fill)
+
+
+def _is_infinity(value: Value) -> bool:
+    match value:
+        case Value(Kind.CALL, "neg" | "to_tensor", [operand]):
             return _is_infinity(operand)
-        case ast.Call(ast.Name("float"), [ast.Constant("inf" | "-inf")], []):
+        case Value(Kind.BUILTIN, "float", [Value(constant="inf" | "-inf")]):
             return True
 
     return False

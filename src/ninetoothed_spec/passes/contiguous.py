@@ -9,17 +9,17 @@ from ninetoothed_spec.arith.polynomial import ONE, ZERO, Level, Polynomial, Vari
 from ninetoothed_spec.arith.simplifier import varying_divisions
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Binary, Expr, Normal, broadcast
-from ninetoothed_spec.ir.kernel import (
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.lower import Lowering, shape_of
+from ninetoothed_spec.ir.statements import (
     Access,
     Bound,
     Comparison,
     Index,
-    Kernel,
     Site,
     Term,
     expressions_of,
 )
-from ninetoothed_spec.ir.lower import Lowering, shape_of
 from ninetoothed_spec.remarks import Remark
 
 
@@ -166,7 +166,11 @@ def normalize(access: Access, lower: Lowering) -> Access:
 
         # An index from data has a shape that only its own code can give.
         if not any(expr.is_opaque for expr in expressions_of(access)):
-            return replace(access, offset=Normal(ZERO), terms=tuple(terms), shape=shape)
+            nowhere = (None,) * len(access.coordinates)
+
+            return replace(
+                access, coordinates=nowhere, offset=Normal(ZERO), terms=tuple(terms), shape=shape
+            )
 
     premises: list[Polynomial] = []
     is_chained = False
@@ -187,18 +191,29 @@ def normalize(access: Access, lower: Lowering) -> Access:
             terms.append(bound)
             premises.append(bound.slack)
 
+    masked = lower.assuming(*premises)
+
     return replace(
         access,
-        offset=_offset(access.offset, lower, premises),
+        coordinates=tuple(_coordinate(index, lower, masked) for index in access.coordinates),
+        offset=_offset(access.offset, lower, masked),
         terms=tuple(terms),
         shape=shape,
         is_chained=is_chained,
     )
 
 
-def _offset(offset: Expr, lower: Lowering, premises: list[Polynomial]) -> Expr:
+def _coordinate(index: Expr | None, lower: Lowering, masked: Lowering) -> Normal | None:
+    if index is None:
+        return None
+
+    value = masked(index) if lower(index) is None else lower(index)
+
+    return None if value is None else Normal(value)
+
+
+def _offset(offset: Expr, lower: Lowering, masked: Lowering) -> Expr:
     """An address matters only in the lanes that the mask lets through."""
-    masked = lower.assuming(*premises)
     value = _normal(offset, lower)
 
     if value is None or varying_divisions(value):

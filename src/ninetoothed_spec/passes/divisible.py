@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.kernel import Access, Block, Bound, Kernel, Term, rewrite_sites
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.statements import Access, Block, Bound, Term, rewrite_sites
 from ninetoothed_spec.remarks import Remark
 
 

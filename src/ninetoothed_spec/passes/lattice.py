@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Level, Polynomial, Variable, product
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Binary, Expr, Lane, Normal, broadcast
-from ninetoothed_spec.ir.kernel import Access, Bound, Comparison, Kernel, expressions_of
+from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import takes_truth_values
 from ninetoothed_spec.ir.lower import Lowering
+from ninetoothed_spec.ir.statements import Access, Bound, Comparison, expressions_of
 from ninetoothed_spec.passes.contiguous import normalize
 from ninetoothed_spec.passes.divisible import pruned
 
@@ -115,16 +116,20 @@ def _in_digits(
     lower = facts.lower.moved(program, lanes, renamed)
     accesses = {a: pruned(normalize(a, lower), facts.prover) for a in kernel.accesses}
 
-    for access in accesses.values():
+    def is_of_digits(value: Polynomial | None) -> bool:
+        return value is not None and not any(
+            isinstance(a, Variable) and a.level and a not in digits for a in value.walk()
+        )
+
+    for original, access in accesses.items():
         values = [term.slack if isinstance(term, Bound) else None for term in access.terms]
         values.append(access.offset.value if isinstance(access.offset, Normal) else None)
 
-        if any(
-            value is None
-            or any(isinstance(a, Variable) and a.level and a not in digits for a in value.walk())
-            for value in values
-        ):
+        if not all(map(is_of_digits, values)):
             raise NoLatticeError(f"{access.description} depends on where its tile begins")
+
+        known = (c if c and is_of_digits(lower(c)) else None for c in access.coordinates)
+        accesses[original] = replace(access, coordinates=tuple(known))
 
     return Lattice(tuple(digits), tuple(extents), tuple(tiled), accesses)
 

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ninetoothed_spec.arith.polynomial import Atom, Polynomial
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.dots import dots_of
-from ninetoothed_spec.ir.expr import Normal, evaluate, walk
-from ninetoothed_spec.ir.kernel import (
+from ninetoothed_spec.ir.dots import dots_in
+from ninetoothed_spec.ir.expr import Const, Normal, evaluate, walk
+from ninetoothed_spec.ir.flow import Flow, Form, Step
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.lower import CounterVariable
+from ninetoothed_spec.ir.statements import (
     Access,
     Block,
     Bound,
     Index,
-    Kernel,
     Statement,
     sites_of,
-    statements_of,
 )
-from ninetoothed_spec.ir.lower import CounterVariable
 from ninetoothed_spec.passes.divisible import prune_masks
 from ninetoothed_spec.passes.tails import in_every_lane
 from ninetoothed_spec.remarks import Remark
@@ -33,19 +32,19 @@ class Loops:
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         remarks = []
 
-        def visit(block: Block) -> Iterator[Statement]:
-            for statement in block:
-                if halves := _split(statement, facts):
-                    reason = "only the last step of a loop checks the loop's bound"
-                    remarks.append(Remark(self.name, True, reason))
+        def split(step: Step, statement: Statement) -> tuple[Statement, ...]:
+            halves = _split(step, kernel.flow, facts)
 
-                    yield from halves
-                else:
-                    blocks = tuple(tuple(visit(inner)) for inner in statement.blocks)
+            if halves:
+                reason = "only the last step of a loop checks the loop's bound"
+                remarks.append(Remark(self.name, True, reason))
 
-                    yield replace(statement, blocks=blocks)
+            return halves or (statement,)
 
-        return replace(kernel, body=tuple(visit(kernel.body))), remarks
+        if not facts.unaligned_counts:
+            return kernel, []
+
+        return replace(kernel, body=kernel.flow.rebuilt(split)), remarks
 
 
 @dataclass(frozen=True)
@@ -57,22 +56,21 @@ class Span:
     stop: Polynomial
 
 
-def simple_span(loop: Statement, facts: Facts) -> Span | None:
+def simple_span(step: Step, flow: Flow, facts: Facts) -> Span | None:
     """For an innermost run-time loop that counts up by 1 and runs each step to its end."""
-    counter = loop.counter
+    loop, counter = step.statement, step.statement.counter
 
     if counter is None or counter.is_static or evaluate(counter.step, facts.constants) != 1:
         return None
 
-    body, orelse = loop.blocks
-    obstacles = (ast.For, ast.While, ast.Break, ast.Continue, ast.Return)
+    body, orelse = step.blocks
 
-    if orelse or any(isinstance(inner.node, obstacles) for inner in statements_of(body)):
+    if orelse or any(inner.is_loop or inner.form in (Form.JUMP, Form.EXIT) for inner in step.inner):
         return None
 
     # Triton lays out a second copy of chained products differently from the first. With 16
     # warps, release 3.6 then computes attention wrongly.
-    if not counter.reaches_stop or sum(len(dots_of(s)) for s in statements_of(body)) > 1:
+    if not counter.reaches_stop or len(dots_in(flow, body)) > 1:
         return None
 
     index = facts.lower(counter)
@@ -86,19 +84,21 @@ def simple_span(loop: Statement, facts: Facts) -> Span | None:
 
 
 def with_limits(loop: Statement, start: Polynomial, stop: Polynomial, body: Block) -> Statement:
-    _, last, step = loop.sites
+    last, one = loop.sites[1], Const(1)
     assert isinstance(last, Index)
     limits = (replace(last, value=Normal(limit)) for limit in (start, stop))
 
-    return replace(loop, sites=(*limits, step), blocks=(body, ()))
+    return replace(loop, sites=(*limits, Index(one, one)), blocks=(body, ()))
 
 
-def _split(loop: Statement, facts: Facts) -> tuple[Statement, Statement] | None:
+def _split(step: Step, flow: Flow, facts: Facts) -> tuple[Statement, Statement] | None:
+    loop = step.statement
+
     # Under an aligned bound the mask costs less than a second loop does.
     if loop.counter is None or facts.unaligned_counts.isdisjoint(walk([loop.counter.stop])):
         return None
 
-    if (span := simple_span(loop, facts)) is None:
+    if (span := simple_span(step, flow, facts)) is None:
         return None
 
     body, proves = loop.blocks[0], facts.prover.nonnegative

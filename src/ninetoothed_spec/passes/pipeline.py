@@ -11,7 +11,9 @@ from ninetoothed_spec.passes.cleanup import Cleanup
 from ninetoothed_spec.passes.conditions import Conditions
 from ninetoothed_spec.passes.contiguous import Contiguous
 from ninetoothed_spec.passes.divisible import Divisible
+from ninetoothed_spec.passes.forward import Forward
 from ninetoothed_spec.passes.loops import Loops
+from ninetoothed_spec.passes.order import Order
 from ninetoothed_spec.passes.prefetch import Prefetch
 from ninetoothed_spec.passes.realign import Realign
 from ninetoothed_spec.passes.reciprocals import Reciprocals
@@ -29,5 +31,7 @@ class Pass(Protocol):
 
 PIPELINE: tuple[Pass, ...] = (
     *(Retile(), Contiguous(), Divisible(), Conditions(), Tails()),
-    *(Realign(), Loops(), Prefetch(), Broadcast(), Reciprocals(), Cleanup()),
+    *(Realign(), Loops(), Prefetch(), Forward(), Broadcast(), Reciprocals(), Cleanup()),
+    # Last, so that it orders the accesses as the others have left them.
+    Order(),
 )

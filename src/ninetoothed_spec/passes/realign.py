@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.ir.expr import Normal
-from ninetoothed_spec.ir.kernel import (
+from ninetoothed_spec.ir.flow import Step, walk_steps
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.lanewise import lanewise_obstacle
+from ninetoothed_spec.ir.lower import LaneVariable
+from ninetoothed_spec.ir.statements import (
     Access,
     Block,
     Bound,
-    Kernel,
     Site,
     Statement,
     rewrite_sites,
     sites_of,
-    statements_of,
-    syntax_of,
 )
-from ninetoothed_spec.ir.lanewise import lanewise_obstacle, scalar_names
-from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.passes.divisible import prune_masks
 from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
 from ninetoothed_spec.passes.substitution import is_normal, substituted
@@ -65,10 +62,10 @@ class Realign:
 
 def _realigned(position: int, kernel: Kernel, facts: Facts) -> Block | str:
     """A first step up to an aligned address, the whole tiles after it, and the rest."""
-    loop, later = kernel.body[position], kernel.body[position + 1 :]
-    body, span = loop.blocks[0], simple_span(loop, facts)
+    loop, step = kernel.body[position], kernel.flow.steps[position]
+    body, span = loop.blocks[0], simple_span(step, kernel.flow, facts)
 
-    if obstacle := lanewise_obstacle(kernel, body) or _carried(body, later, kernel):
+    if obstacle := lanewise_obstacle(kernel, step.blocks[0]) or _carried(step):
         return obstacle
 
     accesses = [site for site in dict.fromkeys(sites_of(body)) if isinstance(site, Access)]
@@ -170,37 +167,15 @@ def _is_fixed(value: Polynomial, span: Span, lane: LaneVariable) -> bool:
     return value.level < Level.LANE and not {span.index, lane} & set(value.walk())
 
 
-def _carried(body: Block, later: Block, kernel: Kernel) -> str | None:
-    """A local through which a tile enters a step or leaves it."""
-    own = {name for statement in statements_of(body) for name in _names(statement, ast.Store)}
-    outside = kernel.bound_names - (scalar_names(kernel, reduces=True) - own)
-    escaping = (n for s in statements_of(later) for n in _reads(s) if n in own)
-    found = next(_unbound_reads(body, set(outside)), None) or next(escaping, None)
+def _carried(loop: Step) -> str | None:
+    """A local through which a tile enters a step, or anything leaves one."""
+    inside = set(walk_steps(loop.blocks[0]))
+    entering = (
+        binding
+        for step in walk_steps(loop.blocks[0])
+        for binding in step.reads
+        if binding.step is loop or (binding.step not in inside and binding.value.shape != ())
+    )
+    found = next((binding.name for binding in (*loop.merges, *entering)), None)
 
     return found and f"`{found}` carries a value between steps, or into or out of the loop"
-
-
-def _unbound_reads(block: Block, unbound: set[str]) -> Iterator[str]:
-    for statement in block:
-        yield from unbound.intersection(_reads(statement))
-
-        for inner in statement.blocks:
-            yield from _unbound_reads(inner, set(unbound))
-
-        # A bare annotation binds nothing.
-        if not isinstance(statement.node, ast.AnnAssign) or statement.node.value:
-            unbound.difference_update(_names(statement, ast.Store))
-
-
-def _reads(statement: Statement) -> Iterator[str]:
-    yield from _names(statement, ast.Load)
-
-    if isinstance(statement.node, ast.AugAssign):
-        yield from _names(statement, ast.Store)
-
-
-def _names(statement: Statement, context: type[ast.expr_context]) -> Iterator[str]:
-    for tree in syntax_of((replace(statement, blocks=()),)):
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Name) and isinstance(node.ctx, context):
-                yield node.id

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial, Variable, product
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Normal
-from ninetoothed_spec.ir.kernel import Access, Bound, Kernel, Site
+from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.ir.lower import LaneVariable
+from ninetoothed_spec.ir.statements import Access, Bound, Site
 from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
 from ninetoothed_spec.passes.substitution import substituted
 from ninetoothed_spec.remarks import Remark

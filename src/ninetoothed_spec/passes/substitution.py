@@ -9,8 +9,8 @@ from ninetoothed_spec.arith.polynomial import Atom, Polynomial
 from ninetoothed_spec.arith.simplifier import varying_divisions
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Normal
-from ninetoothed_spec.ir.kernel import Access, Bound
 from ninetoothed_spec.ir.lower import shape_of
+from ninetoothed_spec.ir.statements import Access, Bound
 
 
 def is_normal(access: Access) -> bool:
@@ -26,8 +26,14 @@ def substituted(
     offset = simplifier.substitute(access.offset.value, values)
     slacks = [simplifier.substitute(t.slack, values) for t in access.terms if isinstance(t, Bound)]
 
+    coordinates = (
+        Normal(simplifier.substitute(index.value, values)) if isinstance(index, Normal) else None
+        for index in access.coordinates
+    )
+
     return replace(
         access,
+        coordinates=tuple(coordinates),
         offset=Normal(offset, shape_of(offset)),
         terms=(*domain, *map(Bound, slacks)),
         # Outside the domain a numerator may be negative.

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import ast
 from dataclasses import dataclass, replace
 
 from ninetoothed_spec.arith.polynomial import Division, Level, Polynomial
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.kernel import (
+from ninetoothed_spec.ir.edit import early_exit
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.lower import LaneVariable
+from ninetoothed_spec.ir.statements import (
     Access,
     Bound,
-    Hole,
-    Kernel,
-    Statement,
     Test,
     sites_of,
-    statements_of,
 )
-from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.passes.divisible import prune_masks
 from ninetoothed_spec.remarks import Remark
 
@@ -27,11 +24,8 @@ class Tails:
     name: str = "tails"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
-        nodes = (statement.node for statement in statements_of(kernel.body))
-        has_loop = any(isinstance(node, ast.For | ast.While) for node in nodes)
-
         # Loops have a pass of their own.
-        if has_loop or not any(access.terms for access in kernel.accesses):
+        if not any(access.terms for access in kernel.accesses) or kernel.flow.loops:
             return kernel, []
 
         if kernel.rebinds:
@@ -54,11 +48,7 @@ class Tails:
             return kernel, [Remark(self.name, False, reason, "masks that are linear in the lanes")]
 
         # With an `else`, Triton would have to merge the variables of the two branches.
-        branch = Statement(
-            ast.If(Hole(0, []), [], []),
-            (Test(tuple(map(Bound, premises))),),
-            ((*interior, Statement(ast.Return(None))), ()),
-        )
+        branch = early_exit(Test(tuple(map(Bound, premises))), interior)
         remark = Remark(self.name, True, "interior tiles run unmasked, and only a tail is masked")
 
         return replace(kernel, body=(branch, *kernel.body)), [remark]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 import inspect
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import torch
 import triton
 
+from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.signature import Argument, Role, Signature, launch_call
 from ninetoothed_spec.ir.syntax import map_children, name
 from ninetoothed_spec.stock.generate import Config
@@ -44,20 +45,26 @@ class Binder:
         try:
             return Call(*self._bind(*args, **kwargs))
         except (TypeError, AttributeError, IndexError):
-            self._check_tensors(self._name_arguments(args, kwargs))
+            self._check_tensors(self._name_arguments(args, kwargs), ())
 
             raise
 
     def has_foreign_values(self, call: Call) -> bool:
         """Whether a pointer is no tensor, or a constant cannot be part of a key."""
+        try:
+            hash(call.values)
+        except TypeError:
+            return True
+
         return any(
-            not isinstance(value, torch.Tensor if parameter.role is Role.POINTER else Hashable)
+            parameter.role is Role.POINTER and not isinstance(value, torch.Tensor)
             for parameter, value in zip(self._signature.parameters.values(), call.values)
         )
 
-    def check(self, call: Call, numbers: frozenset[str], needs_device: bool) -> None:
-        """:param numbers: The scalar parameters that cannot be pointers."""
-        self._check_tensors(call.arguments)
+    def check(self, call: Call, effects: Effects, needs_device: bool) -> None:
+        """:param effects: Of the code that this call runs. The other arguments may be dummies."""
+        parameters = self._signature.parameters
+        self._check_tensors(call.arguments, {parameters[name].argument for name in effects.indexed})
 
         for parameter, value in zip(self._signature.parameters.values(), call.values):
             if not isinstance(value, torch.Tensor):
@@ -65,9 +72,7 @@ class Binder:
 
             subject = f"`{parameter.argument or parameter.label}` of `{self._kernel_name}`"
 
-            if parameter.role is Role.SCALAR and (
-                parameter.is_constexpr or parameter.name in numbers
-            ):
+            if parameter.role is Role.SCALAR and parameter.name in effects.numbers:
                 raise TypeError(f"{subject} is a scalar, but a tensor was passed. Pass `.item()`.")
 
             # A kernel can reach pinned host memory, and never reads an empty tensor.
@@ -89,12 +94,12 @@ class Binder:
 
             raise TypeError(f"Bad call of `{usage}`: {cause}.") from None
 
-    def _check_tensors(self, values: tuple[Any, ...]) -> None:
+    def _check_tensors(self, values: tuple[Any, ...], indexed: Collection[str | None]) -> None:
         for argument, value in zip(self._signature.arguments.values(), values):
             if argument.sizes:
-                self._check_tensor(argument, value)
+                self._check_tensor(argument, value, argument.name in indexed)
 
-    def _check_tensor(self, argument: Argument, value: Any) -> None:
+    def _check_tensor(self, argument: Argument, value: Any, is_indexed: bool) -> None:
         subject, rank = (f"`{argument.name}` of `{self._kernel_name}`", len(argument.sizes))
 
         if not hasattr(value, "stride"):
@@ -104,7 +109,9 @@ class Binder:
             raise TypeError(f"{subject} must be a jagged tensor.") from None
 
         # Stock ignores further dims, which loses nothing if each has one element.
-        if len(value.shape) < rank or any(size != 1 for size in value.shape[rank:]):
+        if len(value.shape) < rank or (
+            is_indexed and any(size != 1 for size in value.shape[rank:])
+        ):
             raise ValueError(
                 f"{subject} must have {rank} dim{'s' * (rank > 1)}, "
                 f"but its shape is {tuple(value.shape)}."

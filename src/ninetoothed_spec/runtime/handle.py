@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 from torch.compiler import is_compiling
@@ -82,8 +83,15 @@ class Handle:
 
             return self._launch(*args, **kwargs)
 
-        if direct is None or not direct(operands):
-            self._launch_through_triton(layout, self._binder.bind(args, kwargs))
+        key = layout
+
+        while direct is not None:
+            if direct(operands):
+                return None
+
+            direct = self._direct.get(key := (key,))
+
+        return self._launch_through_triton(layout, self._binder.bind(args, kwargs))
 
     def preview(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, bool]:
         """The plan for a call, and whether tuning may yet pick another configuration."""
@@ -104,7 +112,7 @@ class Handle:
 
     def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         call = self._binder.bind(args, kwargs)
-        self._binder.check(call, self.planner.effects.values, needs_device=False)
+        self._binder.check(call, self.planner.effects_of(call), needs_device=False)
 
         return call
 
@@ -139,12 +147,13 @@ class Handle:
 
         TALLY[plan.outcome] += 1
 
-        if self._plans.get(layout) is plan and (
-            direct := direct_launch(plan, self.signature, call.values)
-        ):
-            with self._lock:
-                if self._plans.get(layout) is plan:
-                    self._direct[layout] = direct
+        if self._plans.get(key) is plan and key not in self._direct:
+            with self.planner.boundary():
+                direct = direct_launch(plan, self.signature, call.values)
+
+                with self._lock:
+                    if direct and self._plans.get(key) is plan:
+                        self._direct[key] = direct
 
     def _check_and_run(self, call: Call, occasion: Occasion) -> tuple[Plan, bool]:
         needs_device = not self.planner.launcher.is_interpreted
@@ -155,13 +164,14 @@ class Handle:
                 "CPU, set TRITON_INTERPRET=1 before Triton is imported."
             )
 
-        self._binder.check(call, self.planner.effects.values, needs_device)
+        effects = self.planner.effects_of(call)
+        self._binder.check(call, effects, needs_device)
 
         try:
             return self.planner.run(call, occasion)
         except TritonError:
             # A tensor passed for a scalar might have been a pointer. Now it is the likely cause.
-            self._binder.check(call, frozenset(self.signature.parameters), needs_device)
+            self._binder.check(call, replace(effects, numbers=effects.mentioned), needs_device)
 
             raise
 

@@ -17,6 +17,7 @@ from ninetoothed_spec.runtime.choice import Attempt, Selection
 from ninetoothed_spec.runtime.memory import are_spaced
 from ninetoothed_spec.runtime.selection import MAX_VARIANTS
 from ninetoothed_spec.stock.generate import Config, Stock
+from ninetoothed_spec.stock.helpers import globals_of
 from ninetoothed_spec.stock.lifetime import is_capturing as is_capturing
 from ninetoothed_spec.stock.lifetime import keep_if_captured, unloads, unregister
 
@@ -139,7 +140,7 @@ class Launcher:
         )
 
     def _define(self, source: str) -> Any:
-        function = define(source, self._stock.function.__name__, self._stock.helpers)
+        function = define(source, self._stock.function.__name__, globals_of(self._stock.helpers))
         function.pre_run_hooks = self._stock.function.pre_run_hooks
 
         return function

@@ -1,15 +1,14 @@
-"""Where tensors lie in memory, and saving those that a second run would change."""
+"""Where tensors lie in memory."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
 
-from ninetoothed_spec.guards.predicates import Gap
-from ninetoothed_spec.ir.effects import Effects
+from ninetoothed_spec.guards.predicates import Apart, Gap, are_distinct
+from ninetoothed_spec.schedule import Overlap
 
 
 def last_offset(tensor: torch.Tensor) -> int:
@@ -27,11 +26,14 @@ def is_vectorizable(tensor: torch.Tensor) -> bool:
     return tensor.data_ptr() % 16 == 0 and all(s == 1 or s % 16 == 0 for s in strides)
 
 
-def tensors_among(values: Mapping[str, Any], names: frozenset[str]) -> dict[str, torch.Tensor]:
+def tensors_among(
+    values: Mapping[str, Any], names: Collection[str], with_meta: bool = False
+) -> dict[str, torch.Tensor]:
     return {
         name: value
         for name, value in values.items()
-        if name in names and isinstance(value, torch.Tensor) and value.numel() and not value.is_meta
+        if name in names and isinstance(value, torch.Tensor) and value.numel()
+        if with_meta or not value.is_meta
     }
 
 
@@ -52,6 +54,36 @@ def gap_between(values: Mapping[str, Any], first: str, second: str) -> Gap:
     return Gap(first, second, range(1 - behind, ahead), allows_zero=False)
 
 
+def gap_of(apart: Apart, values: Mapping[str, Any]) -> Gap:
+    """Measured on the tensors, since a jagged one has no sizes to compute it from."""
+    gap = gap_between(values, apart.first.pointer, apart.second.pointer)
+
+    return gap._replace(allows_zero=apart.may_coincide(values))
+
+
+def find_overlaps(
+    values: Mapping[str, Any], written: Collection[str], used: Collection[str]
+) -> frozenset[Overlap]:
+    """Those that involve a tensor in ``written``."""
+
+    def elements(name: str) -> tuple[Any, ...]:
+        tensor = values[name]
+        strides = [stride * (size > 1) for size, stride in zip(tensor.shape, tensor.stride())]
+
+        return tensor.data_ptr(), tensor.element_size(), tensor.shape, strides
+
+    return frozenset(
+        Overlap.of(first, second, first != second and elements(first) == elements(second))
+        for first in written
+        for second in used
+        if not (
+            are_distinct(zip(values[first].stride(), values[first].shape))
+            if first == second
+            else are_spaced([gap_between(values, first, second)], values)
+        )
+    )
+
+
 def are_spaced(gaps: Iterable[Gap], values: Mapping[str, Any]) -> bool:
     """Meta tensors, which only `explain` takes, have no addresses and count as apart."""
     return all(
@@ -60,51 +92,6 @@ def are_spaced(gaps: Iterable[Gap], values: Mapping[str, Any]) -> bool:
         or gap.holds({name: values[name].data_ptr() for name in (gap.first, gap.second)})
         for gap in gaps
     )
-
-
-class Snapshot:
-    """Copies of the tensors that a kernel writes and that overlap one that it reads.
-
-    :param partial: Outputs to save too, since configurations write different parts.
-    """
-
-    def __init__(
-        self, values: Mapping[str, Any], effects: Effects, partial: Collection[str]
-    ) -> None:
-        written = tensors_among(values, effects.writes)
-        read = tensors_among(values, effects.reads)
-        pairs = [(w, r) for w in written for r in read if overlap(written[w], read[r])]
-        rewritten = {w for w, _ in pairs} - _settled(effects, {r for _, r in pairs})
-        views = [distinct_elements(t) for n, t in written.items() if n in rewritten or n in partial]
-        # Nothing orders the host's copies of pinned memory after the GPU's work on it.
-        self._waits = torch.cuda.is_initialized() and any(view.is_cpu for view in views)  # type: ignore[no-untyped-call]
-        self._wait()
-        self._saved = [(view, view.clone()) for view in views]
-
-    def restore(self) -> None:
-        self._wait()
-
-        # Only inference mode may write to both ordinary and inference tensors.
-        with torch.inference_mode():
-            for view, saved in self._saved:
-                view.copy_(saved)
-
-    def _wait(self) -> None:
-        if self._waits:
-            torch.cuda.current_stream().synchronize()
-
-
-def _settled(effects: Effects, changing: set[str]) -> set[str]:
-    """The tensors that are complete before the kernel reads any of ``changing``.
-
-    Every run stores the same values there, so finding them stored is one outcome of a
-    single run. Kernels that append to a cache and then read all of it depend on that
-    outcome, since nothing orders their programs, and stock's tuner gives it to them.
-    """
-    early = list(itertools.takewhile(lambda step: not step.reads & changing, effects.steps))
-    late = {name for step in effects.steps[len(early) :] for name in step.writes}
-
-    return {name for step in early for name in step.writes} - late
 
 
 def distinct_elements(tensor: torch.Tensor) -> torch.Tensor:

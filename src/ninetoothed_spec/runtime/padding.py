@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import ast
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.guards.width import Ranges
-from ninetoothed_spec.ir.dots import dot_operands, loops_of
+from ninetoothed_spec.ir.dots import dot_operands
 from ninetoothed_spec.ir.effects import Effects
-from ninetoothed_spec.ir.expr import Binary, Counter, Evaluator, Expr, Lane, Param, walk
-from ninetoothed_spec.ir.kernel import Access, Comparison, Hole, Index, Kernel, statements_of
+from ninetoothed_spec.ir.expr import Counter, Evaluator, Expr, Lane, Param, walk
+from ninetoothed_spec.ir.flow import Kind
+from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.ir.statements import Access, Comparison, Index
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.memory import is_vectorizable
 from ninetoothed_spec.runtime.staging import PITCH, Padded
@@ -35,8 +36,9 @@ def choose_padding(
     ranges = Ranges(kernel, values, grid)
     loaded: dict[str, tuple[Access, int]] = {}
 
-    for loop in loops_of(kernel):
-        steps = (loop.counter and ranges.evaluate(loop.counter.stop)) or 0
+    for loop in kernel.flow.loops:
+        counter = loop.statement.counter
+        steps = (counter and ranges.evaluate(counter.stop)) or 0
 
         for load in dot_operands(loop):
             lanes = (
@@ -75,7 +77,7 @@ def choose_padding(
 def _waste(padded: Padded, load: Access, count: int, tensor: Any, ranges: Ranges) -> str | None:
     """:param count: How many elements the whole launch loads."""
     size = max(n * step for n, step in zip(padded.shape, padded.steps))
-    reaches = map(ranges.of, _indices(load.offset, padded.strides) or ())
+    reaches = (ranges.of(index) if index else None for index in load.coordinates)
 
     if size > MAX_GROWTH * tensor.numel() or count < MIN_REUSE * size:
         return "a copy would cost more than it saves"
@@ -96,7 +98,7 @@ def _padded(
     size = signature.find(Role.SIZE, argument, dim)
     strides = [signature.find(Role.STRIDE, argument, d) for d in range(tensor.ndim)]
 
-    if not effects.steps or pointer in effects.writes or kernel.rebinds:
+    if effects.raw_writes or effects.writes_anywhere or pointer in effects.writes or kernel.rebinds:
         return "the kernel may write to it"
 
     if pointer in effects.mentioned:
@@ -118,24 +120,18 @@ def _padded(
 
 def _fills_zero(kernel: Kernel, pointer: str) -> bool:
     """Without an ``other``, a masked lane is 0 on the interpreter and undefined on a GPU."""
-    fills = [
-        ast.unparse(node.operands[0])
-        for statement in statements_of(kernel.body)
-        for node in ast.walk(statement.node)
-        if isinstance(node, Hole)
-        and isinstance(site := statement.sites[node.index], Access)
-        and site.pointer == pointer
-    ]
+    loads = (v for v in kernel.flow.touches if v.access and v.access.pointer == pointer)
+    fills = (load.operands[0] for load in loads)
 
-    return set(fills) <= {"None", "0", "0.0"}
+    return all(fill.kind is Kind.CONSTANT and not fill.constant for fill in fills)
 
 
 def _differences(kernel: Kernel, padded: Padded, values: Mapping[str, Any]) -> Iterator[bool]:
     """Whether each use of a size or a stride changes, other than as the tensor's own layout."""
     before, after = Evaluator(values), Evaluator({**values, **padded.values})
-    nodes = (node for tree in kernel.syntax for node in ast.walk(tree))
+    parameters = (value for value in kernel.flow.values if value.kind is Kind.PARAMETER)
 
-    yield any(isinstance(node, ast.Name) and node.id in padded.values for node in nodes)
+    yield any(value.users and value.name in padded.values for value in parameters)
 
     def changes(expr: Expr) -> bool:
         if expr.is_uniform:
@@ -157,15 +153,14 @@ def _differences(kernel: Kernel, padded: Padded, values: Mapping[str, Any]) -> I
             yield changes(site.value)
         elif isinstance(site, Access):
             is_own = site.pointer == padded.pointer
-            indices = _indices(site.offset, padded.strides) if is_own else [site.offset]
+            indices = site.coordinates if is_own else [site.offset]
 
-            yield indices is None or any(map(changes, indices))
+            yield any(index is None or changes(index) for index in indices)
 
             for term in site.terms:
                 assert isinstance(term, Comparison)
                 is_row_end = (
                     is_own
-                    and indices is not None
                     and term.is_upper
                     and term.left is indices[padded.dim]
                     and isinstance(term.right, Param)
@@ -173,16 +168,3 @@ def _differences(kernel: Kernel, padded: Padded, values: Mapping[str, Any]) -> I
                 )
 
                 yield changes(term.left) or (changes(term.right) and not is_row_end)
-
-
-def _indices(offset: Expr, strides: tuple[str, ...]) -> list[Expr] | None:
-    """The index along each dim, if ``offset`` is their sum of products with ``strides``."""
-    match offset:
-        case Binary("*", index, Param(stride)) if (stride,) == strides:
-            return [index]
-        case Binary("+", leading, last) if len(strides) > 1:
-            parts = _indices(leading, strides[:-1]), _indices(last, strides[-1:])
-
-            return parts[0] + parts[1] if parts[0] and parts[1] else None
-
-    return None

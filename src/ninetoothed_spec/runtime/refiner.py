@@ -12,22 +12,25 @@ from ninetoothed_spec.heuristics.workload import Workload
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.choice import Attempt, Selection
-from ninetoothed_spec.runtime.memory import are_spaced
+from ninetoothed_spec.runtime.memory import are_spaced, gap_of
 from ninetoothed_spec.schedule import Schedule
 from ninetoothed_spec.variant import Variant
 
 
 @dataclass(frozen=True)
 class Refiner:
-    """:param build: Gives the variant for the call's constants and index width."""
+    """:param build: Gives the variant for the call's constants and index width.
+    :param schedule: That of the plain variant.
+    """
 
     build: Callable[[TilingHint, Schedule], Variant]
     attempt: Attempt
     workload: Workload
     width: int
+    schedule: Schedule
 
     def plain(self, hint: TilingHint) -> Variant:
-        return self.build(hint, Schedule())
+        return self.build(hint, self.schedule)
 
     def first_broken(self, variant: Variant) -> str | None:
         """Of the predicates that a layout decides."""
@@ -54,7 +57,7 @@ class Refiner:
         if variant is not plain and (broken := self.first_broken(variant)):
             return missed("stock's order of accesses stays", broken)
 
-        gaps = {p: p.gap(values) for p in variant.guard if isinstance(p, Apart)}
+        gaps = {p: gap_of(p, values) for p in variant.guard if isinstance(p, Apart)}
 
         for apart, gap in gaps.items():
             if not are_spaced([gap], values):

@@ -11,9 +11,7 @@ from typing import Any
 
 import torch
 
-from ninetoothed_spec.ir.dots import dots_of
 from ninetoothed_spec.ir.expr import evaluate
-from ninetoothed_spec.ir.kernel import statements_of
 from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.tuning.timing import UNUSABLE
 from ninetoothed_spec.stock.generate import Config
@@ -184,7 +182,7 @@ class _Check:
             raise _StopError("ran", f"stock fails on this call ({one_line(error)})") from None
 
         dtypes = [value.dtype for value in subject.args if is_plain(value)]
-        has_products = probe.kernel is None or any(map(dots_of, statements_of(probe.kernel.body)))
+        has_products = probe.kernel is None or "dot" in probe.kernel.flow.names
         tolerance = tolerance_for(dtypes, has_products and has_gpu())
         # The interpreter neither reorders nor fuses.
         exact = tolerance * has_gpu()

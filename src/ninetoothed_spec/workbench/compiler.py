@@ -51,9 +51,9 @@ class Compiler:
             return _assembly(lambda: plan.compile(probe.call.values))
 
         stock, variant = probe.handle.stock, plan.selection.variant
-        source = variant.written.definition if variant else stock.text
+        source = variant.written.definition if variant else stock.text + pasted(stock.helpers)
         arguments = list(map(_portable, plan.arguments(probe.call.values, warmup=True)))
-        job = (source + pasted(stock.helpers), stock.function.__name__, arguments, plan.config)
+        job = (source, stock.function.__name__, arguments, plan.config)
         context = multiprocessing.get_context("spawn")
         self._pool = self._pool or concurrent.futures.ProcessPoolExecutor(1, context)
 

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from ninetoothed_spec.report import report_of
-from ninetoothed_spec.runtime.memory import Snapshot
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.runtime.recurrence import CALLS_BEFORE_CONSTANTS
+from ninetoothed_spec.runtime.snapshot import Snapshot
 from ninetoothed_spec.runtime.tuning.resources import Resources
 from ninetoothed_spec.runtime.tuning.space import Space
 from ninetoothed_spec.runtime.tuning.timing import Timer

@@ -9,9 +9,8 @@ from typing import Any
 
 from torch.utils.flop_counter import FlopCounterMode
 
-from ninetoothed_spec.ir.dots import dots_of
 from ninetoothed_spec.ir.expr import evaluate
-from ninetoothed_spec.ir.kernel import Block
+from ninetoothed_spec.ir.flow import Step
 from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.runtime.memory import distinct_elements
 from ninetoothed_spec.runtime.probe import Probe
@@ -51,7 +50,7 @@ def product_flops(subject: Subject, compiler: Compiler) -> int | None:
     parameters = probe.handle.signature.parameters
     constants = {name: value for name, value in values.items() if parameters[name].is_constexpr}
     kernel = live_kernel(probe.kernel, constants)
-    repeats = list(_repeats(kernel.body, values))
+    repeats = list(_repeats(kernel.flow.steps, values))
     shapes = _DOT.findall(compiler.compile(probe, plan).ttir) if repeats else []
 
     if not repeats or not all(repeats) or len(shapes) != len(repeats):
@@ -62,17 +61,17 @@ def product_flops(subject: Subject, compiler: Compiler) -> int | None:
     return 2 * plan.grid * sum(size * count for size, count in zip(sizes, repeats))
 
 
-def _repeats(block: Block, values: Mapping[str, Any]) -> Iterator[int]:
+def _repeats(steps: list[Step], values: Mapping[str, Any]) -> Iterator[int]:
     """How often a program runs each ``dot``, or 0 if that is unknown."""
-    for statement in block:
-        yield from [1] * len(dots_of(statement))
+    for step in steps:
+        yield from (1 for value in step.values if value.calls("dot"))
 
-        counter, count = statement.counter, 0
+        counter, count = step.statement.counter, 0
 
         if counter is not None and counter.reaches_stop:
             limits = [evaluate(e, values) for e in (counter.start, counter.stop, counter.step)]
             known = [limit for limit in limits if limit is not None]
             count = len(range(*known)) if known == limits else 0
 
-        for inner in statement.blocks:
+        for inner in step.blocks:
             yield from (count * each for each in _repeats(inner, values))

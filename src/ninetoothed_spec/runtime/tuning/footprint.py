@@ -1,65 +1,154 @@
-"""Finds the outputs of which different block sizes would write different parts."""
+"""Finds the outputs of which different block sizes may write different parts."""
 
 from __future__ import annotations
 
-import ast
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ninetoothed_spec.guards.width import Ranges
-from ninetoothed_spec.ir.expr import Counter, Lane, walk
-from ninetoothed_spec.ir.kernel import Access, Comparison, Kernel, sites_of, statements_of
-from ninetoothed_spec.ir.signature import Role
-from ninetoothed_spec.passes.branches import live_kernel
+from ninetoothed_spec.ir.expr import Alias, Binary, Counter, Evaluator, Expr, Lane, ProgramId, walk
+from ninetoothed_spec.ir.flow import Form, Step
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.statements import Access, Comparison
+
+Launch = tuple[Kernel, Mapping[str, Any], int]
+"""The live kernel, its parameters' values and its grid under one configuration."""
+
+_Box = tuple[range, ...]
+"""The indices that a store writes along each dim."""
 
 
-def partial_outputs(kernel: Kernel, launches: Sequence[tuple[Mapping[str, Any], int]]) -> set[str]:
-    """:param launches: The parameters' values and the grid under each configuration."""
-    stores = [a for a in kernel.accesses if a.is_store and not a.offset.is_opaque]
-    footprints: dict[Access, set[tuple[int, ...]]] = {store: set() for store in stores}
+def steady_outputs(launches: Iterable[Launch]) -> set[str]:
+    """The pointers to which NineToothed's stores write the same elements in every launch."""
+    first, *others = (set(_boxes(*launch)) for launch in launches)
+    unsteady = {pointer for pointer, box in first if box is None}
+    unsteady |= {pointer for other in others for pointer, _ in first ^ other}
 
-    for values, grid in launches:
-        ranges = Ranges(kernel, values, grid)
-
-        for store, seen in footprints.items():
-            seen.add(_footprint(kernel, store, ranges, grid, values[store.pointer].numel()))
-
-    varying = {store for store, seen in footprints.items() if len(seen) > 1}
-
-    return {store.pointer for store in (*varying, *_conditional_stores(kernel, launches[0][0]))}
+    return {pointer for pointer, _ in first} - unsteady
 
 
-def _conditional_stores(kernel: Kernel, values: Mapping[str, Any]) -> Iterator[Access]:
-    """Whether such a store happens may depend on what else is in its tile."""
-    parameters = kernel.signature.parameters
-    constants = {
-        name: value
-        for name, value in values.items()
-        if parameters[name].is_constexpr
-        and parameters[name].role is not Role.TUNED
-        and isinstance(value, int)
-    }
+def _boxes(
+    kernel: Kernel, values: Mapping[str, Any], grid: int
+) -> Iterator[tuple[str, _Box | None]]:
+    evaluate, may_have_left = Evaluator(values), False
 
-    for statement in statements_of(live_kernel(kernel, constants).body):
-        for site in sites_of((statement,)) if isinstance(statement.node, ast.If) else ():
-            if isinstance(site, Access) and site.is_store:
-                yield site
+    def always_runs(outer: Step) -> bool:
+        counter = outer.statement.counter
+
+        return counter is not None and bool(_steps(counter, evaluate))
+
+    # A jump late in a loop also skips the stores of later steps.
+    has_jump = any(
+        s.form in (Form.JUMP, Form.EXIT) for loop in kernel.flow.loops for s in loop.inner
+    )
+
+    for step in kernel.flow.all_steps:
+        may_have_left |= step.form is Form.EXIT
+
+        for store in (value for value in step.touches if value.access and value.access.is_store):
+            assert store.access is not None
+            is_sure = not (may_have_left or has_jump) and all(map(always_runs, step.ancestors))
+            box = _box(kernel, store.access, evaluate, grid) if is_sure else None
+
+            yield store.access.pointer, box
 
 
-def _footprint(
-    kernel: Kernel, store: Access, ranges: Ranges, grid: int, numel: int
-) -> tuple[int, ...]:
-    """How many elements a store has lanes for, and how far it gets along each dim."""
-    varying = (ranges.of(e) for e in walk([store.offset]) if isinstance(e, Lane | Counter))
-    lanes = grid * math.prod(span.high - span.low + 1 for span in varying if span)
-    reaches = [
-        min(index.high + 1, size.high)
-        for term in store.terms[-2 * len(kernel.sizes[store.argument]) :]
-        if isinstance(term, Comparison)
-        and term.is_upper
-        and (index := ranges.of(term.left))
-        and (size := ranges.of(term.right))
-    ]
+def _steps(counter: Counter, evaluate: Evaluator) -> range | None:
+    start, stop, step = map(evaluate, (counter.start, counter.stop, counter.step))
 
-    return min(lanes, numel), *reaches
+    if start is None or stop is None or not step or not counter.reaches_stop:
+        return None
+
+    return range(start, stop, step)[:: 1 if step > 0 else -1]
+
+
+def _box(kernel: Kernel, store: Access, evaluate: Evaluator, grid: int) -> _Box | None:
+    terms = [term for term in store.terms if isinstance(term, Comparison)]
+    limits: dict[Expr, list[tuple[bool, int | None]]] = {}
+
+    for term in terms:
+        limits.setdefault(term.left, []).append((term.is_upper, evaluate(term.right)))
+
+    @functools.cache
+    def indices(expr: Expr) -> range | None:
+        found = unmasked(expr)
+
+        for is_upper, limit in limits.get(expr, ()):
+            if found is None or limit is None:
+                return None
+
+            below = len(range(found.start, limit, found.step))
+            found = found[:below] if is_upper else found[below:]
+
+        return found
+
+    def unmasked(expr: Expr) -> range | None:
+        if (number := evaluate(expr)) is not None:
+            return range(number, number + 1)
+
+        match expr:
+            case ProgramId():
+                return range(grid)
+            case Lane(size):
+                return range(evaluate(size) or 0)
+            case Counter():
+                return _steps(expr, evaluate)
+            case Alias(_, value):
+                return indices(value)
+            case Binary(symbol, left, right) if _running(left).isdisjoint(_running(right)):
+                first, second = indices(left), indices(right)
+
+                return _combined(symbol, first, second) if first and second else None
+
+        return None
+
+    found = [indices(coordinate) if coordinate else None for coordinate in store.coordinates]
+    box = tuple(filter(None, found))
+    counts = map(unmasked, _running(store.offset))
+    lanes = grid * math.prod(len(count or ()) for count in counts)
+
+    # Each coordinate was taken alone. With too few lanes they cannot fill their box together.
+    is_whole = all(indices(term.left) for term in terms) and lanes >= math.prod(map(len, box))
+    tiles = math.prod(evaluate(size) or 0 for size in kernel.outer_sizes[store.argument])
+
+    return box if len(box) == len(found) and is_whole and grid >= tiles else None
+
+
+def _running(expr: Expr) -> set[Expr]:
+    """What ``expr`` varies with, within one program."""
+    return {part for part in walk([expr]) if isinstance(part, Lane | Counter)}
+
+
+def _combined(symbol: str, first: range, second: range) -> range | None:
+    """The results over all pairs, if they are evenly spaced."""
+    if symbol == "-":
+        symbol, second = "+", range(-second[-1], 1 - second[0], second.step)
+
+    if symbol == "+":
+        fine, coarse = sorted((first, second), key=lambda each: (len(each) == 1, each.step))
+        is_even = coarse.step % fine.step == 0 and coarse.step <= fine.step * len(fine)
+        sums = range(first[0] + second[0], first[-1] + second[-1] + 1, fine.step)
+
+        return sums if is_even or len(coarse) == 1 else None
+
+    if symbol == "*":
+        varying, factor = sorted((first, second), key=len, reverse=True)
+        low, high = sorted((varying[0] * factor[0], varying[-1] * factor[0]))
+
+        return (
+            range(low, high + 1, abs(varying.step * factor[0]) or 1) if len(factor) == 1 else None
+        )
+
+    if len(second) > 1 or second[0] < 1 or first[0] < 0 or (first.step > 1 and len(first) > 1):
+        return None
+
+    (low, head), (high, tail) = divmod(first[0], second[0]), divmod(first[-1], second[0])
+
+    if symbol == "//":
+        return range(low, high + 1)
+
+    if low == high:
+        return range(head, tail + 1)
+
+    return range(second[0]) if len(first) >= second[0] else None

@@ -9,9 +9,10 @@ from typing import Any
 
 import triton
 
-from ninetoothed_spec.ir.dots import dot_operands, dots_of, loops_of
+from ninetoothed_spec.ir.dots import dot_operands, dots_in
 from ninetoothed_spec.ir.expr import Evaluator, Lane, walk
-from ninetoothed_spec.ir.kernel import Access, Kernel, expressions_of, statements_of
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.statements import Access, expressions_of
 from ninetoothed_spec.runtime.memory import is_vectorizable
 from ninetoothed_spec.stock.generate import Config
 
@@ -24,18 +25,16 @@ class Resources:
     """What the estimate cannot see it leaves out, and Triton then has the last word."""
 
     def __init__(self, kernel: Kernel | None, values: Mapping[str, Any]) -> None:
-        loops = loops_of(kernel) if kernel else []
+        loops = kernel.flow.loops if kernel else []
         self._values = values
         self._lanes = {access: _lanes(access) for access in (kernel.accesses if kernel else ())}
         self._operands = [set(dot_operands(loop)) for loop in loops]
         self._elements = functools.cache(self._count_elements)
 
         # Triton pipelines only the loads of a loop with a `dot`.
-        self.has_stages = kernel is None or any(
-            dots_of(inner) for loop in loops for inner in statements_of(loop.blocks[0])
-        )
+        self.has_stages = kernel is None or bool(dots_in(kernel.flow, loops))
 
-        self.may_have_dots = kernel is None or any(map(dots_of, statements_of(kernel.body)))
+        self.may_have_dots = kernel is None or "dot" in kernel.flow.names
 
         driver = triton.runtime.driver.active
         properties = driver.utils.get_device_properties(driver.get_current_device())

@@ -12,12 +12,13 @@ from ninetoothed_spec.heuristics import workload
 from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Signature
+from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.runtime.call import Call
 from ninetoothed_spec.runtime.launch import Plan
-from ninetoothed_spec.runtime.memory import Snapshot
+from ninetoothed_spec.runtime.snapshot import NoUndoError, Snapshot
 from ninetoothed_spec.runtime.tally import TALLY
 from ninetoothed_spec.runtime.tuning.classes import Classifier
-from ninetoothed_spec.runtime.tuning.footprint import partial_outputs
+from ninetoothed_spec.runtime.tuning.footprint import steady_outputs
 from ninetoothed_spec.runtime.tuning.growth import DEFAULT_BOUND
 from ninetoothed_spec.runtime.tuning.resources import Resources
 from ninetoothed_spec.runtime.tuning.search import search
@@ -39,7 +40,6 @@ class Tuner:
         stock: Stock,
         signature: Signature,
         kernel: Kernel | None,
-        effects: Effects,
         identity: Identity,
         grown: tuple[Config, ...],
     ) -> None:
@@ -47,7 +47,6 @@ class Tuner:
         self._stock = stock
         self._signature = signature
         self._kernel = kernel
-        self._effects = effects
         self._identity = identity
         self._classifier = Classifier(stock, signature, kernel, identity.blocks)
         self.results: dict[Hashable, Config] = {}
@@ -67,12 +66,20 @@ class Tuner:
 
     def guesses(self, call: Call) -> list[Config]:
         """Configurations for a call that may not be timed, the likeliest first."""
-        return [*self._seeds(self.space(call)), *self._stock.configs]
+        return self._seeds(self.space(call))
 
-    def tune(self, call: Call, plan_for: Callable[[Config], Plan]) -> Config:
-        """The call's tensors hold the same values afterwards."""
+    def tune(self, call: Call, effects: Effects, plan_for: Callable[[Config], Plan]) -> Config:
+        """One run of the winner then leaves what a single run would.
+
+        :param effects: Of the code that any configuration may run.
+        :raises NoUndoError: Before anything has run.
+        """
+        if effects.writes_anywhere:
+            raise NoUndoError("it stores through a pointer that it casts")
+
         stock, space = self._stock, self.space(call)
-        snapshot = Snapshot(self._values(call), self._effects, self._partial_outputs(call))
+        unsteady = effects.raw_writes | (effects.writes - self._steady_outputs(call, effects))
+        snapshot = Snapshot(self._values(call), effects, unsteady)
 
         try:
             with progress(stock.name) as advance:
@@ -80,11 +87,8 @@ class Tuner:
                 best, milliseconds = search(
                     space, self._seeds(space), stock.configs, stock.max_num_configs, timer
                 )
-        except BaseException:
-            # An interrupt may come between a run and its undoing.
-            snapshot.restore()
-
-            raise
+        finally:
+            snapshot.undo()
 
         TALLY["tunings"] += 1
 
@@ -126,12 +130,15 @@ class Tuner:
 
         self.results[key] = config
 
-    def _partial_outputs(self, call: Call) -> set[str]:
-        if self._kernel is None:
+    def _steady_outputs(self, call: Call, effects: Effects) -> set[str]:
+        configs = {config.block_sizes: config for config in self._stock.configs}.values()
+
+        if len(configs) == 1:
+            return set(effects.writes)
+
+        if self._kernel is None or self._kernel.obstacle:
             return set()
 
-        distinct = {config.block_sizes: config for config in self._stock.configs}.values()
+        named = ((call.named(self._signature, c), call.programs(c)) for c in configs)
 
-        return partial_outputs(
-            self._kernel, [(call.named(self._signature, c), call.programs(c)) for c in distinct]
-        )
+        return steady_outputs((live_kernel(self._kernel, v), v, grid) for v, grid in named)

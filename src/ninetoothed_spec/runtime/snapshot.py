@@ -1,0 +1,92 @@
+"""Saves the memory that a second run of a kernel would change."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+
+from ninetoothed_spec.ir.effects import Effects
+from ninetoothed_spec.runtime import memory
+
+MAX_RAW_BYTES = 2**28
+"""A larger storage is likely a cache, of which a call writes too little to be worth a copy."""
+
+
+class NoUndoError(Exception):
+    """Says why a run cannot be undone."""
+
+
+class Snapshot:
+    """Copies of the tensors that a kernel writes and that overlap one that it reads.
+
+    :param unsteady: Outputs to save too, since another run may write other parts of them.
+        Where the application stores through a pointer, that is all of its storage.
+    """
+
+    def __init__(
+        self, values: Mapping[str, Any], effects: Effects, unsteady: Collection[str]
+    ) -> None:
+        def reach(name: str, tensor: torch.Tensor) -> torch.Tensor:
+            return memory.bytes_around(tensor) if unsteady and name in effects.raw else tensor
+
+        written, read = (
+            {name: reach(name, t) for name, t in memory.tensors_among(values, names).items()}
+            for names in (effects.writes, effects.reads)
+        )
+        pairs = [(w, r) for w in written for r in read if memory.overlap(written[w], read[r])]
+        rewritten = {w for w, _ in pairs} - _settled(effects, {r for _, r in pairs})
+        views = {
+            name: memory.distinct_elements(tensor)
+            for name, tensor in written.items()
+            if name in rewritten or name in unsteady
+        }
+        storages = [view for name, view in views.items() if unsteady and name in effects.raw]
+
+        if any(storage.nbytes > MAX_RAW_BYTES for storage in storages):
+            raise NoUndoError(f"it stores through a pointer into over {MAX_RAW_BYTES >> 20} MiB")
+
+        # Another stream may be writing to another part of a storage.
+        for device in {storage.device for storage in storages if storage.is_cuda}:
+            torch.cuda.synchronize(device)
+
+        # Nothing orders the host's copies of pinned memory after the GPU's work on it.
+        self._waits = torch.cuda.is_initialized() and any(v.is_cpu for v in views.values())  # type: ignore[no-untyped-call]
+        self._wait()
+        self._saved = {name: (view, view.clone()) for name, view in views.items()}
+        self._rewritten = rewritten
+
+    def restore(self) -> None:
+        """Enough for the next run to read what the first one did."""
+        self._copy_back(self._rewritten)
+
+    def undo(self) -> None:
+        """Enough for one more run to leave what a single run would."""
+        self._copy_back(self._saved)
+
+    def _copy_back(self, names: Collection[str]) -> None:
+        self._wait()
+
+        # Only inference mode may write to both ordinary and inference tensors.
+        with torch.inference_mode():
+            for view, saved in map(self._saved.__getitem__, names):
+                view.copy_(saved)
+
+    def _wait(self) -> None:
+        if self._waits:
+            torch.cuda.current_stream().synchronize()
+
+
+def _settled(effects: Effects, changing: set[str]) -> set[str]:
+    """The tensors that are complete before the kernel reads any of ``changing``.
+
+    Every run stores the same values there, so finding them stored is one outcome of a
+    single run. Kernels that append to a cache and then read all of it depend on that
+    outcome, since nothing orders their programs, and stock's tuner gives it to them.
+    """
+    early = list(itertools.takewhile(lambda stage: not stage.reads & changing, effects.stages))
+    late = {name for stage in effects.stages[len(early) :] for name in stage.writes}
+
+    return {name for stage in early for name in stage.writes} - late
