@@ -173,6 +173,12 @@ def each_alone(x, y):
         y[i] = y[i] + x[i]
 
 
+def pairs(x, y):
+    for i in range(x.shape[0]):
+        y[2 * i] = x[i]
+        y[2 * i + 1] = y[2 * i + 1] - x[i]
+
+
 def count_up(x, y):
     while ntl.max(y[0]) < 100:
         y[0] = y[0] * 2
@@ -185,6 +191,7 @@ def count_up(x, y):
         (accumulate, "fLLS|"),
         (shift_left, "fLS|"),
         (each_alone, "fLLS"),
+        (pairs, "fLSLLS"),
         (count_up, "fL|LS|"),
     ],
 )

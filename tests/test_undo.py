@@ -2,6 +2,7 @@
 
 import warnings
 
+import ninetoothed.language as ntl
 import pytest
 import torch
 from kernels import add, tensors
@@ -186,3 +187,29 @@ def test_a_fault_around_tuning_warns_once_and_runs_once(monkeypatch, timed, faul
 
     assert [w.category for w in caught].count(SpecializationWarning) == 1
     assert report.hit == (fault != "effects")
+
+
+def append_and_read(y, cache, new, slot):
+    slot = new
+    y = cache
+
+
+def append_if_small(y, cache, new, slot):
+    if ntl.sum(new) < 40:
+        slot = new
+
+    y = cache
+
+
+@pytest.mark.parametrize(("application", "total"), [(append_and_read, 128), (append_if_small, 0)])
+def test_only_a_plain_append_is_left_as_the_candidates_made_it(timed, application, total):
+    """The grid covers the slot under one block size alone, as in ntops' attention."""
+    block, cache = block_size(32, 128), tensor([0] * 128)
+
+    def arrangement(y, *others):
+        return y.tile((1,)), others[0].tile((1,)), *(t.tile((block,)) for t in others[1:])
+
+    kernel = make(arrangement, application, tensors(1, 1, 1, 1), num_warps=8)
+    kernel(tensor([0]), cache, tensor([1] * 128), cache)
+
+    assert cache.sum() == total

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ninetoothed_spec.ir.flow import Kind, Step, Touch, Value, reachable, values_of
+from ninetoothed_spec.ir.flow import (
+    Form,
+    Kind,
+    Step,
+    Touch,
+    Value,
+    reachable,
+    values_of,
+    walk_steps,
+)
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.operations import addresses_of, is_lanewise
 from ninetoothed_spec.ir.signature import Role, Signature
@@ -17,8 +26,12 @@ _TAKE_POINTERS = ("cast", "is_", "is_not", "eq", "ne", "where", "to_tensor")
 
 @dataclass(frozen=True)
 class Stage:
+    """:param is_plain: Whether no branch and no index from data decides what it writes."""
+
     reads: frozenset[str]
     writes: frozenset[str]
+    is_plain: bool
+    may_exit: bool
 
 
 @dataclass(frozen=True)
@@ -110,10 +123,14 @@ def _arguments(kernel: Kernel, values: Iterable[Value]) -> frozenset[str]:
 
 def _stage(steps: list[Step]) -> Stage:
     accesses = [value.access for value in values_of(steps) if value.access]
+    forms = {step.form for step in walk_steps(steps)}
 
     return Stage(
         frozenset(access.pointer for access in accesses if not access.is_store),
         frozenset(access.pointer for access in accesses if access.is_store),
+        forms.isdisjoint((Form.BRANCH, Form.WHILE))
+        and not any(access.is_store and access.offset.is_opaque for access in accesses),
+        Form.EXIT in forms,
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ninetoothed_spec.arith.polynomial import ZERO, Atom, Level, Polynomial, Variable
+from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Expr, Normal, evaluate
 from ninetoothed_spec.ir.flow import Step
@@ -88,7 +89,7 @@ class Separation:
         for before, after in self._keys(earlier.access, later.access):
             gap = after - substitute(before, renaming)
 
-            if gap and (prover.nonnegative(gap - 1) or prover.nonnegative(-gap - 1)):
+            if gap and _is_nonzero(gap, prover):
                 return True
 
         return False
@@ -168,6 +169,18 @@ def coincide(first: Access, second: Access) -> bool:
 
     return first.shape == second.shape and any(
         None not in one and one == other for one, other in (offsets, coordinates)
+    )
+
+
+def _is_nonzero(value: Polynomial, prover: Prover) -> bool:
+    """By its sign, or by a remainder, as for the even and the odd elements of a row."""
+    moduli = sorted({abs(factor) for monomial, factor in value.terms.items() if monomial} - {1})
+    rests = ((value.split(Polynomial.of(modulus))[1], modulus) for modulus in moduli)
+
+    return (
+        prover.nonnegative(value - 1)
+        or prover.nonnegative(-value - 1)
+        or any(prover.within(rest - 1, Polynomial.of(modulus - 1)) for rest, modulus in rests)
     )
 
 

@@ -37,11 +37,13 @@ class Snapshot:
             for names in (effects.writes, effects.reads)
         )
         pairs = [(w, r) for w in written for r in read if memory.overlap(written[w], read[r])]
-        rewritten = {w for w, _ in pairs} - _settled(effects, {r for _, r in pairs})
+        settled = _settled(effects, {r for _, r in pairs})
+        rewritten = {w for w, _ in pairs} - settled
+        appended = settled & {w for w, r in pairs if w != r}
         views = {
             name: memory.distinct_elements(tensor)
             for name, tensor in written.items()
-            if name in rewritten or name in unsteady
+            if name in rewritten or (name in unsteady and name not in appended)
         }
         storages = [view for name, view in views.items() if unsteady and name in effects.raw]
 
@@ -86,7 +88,12 @@ def _settled(effects: Effects, changing: set[str]) -> set[str]:
     single run. Kernels that append to a cache and then read all of it depend on that
     outcome, since nothing orders their programs, and stock's tuner gives it to them.
     """
-    early = list(itertools.takewhile(lambda stage: not stage.reads & changing, effects.stages))
-    late = {name for stage in effects.stages[len(early) :] for name in stage.writes}
+    early = list(
+        itertools.takewhile(
+            lambda stage: not (stage.reads & changing or stage.may_exit), effects.stages
+        )
+    )
+    others = [*effects.stages[len(early) :], *(stage for stage in early if not stage.is_plain)]
+    late = {name for stage in others for name in stage.writes}
 
     return {name for stage in early for name in stage.writes} - late
