@@ -141,7 +141,7 @@ def draw_views(rng, menu):
 def expected_variant(menu, values):
     programs = evaluate(menu.kernel.grid, values) or 0
 
-    return "empty" if programs <= 0 else menu.choose(values).name if programs < 2**31 else None
+    return "empty" if programs <= 0 else menu.choose(values).variant if programs < 2**31 else None
 
 
 def programs_of(menu, candidate, values):
@@ -305,7 +305,7 @@ def folded_hash(x, y):
 def test_each_range_check_rules_out_a_call_of_its_own(arrangement, application, views, expected):
     menu = menu_of(arrangement, application, typed(*(len(shape) for _, shape, _ in views)))
 
-    assert menu.choose(values_of(menu, views)).name == expected
+    assert menu.choose(values_of(menu, views)).variant == expected
 
 
 def total(a, b, c, d, e, f, g, h, i, j, k, y):
@@ -320,7 +320,8 @@ def test_the_number_of_variants_does_not_grow_with_the_arguments(menus, tmp_path
     views = [TOKENS, (ctypes.addressof(SCALAR), (), ()), *[TOKENS] * 10]
     check_launch(library, menu, views)
 
-    assert len(menu.candidates) == len(menus["add"].candidates) <= 19
+    assert len(menu.candidates) == len(menus["add"].candidates)
+    assert len({candidate.variant for candidate in menu.candidates}) <= 19
 
 
 def launch_copy(library, *views):
@@ -417,4 +418,4 @@ def test_every_variant_whose_guard_holds_matches_stock(name, monkeypatch):
             assert_same_memory(actual.values(), expected)
             ran.add(candidate.name)
 
-    assert len(ran) >= len(menu.candidates) - 5, ran
+    assert len({c.variant for c in menu.candidates if c.name not in ran}) <= 5, ran

@@ -26,12 +26,15 @@ import ninetoothed.language as ntl
 def walk(x, y):
     offsets = x.offsets()
     total = ntl.zeros(x.shape, ntl.float32)
+    # No address comes from this one, so nothing widens it before the loop.
+    walked = x.offsets()
 
     for _ in range(2):
         total += ntl.load(x.source.data_ptr() + offsets)
         offsets += x.source.stride(0)
+        walked += x.source.stride(0)
 
-    y = total
+    y = total + (walked - offsets)
 
 
 def first_rows(x, y):
@@ -70,7 +73,7 @@ def record(label, create):
 
 
 def names(kernel):
-    return [candidate.name for candidate in kernel.menu.candidates]
+    return list(dict.fromkeys(candidate.variant for candidate in kernel.menu.candidates))
 
 
 record("walk", lambda: names(make(first_rows, walk, typed(2, 2), "cuda", "walk", folder)))

@@ -184,7 +184,8 @@ def test_a_direct_launch_notices_an_overlap(recorded):
     )
 
     assert len(apart) == 1 and apart.isdisjoint(overlapping)
-    assert [is_direct for *_, is_direct in calls] == [0, 1, 0, 1, 0, 1, 1, 0, 0, 1, 0, 1, 0, 1]
+    # Only the first call that takes each of the two kernels goes through Triton.
+    assert [is_direct for *_, is_direct in calls] == [0, 1, 0, 1, 1, 1, 1, 0, 0, 1, 1, 1, 1, 1]
 
 
 def test_hooks_and_debug_mode_take_tritons_path(recorded):

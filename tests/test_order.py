@@ -326,7 +326,8 @@ def test_an_aot_call_with_an_overlap_takes_a_variant_that_allows_for_it(
         for distance in (shift, 2**20)
     )
 
-    assert chosen.hit and (BARRIER in chosen.source) == is_ordered
+    assert chosen.variant == apart.variant == "rows_divisible"
+    assert (BARRIER in chosen.source) == is_ordered
     assert BARRIER not in apart.source
 
 

@@ -124,12 +124,13 @@ def _explain_aot(kernel: AotKernel, args: tuple[Any, ...]) -> Report:
     passed_over = [
         Remark("guard", False, f"variant `{other.name}` does not apply", broken.text(menu.spell))
         for other in menu.candidates[: menu.candidates.index(chosen)]
-        if (broken := first_broken(other.guard, values))
+        if other.variant == other.name != chosen.variant
+        and (broken := first_broken(other.guard, values))
     ]
 
     return Report(
         hit=chosen.hit,
-        variant_name=chosen.name,
+        variant_name=chosen.variant,
         hint=chosen.hint,
         source=chosen.source,
         stock_source=stock_source,

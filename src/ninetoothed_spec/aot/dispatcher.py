@@ -32,7 +32,7 @@ def write_files(menu: Menu, cubins: Mapping[str, Cubin]) -> dict[str, str]:
     fields = [f"{argument.name}_" for argument in menu.blueprint.arguments]
     launch, variant = prototypes(name, fields, ())
     images = {cubin: number for number, cubin in enumerate(dict.fromkeys(cubins.values()))}
-    table = (f'{{"{c.name}", accepts_{c.name}, run_{c.name}}},' for c in menu.candidates)
+    table = (f'{{"{c.variant}", accepts_{c.name}, run_{c.name}}},' for c in menu.candidates)
     # These are long, and most variants have the same ones.
     narrow = dict.fromkeys(p for c in menu.candidates for p in c.guard if isinstance(p, Narrow))
     shared: dict[Predicate, str] = {p: f"is_narrow_{number}" for number, p in enumerate(narrow)}

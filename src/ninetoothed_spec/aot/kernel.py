@@ -56,7 +56,9 @@ class AotKernel:
                 continue
 
             if parameter.role is Role.POINTER:
-                values[name] = tensor.data_ptr()
+                # Meta tensors have no addresses, and count as apart.
+                place = labels.index(str(parameter.argument)) << 48 if tensor.is_meta else 0
+                values[name] = place + tensor.data_ptr()
             else:
                 read = tensor.size if parameter.role is Role.SIZE else tensor.stride
                 values[name] = read(parameter.dim)

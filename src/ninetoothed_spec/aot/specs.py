@@ -35,9 +35,6 @@ class Purpose(enum.Enum):
     RESERVE = enum.auto()
     """Too seldom taken for a second, scheduled variant."""
 
-    OVERLAPS = enum.auto()
-    """For tensors that share memory, where the other variants need them apart."""
-
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
@@ -54,10 +51,10 @@ def variant_specs(kernel: Kernel, given: Sequence[TilingHint]) -> list[Spec]:
         for number, hint in enumerate(given)
         for suffix, alignment in (("", Alignment.ROWS), ("_unaligned", Alignment.POINTERS))
     ]
-    distinct: dict[tuple[TilingHint, Alignment, bool], Spec] = {}
+    distinct: dict[tuple[TilingHint, Alignment], Spec] = {}
 
     for spec in (*users, *_common_specs(kernel)):
-        distinct.setdefault((spec.hint, spec.alignment, spec.purpose is Purpose.OVERLAPS), spec)
+        distinct.setdefault((spec.hint, spec.alignment), spec)
 
     return list(distinct.values())
 
@@ -112,8 +109,6 @@ def _common_specs(kernel: Kernel) -> Iterator[Spec]:
 
     yield Spec("unit_stride", unrelated, Alignment.ROWS, purpose)
     yield Spec("unit_stride_unaligned", unrelated, Alignment.NOTHING, purpose)
-    yield Spec("rows_overlapping", rows, Alignment.ROWS, Purpose.OVERLAPS)
-    yield Spec("unit_stride_overlapping", unrelated, Alignment.NOTHING, Purpose.OVERLAPS)
     yield Spec("contiguous_int64", wide, Alignment.POINTERS, Purpose.RESERVE)
 
 

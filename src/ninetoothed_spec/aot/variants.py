@@ -12,6 +12,7 @@ from ninetoothed_spec.aot.schedules import itemsize, schedule_ahead
 from ninetoothed_spec.aot.specs import Alignment, Purpose, Spec, variant_specs
 from ninetoothed_spec.arith.polynomial import Polynomial, Variable
 from ninetoothed_spec.guards.predicates import (
+    Apart,
     Broken,
     Divisible,
     Fit,
@@ -42,6 +43,8 @@ from ninetoothed_spec.variant import Variant, corrected_stock, specialize
 
 PARTLY_WIDE = "stock_partly_int64"
 
+_TWIN = "_overlapping"
+
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
@@ -64,6 +67,11 @@ class Candidate:
     guard: tuple[Predicate, ...]
     remarks: tuple[Remark, ...]
     grid: Polynomial | None = None
+
+    @property
+    def variant(self) -> str:
+        """What users know it as, whether or not it allows for overlaps."""
+        return self.name.removesuffix(_TWIN)
 
 
 class Menu:
@@ -204,15 +212,6 @@ class Menu:
         """A scheduled variant with a guard of its own comes before the plain one."""
         apart = Schedule(tuple(self._itemsizes.items()), overlaps=frozenset())
         plain = self._build(spec.hint, apart)
-
-        if spec.purpose is Purpose.OVERLAPS:
-            if plain.spacing:
-                ordered = self._build(spec.hint, dataclasses.replace(apart, overlaps=None))
-
-                yield self._candidate(spec, ordered, ())
-
-            return
-
         # One variant with tails serves the sizes that stock's tiles divide, too.
         ragged = dataclasses.replace(spec.hint, has_divisible_tiles=False)
         hint = ragged if plain.lattice and spec.purpose is not Purpose.GIVEN else spec.hint
@@ -225,12 +224,30 @@ class Menu:
                 name = spec.name.removesuffix("_divisible") if hint != spec.hint else spec.name
                 suffix = "_scheduled" * (spec.purpose is not Purpose.WALK)
 
-                yield self._candidate(Spec(name + suffix, hint, spec.alignment), variant, size)
+                yield from self._twins(Spec(name + suffix, hint, spec.alignment), variant, size)
             elif base is plain:
                 plain = variant
 
         if spec.purpose is not Purpose.WALK:
-            yield self._candidate(spec, plain, ())
+            yield from self._twins(spec, plain, ())
+
+    def _twins(
+        self, spec: Spec, variant: Variant, size: tuple[Predicate, ...]
+    ) -> Iterator[Candidate]:
+        """The variant for tensors that are apart, and then with the barriers for any overlap."""
+        if not _needs_twin(variant):
+            yield self._candidate(spec, variant, size)
+
+            return
+
+        twin = self._build(spec.hint, dataclasses.replace(variant.facts.schedule, overlaps=None))
+
+        if twin.written.source != variant.written.source:
+            yield self._candidate(spec, variant, size)
+
+            spec = dataclasses.replace(spec, name=spec.name + _TWIN)
+
+        yield self._candidate(spec, twin, size)
 
     def _specialize(self, hint: TilingHint, schedule: Schedule) -> Variant:
         widths = self._widths[hint.index_width or 32]
@@ -309,6 +326,21 @@ class Menu:
                 for monomial, factor in as_polynomial(value).terms.items()
             ):
                 yield value
+
+
+def _needs_twin(variant: Variant) -> bool:
+    """Whether a call that its guard lets through is likely to break its spacing."""
+    spaced = {frozenset(p.pointers): p for p in variant.guard if isinstance(p, Apart)}
+
+    def is_covered(predicate: Predicate) -> bool:
+        if not isinstance(predicate, Apart):
+            return bool(spaced)
+
+        own = spaced.get(frozenset(predicate.pointers))
+
+        return own is not None and (own.differences is None or predicate.differences is not None)
+
+    return not all(map(is_covered, variant.spacing))
 
 
 def as_polynomial(value: Input) -> Polynomial:

@@ -188,6 +188,10 @@ class Apart:
     second: Region
     differences: tuple[Polynomial, ...] | None
 
+    @property
+    def pointers(self) -> tuple[str, str]:
+        return self.first.pointer, self.second.pointer
+
     def gap(self, values: Values) -> Gap:
         """What is left to check once the layout is known."""
         first, second = self.first, self.second

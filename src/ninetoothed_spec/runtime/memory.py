@@ -56,7 +56,7 @@ def gap_between(values: Mapping[str, Any], first: str, second: str) -> Gap:
 
 def gap_of(apart: Apart, values: Mapping[str, Any]) -> Gap:
     """Measured on the tensors, since a jagged one has no sizes to compute it from."""
-    gap = gap_between(values, apart.first.pointer, apart.second.pointer)
+    gap = gap_between(values, *apart.pointers)
 
     return gap._replace(allows_zero=apart.may_coincide(values))
 

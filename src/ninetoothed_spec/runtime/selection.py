@@ -335,9 +335,11 @@ def _with_spacing(selection: Selection, variant: Variant, values: Mapping[str, A
 
     # Barriers that are there for an overlap are not for the calls that have none.
     overlaps = sorted(variant.facts.schedule.overlaps or ()) * variant.has_barriers
-    missed = [
-        gap_between(values, first, second) for first, second, _ in overlaps if first != second
-    ]
+    missed = []
+
+    for first, second, _ in (overlap for overlap in overlaps if overlap.first != overlap.second):
+        is_shifted = values[first].data_ptr() != values[second].data_ptr()
+        missed.append(gap_between(values, first, second)._replace(allows_zero=is_shifted))
 
     return replace(
         selection,
