@@ -1,30 +1,89 @@
-"""A short seeded run of the fuzzer, and planted faults that it must catch."""
+"""A short run of the fuzzer, and planted faults that it must catch at any seed.
+
+Set ``FUZZ_SEED`` to start from another one.
+"""
 
 import collections
 import dataclasses
+import math
+import os
+import runpy
 
 import pytest
-from fuzz.run import fuzz
+from fuzz import families, oracle, subjects, workers
+from fuzz.compare import FailureError
+from fuzz.faults import without_barriers
+from fuzz.memory import Memory, fill_buffers
+from fuzz.programs import draw_program
+from fuzz.races import find_race
+from fuzz.reach import all_rewrites
+from fuzz.run import check
+from fuzz.scripts import Program, Script, Target
+from fuzz.trace import Trace, recording
+from support import DEVICE
 
 from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.guards import facts, infer, predicates
 from ninetoothed_spec.passes import contiguous
-from ninetoothed_spec.passes.pipeline import PIPELINE
 from ninetoothed_spec.runtime import handle
 
+SEED = int(os.environ.get("FUZZ_SEED", "0"))
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_no_difference_from_stock(seed):
-    tally = fuzz(15, seed)
+HERE = Target(is_parallel=DEVICE == "cuda")
 
-    assert tally["calls"] >= 60 and 2 * tally["hits"] > tally["calls"]
+# One kernel in eight or more shows each fault, and meets each rewrite in its family.
+# The chance that a seed needs more than this budget is then below one in 100,000.
+KERNELS, CALLS = 100, 8
+
+SCHEDULES = {
+    families.draw_lanewise: {"retile", "reciprocals", "constants", "broadcast"},
+    families.draw_rows: {"realign", "prefetch", "loops"},
+    families.draw_product: {"conditions", "padding"},
+}
 
 
-def test_the_fuzzer_reaches_every_rewrite():
-    # A change to the generator may need other seeds.
-    tally = sum((fuzz(1, seed) for seed in (11, 13, 33, 51)), collections.Counter())
+def programs(target=HERE, weights=families.FAMILIES):
+    for seed in range(SEED, SEED + KERNELS):
+        program = draw_program(seed, target, weights)
 
-    assert {step.name for step in PIPELINE} | {"constants", "padding"} <= set(tally)
+        yield dataclasses.replace(program, calls=program.calls[:CALLS])
+
+
+def run_until(is_enough, drawn):
+    tally = collections.Counter()
+
+    for program in drawn:
+        counts, finding = check(program)
+        assert finding is None, f"{finding.message}\n\n{finding.script}"
+        tally += counts
+
+        if is_enough(tally):
+            return
+
+    pytest.fail(f"{KERNELS} kernels gave only {dict(tally)}")
+
+
+@pytest.mark.parametrize("family", families.FAMILIES)
+def test_no_difference_from_stock_where_each_rewrite_changes_a_kernel(monkeypatch, family):
+    monkeypatch.setattr(subjects, "EXAMINED_EVERY", 1)
+    others = set(all_rewrites()).difference(*SCHEDULES.values())
+    wanted = others if family is families.draw_ordered else SCHEDULES.get(family, set())
+
+    run_until(
+        lambda tally: tally["hits"] >= 12 and wanted <= set(tally), programs(HERE, {family: 1})
+    )
+
+
+def test_no_difference_after_tuning():
+    tuned = (program for program in programs() if program.options["tuned_sizes"])
+
+    run_until(lambda tally: tally["tuned"] >= CALLS, tuned)
+
+
+def test_no_difference_ahead_of_time_with_the_oracle_in_a_process_of_its_own():
+    target = Target(is_parallel=True, is_aot=True)
+
+    run_until(lambda tally: tally["hits"] >= 4, programs(target, {families.draw_rows: 1}))
 
 
 def remove_the_equalities_from_the_guard(monkeypatch):
@@ -71,23 +130,165 @@ def remember_layouts_by_shape_alone(monkeypatch):
     monkeypatch.setattr(handle, "compile_describe", lambda launcher, signature: describe)
 
 
+def first_finding():
+    for program in programs():
+        if finding := check(program)[1]:
+            return program, finding
+
+    pytest.fail(f"{KERNELS} kernels did not show the fault")
+
+
 # On a GPU, a stray access could take the whole process down.
 @pytest.mark.interpreter
 @pytest.mark.parametrize(
-    ("plant", "seed"),
+    "plant",
     [
-        (remove_the_equalities_from_the_guard, 6),
-        (drop_the_lower_bounds, 0),
-        (take_16_for_the_block_size, 3),
-        (remember_layouts_by_shape_alone, 1),
+        remove_the_equalities_from_the_guard,
+        drop_the_lower_bounds,
+        take_16_for_the_block_size,
+        remember_layouts_by_shape_alone,
     ],
 )
-def test_a_planted_fault_is_caught_with_a_reproducer(monkeypatch, plant, seed):
-    plant(monkeypatch)
+def test_a_planted_fault_is_caught(monkeypatch, plant):
+    with monkeypatch.context() as patches:
+        plant(patches)
+        program, finding = first_finding()
 
-    # With these seeds the first kernel shows the fault. Others can search for minutes.
-    with pytest.raises(AssertionError, match="differs from stock") as caught:
-        fuzz(400, seed)
+    up_to_failure = dataclasses.replace(program, calls=program.calls[: finding.call_number + 1])
 
-    # Python 3.10 has no notes of its own, and Hypothesis sets the attribute there too.
-    assert any("def application(" in note for note in caught.value.__notes__)
+    assert check(up_to_failure)[1] is None
+
+
+@pytest.mark.interpreter
+def test_missing_barriers_are_caught_by_the_trace():
+    with without_barriers():
+        _, finding = first_finding()
+
+    assert finding.kind == "race"
+
+
+def written(*body, is_parallel=False, other=0):
+    """Two programs, each with a row of two tiles in ``x`` and in ``y``."""
+    view = ((2, 16), (16, 1), 0)
+    options = {
+        "num_warps": 1,
+        "num_stages": 1,
+        "tuned_sizes": (),
+        "hint": "inferred",
+        "size": "small",
+    }
+
+    return Program(
+        {name: {"ndim": 2, "dtype": "float32", "other": other} for name in "xy"},
+        {name: [f"{name} = shared({name}, B)"] for name in "xy"},
+        list(body),
+        [{"x": view, "y": view, "shared": (), "data": data} for data in range(3)],
+        8,
+        families.row_of_tiles(8),
+        options=options | dataclasses.asdict(Target(is_parallel)),
+    )
+
+
+def saved(folder, text):
+    path = folder / "fuzzed.py"
+    path.write_text(text)
+
+    return str(path)
+
+
+@pytest.mark.interpreter
+def test_a_failure_shrinks_to_a_script_that_reproduces_it(tmp_path):
+    program = written(
+        "level = ntl.sum(x[0])",
+        "for i in range(2):",
+        "    y[i] = x[i] * 2 + 1",
+        "    x[i] = ntl.abs(y[i - 1] - level)",
+    )
+
+    with without_barriers():
+        _, finding = check(program, shrink_seconds=60)
+
+        with pytest.raises(FailureError, match="no barrier between"):
+            runpy.run_path(saved(tmp_path, finding.script), run_name="__main__")
+
+    assert "level" not in finding.script and "abs" not in finding.script
+    assert len(Script(tmp_path / "fuzzed.py").calls) == 1
+
+
+POINTERS = "x.source.data_ptr() + x[0].offsets()"
+
+
+@pytest.mark.interpreter
+@pytest.mark.parametrize(
+    ("body", "races"),
+    [
+        ("y[0] = x[0] + x[0]; y[1] = x[0]", False),
+        ("x[0] = ntl.where(x[0] > 0, x[0] + y[0], 1)", False),
+        ("y[0] = x[0]; ntl.debug_barrier(); y[1] = y[0]", False),
+        ("y[0] = (x[0], ntl.debug_barrier())[0]; x[0] = 0.0", False),
+        ("y[0] = x[0]; y[1] = y[0]", True),
+        ("y[0] = x[0]; y[0] = x[1]", True),
+        ("y[0] = x[0]; x[0] = 0.0", True),
+        ("old = x[0]; x[0] = old + 1; ntl.debug_barrier(); y[0] = old", True),
+        ("x[0] = x[0] - ntl.max(x[0])", True),
+        ("x[0] = ntl.cumsum(x[0], 0)", True),
+        ("ntl.store(x.source.data_ptr() + (x[0].offsets() ^ 1), x[0])", True),
+        (f"ntl.atomic_add({POINTERS}, x[0])", True),
+        ("old = x.source[0, 0]; x.source[0, 0] = 1.0 if old > 0 else 2.0", True),
+    ],
+)
+def test_the_trace_excuses_only_an_update_in_place(tmp_path, body, races):
+    script = Script(saved(tmp_path, written(body).text()))
+    memory = Memory(script, script.calls[0], fill_buffers(script, script.calls[0]), "cpu")
+    stock = script.make_stock()
+
+    with recording(Trace()) as trace:
+        stock(*memory.arguments)
+
+    assert bool(find_race(trace.programs)) == races
+
+
+COUNTER = "y.source.data_ptr().to(ntl.pointer_type(ntl.int32))"
+
+
+@pytest.mark.interpreter
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("y[0] = x[0]; y[1] = y[0] + x.source[0, 0]", None),
+        (f"ntl.atomic_add({COUNTER}, 1)", None),
+        (f"x[0] = ntl.atomic_add({COUNTER}, 1)", "programs conflict"),
+        (f"ntl.atomic_add({COUNTER}, 1); ntl.atomic_max({COUNTER}, 1)", "programs conflict"),
+        ("y[0] = x[0] + y.source[0, 0]", "programs conflict"),
+        ("y.source[0, 0] = ntl.sum(x[0])", "programs conflict"),
+        ("ntl.store(y.source.data_ptr() + y[0].offsets() // 2, x[0])", "lanes collide"),
+        (f"y[0] = ntl.load({POINTERS}, mask=x[0] > 0)", "undefined value"),
+        ("y[0] = x[0].offsets() // x[1].offsets() // 0", "undefined value"),
+        ("y[0] = (x[0] * 1000).to(ntl.int8)", "undefined value"),
+        ("y[0] = x[0] * 16777215 + 1", "rounding"),
+        ("y[0] = ntl.sum(x[0] + 8000000)", "rounding"),
+    ],
+)
+def test_a_call_without_one_right_result_is_left_out_on_a_gpu(tmp_path, body, reason):
+    program = written(body, is_parallel=True)
+    answer = oracle.answer(saved(tmp_path, program.text()), program.calls[0])
+
+    assert (answer if isinstance(answer, str) else None) == reason
+
+
+def test_a_worker_that_dies_or_loses_its_gpu_is_replaced(monkeypatch):
+    def serve(connection, settings):
+        while (seed := connection.recv()) != 1:
+            connection.send((os.getpid(), None, seed != 2))
+
+        os._exit(3)
+
+    # A forked process can run a local function, and has nothing to import.
+    monkeypatch.setattr(workers, "serve", serve)
+    monkeypatch.setattr(workers, "START_METHOD", "fork")
+    settings = workers.Settings(HERE, False, 0, math.inf)
+    seeds, processes, findings = zip(*workers.results(iter(range(5)), 1, settings))
+
+    assert seeds == (0, 1, 2, 3, 4)
+    assert findings[1] == ("crash", "the process ended with code 3", None)
+    assert processes[0] != processes[2] != processes[3] == processes[4]

@@ -1,90 +1,272 @@
-"""Random applications over ``x`` and ``z`` (read), ``y`` (written), ``table`` and ``k``."""
+"""Random applications, from a grammar of the statements that Triton's compiler accepts."""
+
+from fuzz.expressions import Expressions
+
+MAX_DEPTH = 2
 
 LOOPS = [
-    *["range(x.shape[0])"] * 6,
-    "range(n)",
-    "range(y_steps)",
-    "range(x.shape[0] + 1)",
-    "range(1, x.shape[0])",
+    *["range({steps})"] * 10,
+    "range({steps} + 1)",
+    "range(1, {steps})",
     "range(-1, 2)",
-    "range(0, x.shape[0], 2)",
-    "range(x.shape[0] - 1, -1, -1)",
+    "range(0, {steps}, 2)",
+    "range({steps} - 1, -1, -1)",
     "range(2, -1, -1)",
-    "range(k)",
-    "range(min(x.shape[0], k + 1))",
-    "range(ntl.program_id(0) % 3)",
-    "ntl.static_range(3)",
-    "ntl.static_range(2, -1, -1)",
-]
-
-# A line to run first, and the index.
-INDICES = [
-    *[("", "i")] * 8,
-    *[("", index) for index in ("i - 1", "i + 1", "2 * i", "i // 2", "(i - 1) % 3", "1", "k")],
-    ("", "n - 1 - i"),
-    ("j = i - 1", "j"),
-    ("j = i", "j + 1"),
-    ("j = table.source[i]", "j"),
-    ("j = table.source[i] + i", "j"),
+    "range(min({index}, 3))",
+    "range(min({steps}, {index} + 1))",
+    "ntl.range({steps})",
+    "ntl.range(0, {steps}, num_stages=2)",
+    "ntl.static_range(2)",
+    "ntl.static_range(1, -1, -1)",
 ]
 
 
-def draw_value(rng, ndim, index):
-    """An expression of the block's shape."""
-    x, z = (f"{name}[{index}]" if index else name for name in "xz")
-    dim = rng.randrange(-ndim, ndim)
-    extras = [
-        f" + {z}",
-        f" * 2 - {z}",
-        f" + {x}.offsets()",
-        f" + ntl.sum({x}.offsets({dim}) + ntl.zeros((1,), ntl.int32))",
-        f" + ntl.sum({z})",
-        f" + ntl.max({x})",
-        f" + {x}.offsets() * 1103515245 % 7",
-        f" + x.source.shape[{dim}] + x.source.stride({dim % ndim})",
-        " + table.source[k]",
-    ]
+def draw_application(rng, target, operands, extras, length):
+    """The lines of a body, and the source of each helper that it calls."""
+    grammar = Statements(rng, target, operands, extras)
 
-    return x + "".join(rng.sample(extras, rng.choice([0, 1, 1, 2])))
+    return grammar.application(length), grammar.helpers
 
 
-def draw_application(rng, recipe, ndim, is_tiled_alike):
-    """The lines of a body. ``y`` has ``x``'s levels if alike, and else one block a program."""
-    name = rng.choice(["value", "mask", "offsets", "pid", "lanes", "index", "tl", "start"])
+class Statements(Expressions):
+    """Each method gives lines. A name that a suite binds is unknown after it."""
 
-    if recipe.is_nested:
-        lines = draw_loop(rng, ndim, name, is_tiled_alike)
-    else:
-        lines = [f"{name} = {draw_value(rng, ndim, None)}"]
+    def application(self, length):
+        self.outputs = [operand for operand in self.operands if operand.is_output]
+        self.is_nested = any(operand.is_nested for operand in self.operands)
+        # Some applications are plain, since most rewrites stop at the first oddity.
+        self.oddness = self.rng.choice([0.1, 1, 1, 2])
+        lines = self.bind("block", self.block(1)) if self.rng.random() < 0.6 else []
 
-        if rng.random() < 0.25:
-            lines += ["if k > 0:", f"    {name} = {name} + ({draw_value(rng, ndim, None)})"]
+        for _ in range(length):
+            lines += self.statement(0)
 
-    if rng.random() < 0.2:
-        lines.append(f"ntl.atomic_add(total.source.data_ptr(), ntl.sum({name}))")
+        is_looped = self.is_nested and self.rng.random() < 0.6
 
-    if not (is_tiled_alike and recipe.is_nested):
-        lines.append(f"y = {name}")
+        return lines + (self.for_loop(0, self.conclusion) if is_looped else self.conclusion())
 
-    return lines
+    def conclusion(self):
+        """Stores what the locals hold, so that a wrong one shows."""
+        kept = [self.block(1), *self.names("block")[-3:], *self.names("level")[-2:]]
 
+        return self.store_of(" + ".join(dict.fromkeys(kept)))
 
-def draw_loop(rng, ndim, name, stores_each_step):
-    setup, index = rng.choice(INDICES)
-    loop = rng.choice(LOOPS)
-    body = [setup] * bool(setup)
+    def statement(self, depth):
+        may_nest, odd = depth < MAX_DEPTH, self.oddness
+        may_loop = may_nest and len(self.loop_indices) < 1 + (self.rng.random() < 0.2)
 
-    if rng.random() < 0.08 and "static" not in loop:
-        body.insert(0, "i = i + 1")
+        return self.pick(
+            (8, self.store),
+            (1, self.exchange),
+            (3, lambda: self.bind("block", self.block())),
+            (4 * self.has("block"), self.update),
+            (1, lambda: self.bind("level", self.level())),
+            (1 + self.is_nested, lambda: self.bind("index", self.index())),
+            ((1 + 9 * self.is_nested) * may_loop, lambda: self.for_loop(depth)),
+            (odd * may_loop, lambda: self.while_loop(depth)),
+            (2 * odd * may_nest, lambda: self.branch(depth)),
+            (1.5 * odd, self.unpacking),
+            (1.5 * odd, self.inlined_call),
+            (3 * odd, self.through_pointers),
+            (4 * ("total" in self.extras), self.scalar_access),
+            (0.7 * odd, self.no_effect),
+            (0.7 * odd * (depth == 0), self.constant),
+            (0.7 * odd * (depth == 0), self.early_return),
+        )
 
-    step = f"{name} = {name} * 3 + {draw_value(rng, ndim, index)}"
-    body += rng.choice([[step], [step], [step], ["if i != k:", f"    {step}"]])
-    body += [f"y[i] = {name}"] * stores_each_step
+    def suite(self, depth, first=None):
+        outer = dict(self.scope)
+        lines = first() if first else []
 
-    return [
-        "n = x.shape[0]",
-        f"y_steps = {'y' if stores_each_step else 'z'}.shape[0]",
-        f"{name} = x[0] * 0",
-        f"for i in {loop}:",
-        *(f"    {line}" for line in body),
-    ]
+        for _ in range(self.rng.choice([0, 0, 1] if first else [1, 1, 2])):
+            lines += self.statement(depth + 1)
+
+        self.scope = outer
+
+        return [f"    {line}" for line in lines]
+
+    def target_name(self, kind):
+        name = self.local(kind) if self.has(kind) and self.rng.random() < 0.5 else self.fresh()
+        self.scope[name] = kind
+
+        return name
+
+    def bind(self, kind, value):
+        annotation = ": ntl.tensor" * (kind == "block" and self.rng.random() < 0.1)
+
+        return [f"{self.target_name(kind)}{annotation} = {value}"]
+
+    def update(self):
+        name, value = self.local("block"), self.block(1)
+        forms = [f"{name} += {value}", f"{name} -= {value}", f"{name} = {name} * 3 + {value}"]
+
+        return [self.rng.choice(forms)]
+
+    def output(self):
+        operand = self.rng.choice(self.outputs)
+        self.stored.append(operand)
+
+        return operand
+
+    def fitted(self, operand, value, is_float=False):
+        """On a GPU, a float that an integer type cannot hold becomes anything."""
+        is_narrow = operand.dtype in ("bool", "int8", "int16")
+
+        if (is_float or "float" in self.dtype) and is_narrow and self.target.is_parallel:
+            return self.cast(value, "int32")
+
+        return value
+
+    def store_of(self, value, is_float=False):
+        operand = self.output()
+
+        return [f"{self.place(operand)} = {self.fitted(operand, value, is_float)}"]
+
+    def store(self):
+        return self.pick(
+            (4, lambda: self.store_of(self.block())),
+            (4, lambda: self.store_of(*self.uncast())),
+            (0.5, lambda: self.store_of(self.rng.choice(["0", "1", "100"]))),
+            (1, self.update_in_place),
+        )
+
+    def update_in_place(self):
+        operand = self.output()
+        place = self.place(operand)
+        value = self.fitted(operand, f"{place} + {self.block(0)}")
+
+        return [f"{place} = {value}"]
+
+    def exchange(self):
+        """Overwrites what has just been copied elsewhere."""
+        operand = self.output()
+        place = self.place(operand)
+        value = self.rng.choice(["0", self.fitted(operand, self.block(0))])
+
+        return [*self.store_of(place, "float" in operand.dtype), f"{place} = {value}"]
+
+    def for_loop(self, depth, first=None):
+        header = self.rng.choice(LOOPS).format(steps=self.steps(), index=self.index(0))
+        i = "ij"[len(self.loop_indices)]
+        rebinding = [f"    {i} = {i} + 1"] * (self.rng.random() < 0.06 and "static" not in header)
+        self.loop_indices.append(i)
+        first = first or self.rng.choice([self.store, self.update if self.has("block") else None])
+        body = self.suite(depth, first)
+        self.loop_indices.pop()
+
+        return [f"for {i} in {header}:", *rebinding, *body]
+
+    def while_loop(self, depth):
+        counter, limit = self.fresh(), self.rng.choice(["2", self.steps()])
+        self.loop_indices.append(counter)
+        body = self.suite(depth)
+        self.loop_indices.pop()
+
+        return [f"{counter} = 0", f"while {counter} < {limit}:", *body, f"    {counter} += 1"]
+
+    def branch(self, depth):
+        lines = [f"if {self.condition()}:", *self.suite(depth)]
+
+        if self.rng.random() < 0.15:
+            lines += [f"elif {self.condition()}:", *self.suite(depth)]
+
+        return lines + (["else:", *self.suite(depth)] if self.rng.random() < 0.4 else [])
+
+    def early_return(self):
+        return [f"if {self.condition()}:", *self.suite(0, self.store), "    return"]
+
+    def constant(self):
+        name = self.fresh()
+        self.scope[name] = "constant"
+
+        return [f"{name}: ntl.constexpr = {self.rng.choice(['1', '2', '3 - 1', '-1 // 2'])}"]
+
+    def no_effect(self):
+        constants = [*self.names("constant"), *["flag"] * ("flag" in self.extras), "2"]
+        constant = self.rng.choice(constants)
+        dead_end = [f"if {constant} == 7:", '    raise ValueError("unreachable")']
+        others = ["pass", f"assert {constant} < 7", f"ntl.static_assert({constant} < 7)"]
+
+        return self.rng.choice([dead_end, [self.rng.choice(others)]])
+
+    def unpacking(self):
+        a, b, item = self.block(1), self.block(0), self.fresh(["item"])
+        value = self.pick(
+            (1, lambda: f"{a}, {b}"),
+            (1, lambda: f"{self.helper('pair')}({a}, {b})"),
+            (2, lambda: f"[{item} * 2 + {self.block(0)} for {item} in ({a}, {b})]"),
+        )
+        first, second = self.target_name("block"), self.fresh()
+        self.scope[second] = "block"
+
+        if self.rng.random() < 0.6:
+            return [f"{first}, {second} = {value}"]
+
+        pair = self.fresh(["pair"])
+
+        return [f"{pair} = {value}", f"{first} = {pair}[0]", f"{second} = ntl.maximum(*{pair})"]
+
+    def inlined_call(self):
+        """NineToothed inlines a call only where it is the whole value or statement."""
+        a, b, operand = self.block(0), self.block(0), self.rng.choice(self.outputs)
+
+        if operand.is_nested or self.rng.random() < 0.6:
+            return [f"{self.target_name('block')} = {self.helper('blending')}({a}, {b})"]
+
+        self.stored.append(operand)
+
+        return [f"{self.helper('assigning')}({operand.name}, {self.fitted(operand, a)})"]
+
+    def through_pointers(self):
+        """An access that the application addresses itself, between a tensor's two ends."""
+        operand = self.rng.choice([self.source(), self.rng.choice(self.outputs)])
+        offsets, mask, source = self.fresh(), self.fresh(), f"{operand.name}.source"
+        spans = (f"({source}.shape[{d}] - 1) * {source}.stride({d})" for d in range(operand.ndim))
+        shift = self.rng.choice(["", "", "", " ^ 1", " ^ 32", " + 1"])
+        lines = [
+            f"{offsets} = {self.place(operand)}.offsets(){shift}",
+            f"{mask} = ({offsets} >= 0) & ({offsets} <= {' + '.join(spans)})",
+        ]
+        pointers = f"{source}.data_ptr() + {offsets}"
+
+        if self.rng.random() < 0.4:
+            pointers, address = self.fresh(), pointers
+            lines.append(f"{pointers} = {address}")
+
+        return lines + self.pointer_access(operand, pointers, mask)
+
+    def pointer_access(self, operand, pointers, mask):
+        value = self.fitted(operand, self.block(1))
+        writes, has_atomics = operand.is_output, operand.dtype in ("int32", "int64")
+        operation = self.rng.choice(["add", "add", "max", "xchg"])
+        atomic = f"ntl.atomic_{operation}({pointers}, {value}, mask={mask})"
+        self.stored += [operand] * writes
+
+        def read(text):
+            return self.bind("block", self.cast(text))
+
+        def call(kind):
+            return f"{self.helper(kind)}({pointers}, {value}, {mask})"
+
+        return self.pick(
+            (2, lambda: read(f"ntl.load({pointers}, mask={mask}, other=0)")),
+            (1, lambda: read(f"{self.helper('loading')}({pointers}, mask={mask})")),
+            (2 * writes, lambda: [f"ntl.store({pointers}, {value}, {mask})"]),
+            (writes, lambda: [call("storing")]),
+            (2 * writes, lambda: read(call(self.rng.choice(["reading back", "swapping"])))),
+            (3 * writes * has_atomics, lambda: [atomic]),
+            (writes * has_atomics, lambda: read(f"ntl.where({mask}, {atomic}, 0)")),
+        )
+
+    def scalar_access(self):
+        """All programs add to the first element of ``total``, and each owns a later one."""
+        own, first = "ntl.program_id(0) + 1", "total.source.data_ptr()"
+        value = self.cast(self.level(), "int32")
+
+        return self.pick(
+            (2, lambda: [f"ntl.atomic_add({first}, {value})"]),
+            (2, lambda: [f"total.source[{own}] = {value}"]),
+            (1, lambda: [f"total.source[{own}] = total.source[{own}] + {value}"]),
+            (2, lambda: self.bind("level", self.cast(f"total.source[{own}]"))),
+            (not self.target.is_parallel, lambda: self.bind("level", self.cast("total.source[0]"))),
+        )

@@ -89,11 +89,12 @@ def preparation(rng, ndim):
     return recipe.lines
 
 
-def draw_recipe(rng, ndim):
+def draw_recipe(rng, ndim, scale):
+    """:param scale: How many times as long the block's last dim is."""
     recipe = Recipe(ndim)
 
     for _ in range(rng.choice([0, 1, 1, 2, 2, 3])):
-        rng.choice([permute, pad, cut, select, flatten, flatten, flatten, expand, windows])(
+        rng.choice([permute, pad, pad, cut, select, flatten, flatten, flatten, expand, windows])(
             rng, recipe
         )
 
@@ -103,6 +104,10 @@ def draw_recipe(rng, ndim):
 
     sizes = {1: [3, 4, 8, 16, 32, 32, "B"], 2: [1, 2, 3, 4, 8, "B"], 3: [1, 2, 4, 4]}[recipe.ndim]
     block = [rng.choice(sizes) for _ in range(recipe.ndim)]
+
+    if scale > 1:
+        block[-1] = rng.choice([8, 16]) * scale // (1 if recipe.ndim == 1 else 2)
+
     tile(rng, recipe, block, 0.15)
 
     if 1 in block and len(block) > 1 and rng.random() < 0.5:

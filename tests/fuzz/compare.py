@@ -1,22 +1,26 @@
-"""Runs one fuzzed kernel through its calls, beside stock."""
+"""Runs one script's calls through the library, and holds each against the oracle."""
 
 import collections
 import contextlib
-import dataclasses
+import functools
+import math
+import tempfile
+import time
 from unittest import mock
 
-import ninetoothed
 import torch
-from support import DEVICE, assert_same_memory, copies
 
-import ninetoothed_spec
-from ninetoothed_spec import TilingHint
-from ninetoothed_spec.ir.expr import Binary, Counter, evaluate
+from fuzz.filters import LeftOutError
+from fuzz.memory import Memory, describe_difference, fill_buffers
+from fuzz.oracle import expect
+from fuzz.races import find_race
+from fuzz.scripts import Script, keywords_of
+from fuzz.shortcuts import shortcuts
+from fuzz.subjects import has_gpu, is_interpreted, make_subject
+from fuzz.trace import Trace, recording
 
-# Stock's masks take the interpreter milliseconds in each program and loop step.
-MAX_PROGRAMS, MAX_STEPS = (6, 16) if DEVICE == "cpu" else (512, 2**20)
-
-BUFFER, MARGIN = 16384, 1024
+# A shape gets its constants on the third run, and the direct launch on the next.
+RUNS_ON_A_GPU = 4
 
 LARGE = {
     "heuristics.workload.LARGE_CALL": 0,
@@ -32,46 +36,13 @@ THRESHOLDS = {
 }
 
 
-def arguments(call, order):
-    generator = torch.Generator().manual_seed(0)
+class FailureError(AssertionError):
+    """:param kind: ``"values"``, ``"race"``, or the type of the error that the library raised."""
 
-    def buffer(dtype=torch.int32):
-        # Small whole numbers, so that no order of a sum rounds differently.
-        limit = 3 if dtype.is_floating_point else 99
-
-        return torch.randint(-limit, limit, (BUFFER,), generator=generator).to(DEVICE, dtype)
-
-    dtype = getattr(torch, call.get("dtype", "int32"))
-    common = buffer(dtype)
-    views = [
-        (common if name in call["shared"] else buffer(dtype)).as_strided(
-            *call[name][:2], MARGIN + call[name][2]
-        )
-        for name in order
-    ]
-    table = (buffer() % 5 - 1)[MARGIN : MARGIN + 3]
-
-    return [*views, table, buffer()[MARGIN : MARGIN + 1], call["k"]]
-
-
-def is_too_long(kernel, call):
-    values = dict(zip(kernel.signature.parameters, call.values))
-    parts = kernel.planner.selector.kernel.parts
-    steps = (evaluate(part.stop, values) or 1 for part in parts if isinstance(part, Counter))
-    (programs,) = call.grid({})
-
-    return programs > MAX_PROGRAMS or programs * max(steps, default=1) > MAX_STEPS
-
-
-def refuse_undefined_division(kernel, call):
-    """Stock divides by a tensor's tile count. If that is 0, a GPU may do anything."""
-    values = dict(zip(kernel.signature.parameters, call.values))
-
-    for part in kernel.planner.selector.kernel.parts:
-        divides = isinstance(part, Binary) and part.symbol in ("//", "%")
-
-        if divides and part.right.is_uniform and (evaluate(part.right, values) or 0) <= 0:
-            raise ZeroDivisionError
+    def __init__(self, kind, message):
+        super().__init__(message)
+        self.kind = kind
+        self.call_number = None
 
 
 @contextlib.contextmanager
@@ -84,62 +55,137 @@ def treated_as(size):
         yield
 
 
-def compare(arrangement, application, tensors, order, hint, size, calls):
-    """:param hint: ``"first"`` keeps the facts of the first call for all that follow."""
-    with treated_as(size):
-        return compare_calls(arrangement, application, tensors, order, hint, calls)
+def compare(path, tally=None, deadline=math.inf):
+    """Adds to ``tally`` what ran and what was left out, and returns it."""
+    script, tally = Script(path), collections.Counter() if tally is None else tally
 
+    with treated_as(script.options["size"]), tempfile.TemporaryDirectory() as folder:
+        subject = functools.cache(lambda: make_subject(script, folder))
 
-def compare_calls(arrangement, application, tensors, order, hint, calls):
-    try:
-        stock = ninetoothed.make(arrangement, application, tensors, num_warps=1)
-    except TypeError:
-        return collections.Counter({"refused by stock": len(calls)})
+        for number, call in enumerate(script.calls):
+            if time.time() > deadline:
+                break
 
-    given = {
-        "divisible": TilingHint(has_divisible_tiles=True, contiguous_dims={("x", -1)}),
-        "wide": TilingHint(index_width=64),
-    }.get(hint)
-    kernel = ninetoothed_spec.make(arrangement, application, tensors, num_warps=1, hint=given)
-    tally = collections.Counter()
+            try:
+                tally.update(["calls", *check_call(script, subject, call)])
+            except LeftOutError as reason:
+                tally[f"left out: {reason}"] += 1
 
-    for call in calls:
-        args = arguments(call, order)
-        kwargs = {"B": call["B"]} if "B" in call else {}
-        expected = copies(args)
+                # The next call would wait for the same compiler errors.
+                if str(reason) == "stock does not compile":
+                    break
+            except FailureError as failure:
+                failure.call_number = number
 
-        # Only a program that works on stock is owed the same result.
-        try:
-            bound = kernel._binder.bind(args, kwargs)
-
-            if is_too_long(kernel, bound):
-                continue
-
-            if DEVICE == "cuda":
-                refuse_undefined_division(kernel, bound)
-
-            stock(*expected, **kwargs)
-        except Exception:
-            tally["refused by stock"] += 1
-
-            continue
-
-        if hint == "first" and not tally["calls"]:
-            facts = ninetoothed_spec.explain(kernel, *args, **kwargs).hint
-            facts = dataclasses.replace(facts, exact_innermost_sizes=False)
-            kernel = ninetoothed_spec.make(
-                arrangement, application, tensors, num_warps=1, hint=facts
-            )
-
-        try:
-            kernel(*args, **kwargs)
-            assert_same_memory(args, expected)
-        except Exception as error:
-            raise AssertionError(f"The call {call} differs from stock.") from error
-
-        tally["calls"] += 1
-        report = ninetoothed_spec.explain(kernel, *args, **kwargs)
-        tally["hits"] += report.hit
-        tally.update({remark.pass_name for remark in report.remarks if remark.fired})
+                raise
 
     return tally
+
+
+def check_call(script, subject, call):
+    # A tuner runs every block size, so each has to be safe.
+    calls = [call | {"B": size} for size in script.options["tuned_sizes"]] or [call]
+    results = {each.get("B"): expect(script, each) for each in calls}
+    programs = results[calls[0].get("B")].programs
+    memory = Memory(script, call, fill_buffers(script, call), "cuda" if has_gpu() else "cpu")
+
+    for run in range(RUNS_ON_A_GPU if has_gpu() else 1):
+        memory.restore()
+
+        with blaming_the_library(script, calls[0], memory), traced() as trace:
+            subject().run(call, memory.arguments, programs)
+            actual, as_run = memory.read(), subject().as_run(call, memory.arguments)
+
+        expected = results.get(as_run.get("B")) or expect(script, as_run)
+        difference = describe_difference(actual, expected.buffers)
+
+        if difference and has_gpu():
+            opinion = stock_on_the_gpu(script, as_run, memory, actual, expected.buffers)
+
+            raise FailureError("values", f"in run {run}, {difference} ({opinion})")
+
+        if difference and is_interpreted():
+            raise FailureError("values", difference)
+
+        if race := find_race(trace.programs):
+            raise FailureError("race", race)
+
+    with blaming_the_library(script, calls[0], memory):
+        return subject().counts(call, memory.arguments)
+
+
+@contextlib.contextmanager
+def traced():
+    if is_interpreted():
+        with shortcuts(), recording(Trace()) as trace:
+            yield trace
+    else:
+        yield Trace()
+
+
+@contextlib.contextmanager
+def blaming_the_library(script, call, memory):
+    try:
+        yield
+    except Exception as error:
+        if not is_interpreted() and is_device_alive() and not stock_compiles(script, call, memory):
+            raise LeftOutError("stock does not compile") from error
+
+        cause = error
+
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+
+        kind, lines = type(cause).__name__, str(cause).strip().splitlines() or [""]
+        summary = " ... ".join(dict.fromkeys([lines[0], lines[-1]]))
+
+        raise FailureError(kind, f"{kind}: {summary[:300]}") from error
+
+
+def is_device_alive():
+    """After a stray access, every further use of a CUDA context fails."""
+    try:
+        if has_gpu():
+            torch.ones(1, device="cuda").item()
+    except RuntimeError:
+        return False
+
+    return True
+
+
+def compiled_stock(script):
+    num_warps = script.options["num_warps"]
+
+    return script.make_stock(num_warps if isinstance(num_warps, int) else num_warps[0])
+
+
+def stock_compiles(script, call, memory):
+    """The interpreter accepts more than the compiler does."""
+    stock = compiled_stock(script)
+    run = stock._kernel.run
+    stock._kernel.run = lambda *args, **kwargs: run(*args, **kwargs | {"warmup": True})
+
+    try:
+        stock(*memory.arguments, **keywords_of(call))
+    except Exception:
+        return False
+
+    return True
+
+
+def stock_on_the_gpu(script, call, memory, actual, expected):
+    """Tells a fault of the library from a race or a miscompilation that stock shares."""
+    memory.restore()
+
+    try:
+        compiled_stock(script)(*memory.arguments, **keywords_of(call))
+        theirs = memory.read()
+    except Exception:
+        return "stock fails on this GPU"
+
+    if not describe_difference(theirs, expected):
+        return "stock is right on this GPU"
+
+    return (
+        f"stock is {'otherwise' if describe_difference(theirs, actual) else 'as'} wrong on this GPU"
+    )

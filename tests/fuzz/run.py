@@ -1,48 +1,54 @@
-"""Drives the fuzzer with Hypothesis."""
+"""Checks a drawn program, and shrinks it if it fails."""
 
 import collections
+import math
 import pathlib
-import random
-import runpy
 import tempfile
-import uuid
+import time
 import warnings
+from typing import NamedTuple
 
-import hypothesis
-from hypothesis import strategies
-from support import DEVICE
-
-from fuzz.scripts import draw_script
+from fuzz.compare import FailureError, compare, is_device_alive
+from fuzz.shrink import shrink
 
 
-def fuzz(kernels, seed):
-    """Returns counts of what ran. A failure carries the whole script as a note."""
-    tally = collections.Counter()
+class Finding(NamedTuple):
+    """:param script: Reproduces it."""
 
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=kernels,
-        derandomize=False,
-        deadline=None,
-        database=None,
-        phases=[hypothesis.Phase.generate],
-        report_multiple_bugs=False,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(strategies.integers(0, 2**32))
-    def check(number):
-        # Hypothesis always starts at 0, so the seed is mixed in to keep runs distinct.
-        rng = random.Random(f"{seed}/{number}")
-        script = draw_script(rng, is_sequential=DEVICE == "cpu")
-        hypothesis.note(script)
+    kind: str
+    message: str
+    script: str
+    call_number: int
 
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-            # NumPy warns of the overflows and divisions by zero that the scripts ask for.
-            warnings.filterwarnings("ignore", module="triton")
-            path = pathlib.Path(folder, f"fuzzed_{uuid.uuid4().hex}.py")
-            path.write_text(script)
-            tally.update(runpy.run_path(str(path))["main"]())
 
-    check()
+def attempt(program, tally=None, deadline=math.inf):
+    """The program's first failure, if it has one."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        path = pathlib.Path(folder, "fuzzed.py")
+        path.write_text(program.text())
 
-    return tally
+        try:
+            compare(path, tally, deadline)
+        except FailureError as failure:
+            return failure
+
+    return None
+
+
+def check(program, shrink_seconds=0, deadline=math.inf):
+    """Counts of what ran, and a `Finding` or ``None``."""
+    tally = collections.Counter(kernels=1)
+    failure = attempt(program, tally, deadline)
+
+    if failure is None:
+        return tally, None
+
+    deadline = min(deadline, time.time() + shrink_seconds)
+
+    def attempt_again(candidate):
+        return attempt(candidate, deadline=deadline) if is_device_alive() else None
+
+    program, failure = shrink(program, failure, attempt_again, deadline)
+
+    return tally, Finding(failure.kind, str(failure), program.text(), failure.call_number)

@@ -1,114 +1,153 @@
-"""Whole random programs. Each is its own reproducer."""
+"""A drawn program as data, as a script that reproduces it, and as that script once loaded."""
 
-import math
+import dataclasses
+import functools
+import pathlib
 import textwrap
 
-from fuzz.applications import draw_application
-from fuzz.arrangements import draw_recipe, preparation, text
-from fuzz.families import CALLS, FAMILIES, Program
-from fuzz.views import draw_shape, draw_view
-
-TEMPLATE = """\
-# Run with PYTHONPATH=tests, and with TRITON_INTERPRET=1 if there is no GPU.
-import ninetoothed.language as ntl
-from fuzz.compare import compare
+import ninetoothed
+import triton
 from ninetoothed import Symbol, Tensor
 
-B = Symbol("B", constexpr=True, upper_bound=16)
+TEMPLATE = """\
+# Run with PYTHONPATH=tests NINETOOTHED_SPEC=strict, and TRITON_INTERPRET=1 if there is no GPU.
+import ninetoothed.language as ntl
+import triton
+
+TENSORS = {{
+{tensors}
+}}
+
+OPTIONS = {options!r}
+
+CALLS = [
+{calls}
+]
 
 
-def shared(t):
+{helpers}def shared(t, B):
 {shared}
-    return t
 
 
-def arrangement({parameters}):
+def arrangement({parameters}, B):
 {arranged}
-    return {results}
 
 
 def application({parameters}):
 {body}
 
 
-def main():
-    return compare(arrangement, application, {tensors}, {order!r}, {hint!r}, {size!r}, [
-{calls}
-    ])
-
-
 if __name__ == "__main__":
-    main()
+    from fuzz.compare import compare
+
+    print(dict(compare(__file__)))
 """
 
-
-def indented(lines, depth=1):
-    return textwrap.indent("\n".join(lines), "    " * depth)
+AOT_DTYPES = {"bool": "i1"}
 
 
-def draw_script(rng, is_sequential):
-    """:param is_sequential: Whether programs run one at a time, so that races are harmless."""
-    family = rng.choice([*FAMILIES, *[draw_general] * len(FAMILIES)])
-    program = family(rng, is_sequential)
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """:param is_parallel: Whether it is for a GPU, where programs run in any order."""
 
-    return TEMPLATE.format(
-        shared=indented(program.shared),
-        parameters=", ".join([*program.order, "table", "total", "k"]),
-        arranged=indented(program.arranged),
-        results=", ".join([*program.order, "table.tile((1,))", "total.tile((1,))", "k"]),
-        body=indented(program.body),
-        tensors=text([*program.tensors, "Tensor(1, other=0)", "Tensor(1)", "Tensor(0)"]),
-        order=program.order,
-        hint=rng.choice(["inferred"] * 12 + ["first", "first", "divisible", "wide"]),
-        size=rng.choice(["small", "large", "large", "large", "recurring"]),
-        calls=indented([f"{call!r}," for call in program.calls], 2),
-    )
+    is_parallel: bool = False
+    is_aot: bool = False
 
 
-def draw_general(rng, is_sequential):
-    ndim = rng.choice([1, 1, 2, 2, 2, 3, 3, 4])
-    recipe = draw_recipe(rng, ndim)
-    is_alike = (recipe.is_injective or is_sequential) and rng.random() < 0.7
-    order = rng.choice(["xzy", "xzy", "zxy", "yxz"])
-    arranged = []
+@dataclasses.dataclass
+class Program:
+    """:param tensors: For each argument in order, its ``dtype`` and the keywords of ``Tensor``.
+    :param arranged: For each argument that is not a scalar, the lines that arrange it.
+    :param shared: The lines of ``shared(t, B)``, which ``arranged`` may call.
+    :param helpers: The source of each helper, by its name.
+    :param lanes: About how many elements a tile has.
+    :param sizes: The values of ``B`` among which a tuner may choose.
+    """
 
-    for name in "xzy" if is_alike else "xz":
-        own = preparation(rng, ndim) if rng.random() < 0.15 else []
-        arranged += [f"t = {name}", *own, f"{name} = shared(t)"]
+    tensors: dict
+    arranged: dict
+    body: list
+    calls: list
+    lanes: int
+    shared: list = dataclasses.field(default_factory=list)
+    helpers: dict = dataclasses.field(default_factory=dict)
+    sizes: tuple = ()
+    options: dict = dataclasses.field(default_factory=dict)
 
-    if not is_alike:
-        arranged += [f"y = y.tile({text((1, *recipe.block))})", "y.dtype = y.dtype.squeeze(0)"]
+    def text(self):
+        parameters = ", ".join(self.tensors)
+        arranged = [line for lines in self.arranged.values() for line in lines]
 
-    def declare(name):
-        rank = ndim if is_alike or name != "y" else 1 + len(recipe.block)
-        # On a GPU, a masked lane without `other` is undefined.
-        other = rng.choice([0, -5, 9] + [None] * is_sequential)
-        options = ", shape_options={'constexpr': True}" * (rng.random() < 0.15)
+        return TEMPLATE.format(
+            tensors=indented(f"{name!r}: {tensor!r}," for name, tensor in self.tensors.items()),
+            options=self.options,
+            calls=indented(f"{call!r}," for call in self.calls),
+            helpers="".join(f"{source}\n\n\n" for source in self.helpers.values()),
+            shared=indented([*self.shared, "return t"]),
+            parameters=parameters,
+            arranged=indented([*arranged, f"return {parameters}"]),
+            body=indented(self.body),
+        )
 
-        return f"Tensor({rank}, other={other}{options})"
 
-    body = draw_application(rng, recipe, ndim, is_alike)
-    calls, shape = [], draw_shape(rng, ndim)
+def indented(lines):
+    return textwrap.indent("\n".join(lines), "    ")
 
-    for _ in range(CALLS):
-        # Keeping the shape while the strides change is what shows a stale guard.
-        shape = shape if rng.random() < 0.4 else draw_shape(rng, ndim)
-        call = {"k": rng.choice([-1, 0, 1, 2, 3])}
 
-        if "B" in recipe.block:
-            call["B"] = rng.choice([2, 3, 4, 8, 16])
+class Script:
+    def __init__(self, path):
+        self._code = compile(pathlib.Path(path).read_text(), str(path), "exec")
+        self.path = str(path)
+        module = self._run()
+        self.tensors, self.options, self.calls = (
+            module["TENSORS"],
+            module["OPTIONS"],
+            module["CALLS"],
+        )
+        self.views = [name for name, tensor in self.tensors.items() if tensor["ndim"]]
+        self.target = Target(self.options["is_parallel"], self.options["is_aot"])
 
-        for name in "xzy":
-            own = shape if rng.random() < 0.85 else draw_shape(rng, ndim)
+    def _run(self):
+        module = {"__name__": "fuzzed"}
+        exec(self._code, module)
 
-            if name == "y" and not is_alike:
-                own = [rng.choice([3, 8]), *(call["B"] if n == "B" else n for n in recipe.block)]
+        return module
 
-            call[name] = draw_view(rng, own, may_overlap=name != "y" or is_sequential)
+    def parts(self, size=None, is_typed=False):
+        """The first arguments of ``make``, fresh, since making and interpreting edit them.
 
-        call["shared"] = rng.choice(["", "", "", "xz"] + ["xy", "xzy"] * is_sequential)
+        :param size: What ``B`` is. By default it is a keyword of each call.
+        """
+        module, tensors = self._run(), []
+        size = size or Symbol("B", constexpr=True, upper_bound=4096)
 
-        if math.prod(call["x"][0]) <= 256:
-            calls.append(call)
+        for name, keywords in self.tensors.items():
+            dtype = keywords["dtype"]
+            dtype = AOT_DTYPES.get(dtype) or getattr(ninetoothed, dtype)
+            value = {"value": self.calls[0][name]} if keywords.get("constexpr") else {}
+            tensors.append(
+                Tensor(**keywords | ({"dtype": dtype, **value} if is_typed else {"dtype": None}))
+            )
 
-    return Program(order, list(map(declare, order)), arranged, body, calls, recipe.lines)
+        return functools.partial(module["arrangement"], B=size), module["application"], tensors
+
+    def make_stock(self, num_warps=1):
+        arrangement, application, tensors = self.parts()
+        stock = ninetoothed.make(
+            arrangement,
+            application,
+            tensors,
+            num_warps=num_warps,
+            num_stages=self.options["num_stages"],
+        )
+
+        # Stock pastes compiled helpers into its module, and overlooks interpreted ones.
+        for name, value in application.__globals__.items():
+            if isinstance(value, triton.runtime.KernelInterface):
+                stock._kernel.fn.__globals__.setdefault(name, value)
+
+        return stock
+
+
+def keywords_of(call):
+    return {"B": call["B"]} if "B" in call else {}

@@ -30,3 +30,11 @@ def draw_view(rng, shape, may_overlap):
         step *= max(shape[dim], 1) + (rng.choice([0, 1, 3]) if kind == "sliced" else 0)
 
     return tuple(shape), tuple(strides), rng.choice([0, 0, 1, 16])
+
+
+def stretch(rng, shape, scale):
+    """With a longer last dim, which ends on a vector or does not."""
+    if scale == 1:
+        return list(shape)
+
+    return [*shape[:-1], max(shape[-1] * scale + rng.choice([0, 0, 0, -16, -3, 1]), 0)]

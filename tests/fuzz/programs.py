@@ -1,0 +1,65 @@
+"""Draws a whole program: its family, its further arguments, and how the library makes it."""
+
+import dataclasses
+import random
+import re
+
+from fuzz.families import FAMILIES
+
+EXTRAS = {
+    "table": {"ndim": 1, "dtype": "int32", "other": 0},
+    "total": {"ndim": 1, "dtype": "int32", "other": 0},
+    "k": {"ndim": 0, "dtype": "int32"},
+    "flag": {"ndim": 0, "dtype": "bool", "constexpr": True},
+}
+
+# More make the compiler slow.
+MAX_LANES_PER_THREAD = 16
+
+
+def draw_program(seed, target, families=FAMILIES):
+    """:param families: The weight of each."""
+    rng = random.Random(seed)
+    (family,) = rng.choices(list(families), list(families.values()))
+    program = family(rng, target)
+
+    for name, tensor in EXTRAS.items():
+        if mentions(program.body, name):
+            program.tensors[name] = tensor
+            program.arranged[name] = [f"{name} = {name}.tile((1,))"] * tensor["ndim"]
+
+    program.options = draw_options(rng, target, program)
+
+    return without_unused_entries(program)
+
+
+def mentions(lines, name):
+    return any(re.search(rf"(?<![\w.]){name}\b", line) for line in lines)
+
+
+def without_unused_entries(program):
+    known = {*program.tensors, "B", "shared", "data"}
+    calls = [{key: value for key, value in call.items() if key in known} for call in program.calls]
+
+    return dataclasses.replace(program, calls=calls)
+
+
+def draw_options(rng, target, program):
+    warps = [1, 1, 1, 2, 4]
+
+    if target.is_parallel:
+        # Triton 3.6 miscompiles some products with 16 warps.
+        counts = [1, 2, 4, 4, 8, 8] + [16] * ("dot(" not in "".join(program.body))
+        warps = [n for n in counts if program.lanes <= 32 * MAX_LANES_PER_THREAD * n] or counts[-1:]
+
+    tunes_sizes = program.sizes and not target.is_aot and rng.random() < 0.6
+    tunes_warps = not target.is_aot and rng.random() < 0.05 and len(set(warps)) > 1
+    hints = ["inferred"] * 12 + ["first"] * 4 * (not target.is_aot) + ["divisible"] * 2 + ["wide"]
+
+    return dataclasses.asdict(target) | {
+        "num_warps": tuple(rng.sample(sorted(set(warps)), 2)) if tunes_warps else rng.choice(warps),
+        "num_stages": rng.choice([1, 2, 3]),
+        "tuned_sizes": program.sizes if tunes_sizes else (),
+        "hint": rng.choice(hints),
+        "size": rng.choice(["small", "large", "large", "recurring", "recurring"]),
+    }

@@ -1,0 +1,59 @@
+"""Spares the interpreter its repeated work. Stock spells each index out many times."""
+
+import contextlib
+from unittest import mock
+
+import triton.language as tl
+from triton.language.semantic import TritonSemantic
+from triton.runtime import interpreter
+
+PURE = (
+    *("add", "sub", "mul", "floordiv", "mod", "and_", "less_than", "greater_equal"),
+    *("arange", "expand_dims", "to_tensor"),
+)
+
+
+@contextlib.contextmanager
+def shortcuts():
+    results, patched = {}, set()
+    patch_language, execute = interpreter._patch_lang, interpreter.GridExecutor.__call__
+
+    def remembering(operation):
+        def remembered(semantic, *operands, **options):
+            key = (operation, *map(identity, operands), *options.items())
+
+            # The operands are kept, so that no other object takes their identities.
+            if key not in results:
+                results[key] = operation(semantic, *operands, **options), operands
+
+            return results[key][0]
+
+        return remembered
+
+    # Every call of a helper, `tl.sum` too, would patch the whole language again.
+    def patch_once(function):
+        if id(function.__globals__) not in patched:
+            patched.add(id(function.__globals__))
+
+            return patch_language(function)
+
+    def launch(*args, **kwargs):
+        results.clear()
+        patched.clear()
+
+        return execute(*args, **kwargs)
+
+    operations = {name: remembering(getattr(TritonSemantic, name)) for name in PURE}
+
+    with (
+        mock.patch.multiple(TritonSemantic, **operations),
+        mock.patch.object(interpreter, "_patch_lang", patch_once),
+        mock.patch.object(interpreter.GridExecutor, "__call__", launch),
+    ):
+        yield
+
+
+def identity(operand):
+    value = operand.value if type(operand) is tl.constexpr else operand
+
+    return (type(operand), type(value), value) if isinstance(value, int) else id(operand)

@@ -1,0 +1,183 @@
+"""The library's kernel for a script, behind one interface for JIT and AOT."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import os
+import random
+from unittest import mock
+
+import aot_support
+import ninetoothed
+import offline
+import torch
+import triton
+
+import ninetoothed_spec
+from fuzz.reach import rewrites_of
+from fuzz.scripts import keywords_of
+from ninetoothed_spec import TilingHint
+from ninetoothed_spec.runtime import launch
+
+# Finding the rewrites that changed a kernel takes longer than making it.
+EXAMINED_EVERY = 10
+
+
+def is_interpreted():
+    return triton.knobs.runtime.interpret
+
+
+def has_gpu():
+    """With neither this nor the interpreter, kernels are compiled and not run."""
+    return torch.cuda.is_available() and not is_interpreted()
+
+
+def make_subject(script, folder):
+    if not script.target.is_aot:
+        return Jit(script, folder)
+
+    return InterpretedAot(script) if is_interpreted() else Aot(script, folder)
+
+
+def given_hint(script):
+    first = (script.views[0], -1)
+
+    return {
+        "divisible": TilingHint(has_divisible_tiles=True, contiguous_dims={first}),
+        "wide": TilingHint(index_width=64),
+    }.get(script.options["hint"])
+
+
+def options_of(script):
+    return {name: script.options[name] for name in ("num_warps", "num_stages")}
+
+
+class Jit:
+    def __init__(self, script, folder):
+        self._script, self._folder = script, folder
+        self._sizes = script.options["tuned_sizes"]
+        self._kernel = self._make(given_hint(script))
+        self._takes_first_facts = script.options["hint"] == "first"
+        self._rng, self._call_numbers = random.Random(0), itertools.count()
+
+    def _make(self, hint):
+        size = ninetoothed.block_size(min(self._sizes), max(self._sizes)) if self._sizes else None
+
+        return ninetoothed_spec.make(
+            *self._script.parts(size), **options_of(self._script), hint=hint
+        )
+
+    def _keywords(self, call):
+        return {} if self._sizes else keywords_of(call)
+
+    def run(self, call, arguments, programs):
+        keywords = self._keywords(call)
+
+        # The facts of the first call stay, and later calls have to meet their guard.
+        if self._takes_first_facts:
+            facts = ninetoothed_spec.explain(self._kernel, *arguments, **keywords).hint
+            self._kernel = self._make(dataclasses.replace(facts, exact_innermost_sizes=False))
+            self._takes_first_facts = False
+
+        if is_interpreted() or has_gpu():
+            with self._random_timings():
+                self._kernel(*arguments, **keywords)
+        else:
+            offline.compiled(self._kernel, *arguments, **keywords)
+
+    @contextlib.contextmanager
+    def _random_timings(self):
+        def benchmark(run, quantiles):
+            for _ in range(self._rng.choice([1, 1, 2])):
+                run()
+
+            return [self._rng.uniform(1, 2)] * len(quantiles)
+
+        with (
+            mock.patch.object(triton.runtime.driver.active, "get_benchmarker", lambda: benchmark),
+            mock.patch.dict(os.environ, NINETOOTHED_SPEC_CACHE_DIR=self._folder),
+        ):
+            yield
+
+    def as_run(self, call, arguments):
+        """The call with the block size that the tuner chose."""
+        if not self._sizes:
+            return call
+
+        config = ninetoothed_spec.explain(self._kernel, *arguments).config
+        (size,) = (value for name, value in config.items() if not name.startswith("num_"))
+
+        return call | {"B": size}
+
+    def counts(self, call, arguments):
+        keywords = self._keywords(call)
+        is_hit = ninetoothed_spec.explain(self._kernel, *arguments, **keywords).hit
+        is_tuned = bool(self._sizes) or isinstance(self._script.options["num_warps"], tuple)
+        counts = ["hits"] * is_hit + ["tuned"] * is_tuned
+
+        if next(self._call_numbers) % EXAMINED_EVERY == 0:
+            counts += ["examined", *rewrites_of(self._kernel, arguments, keywords)]
+
+        return counts
+
+
+class Aot:
+    def __init__(self, script, folder):
+        self._kernel = ninetoothed_spec.make(
+            *script.parts(script.calls[0].get("B"), is_typed=True),
+            caller="cuda",
+            output_dir=folder,
+            hint=given_hint(script),
+            **options_of(script),
+        )
+
+    def run(self, call, arguments, programs):
+        if has_gpu():
+            self._kernel(*arguments)
+
+    def as_run(self, call, arguments):
+        return call
+
+    def counts(self, call, arguments):
+        report = ninetoothed_spec.explain(self._kernel, *arguments)
+
+        return ["hits"] * report.hit + [f"variant: {report.variant_name}"]
+
+
+class InterpretedAot:
+    """Chooses as the dispatcher does, and interprets that candidate's source."""
+
+    def __init__(self, script):
+        parts = script.parts(script.calls[0].get("B"), is_typed=True)
+        hints = tuple(filter(None, [given_hint(script)]))
+        self._menu = aot_support.menu_of(*parts, hints, **options_of(script))
+        self._define = functools.cache(lambda source: launch.define(source, "application", {}))
+
+    def _values(self, arguments, pointer):
+        views = [
+            (pointer(a), a.shape, a.stride()) if isinstance(a, torch.Tensor) else (a, (), ())
+            for a in arguments
+        ]
+
+        return aot_support.values_of(self._menu, views)
+
+    def _choose(self, arguments):
+        return self._menu.choose(self._values(arguments, torch.Tensor.data_ptr))
+
+    def run(self, call, arguments, programs):
+        if programs == 0:
+            return
+
+        chosen, values = self._choose(arguments), self._values(arguments, lambda tensor: tensor)
+        inputs = [values[v] if isinstance(v, str) else v.evaluate(values) for v in chosen.inputs]
+        grid = programs if chosen.grid is None else chosen.grid.evaluate(values)
+        self._define(chosen.source)[(grid,)](*inputs)
+
+    def as_run(self, call, arguments):
+        return call
+
+    def counts(self, call, arguments):
+        chosen = self._choose(arguments)
+
+        return ["hits"] * chosen.hit + [f"variant: {chosen.name}"]
