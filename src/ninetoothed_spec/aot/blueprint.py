@@ -7,7 +7,6 @@ import dataclasses
 import inspect
 import numbers
 import re
-import textwrap
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -17,9 +16,16 @@ from ninetoothed_spec.guards.resolve import check_tiled_dims, resolve
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.read import find_functions, read_kernel
-from ninetoothed_spec.ir.signature import Argument, Parameter, Role, read_signature
+from ninetoothed_spec.ir.signature import (
+    Argument,
+    Parameter,
+    Role,
+    UnsupportedKernelError,
+    read_signature,
+)
+from ninetoothed_spec.mode import RequestError, no_fault
 from ninetoothed_spec.passes.branches import live_kernel
-from ninetoothed_spec.stock.generate import Request, generate
+from ninetoothed_spec.stock.generate import Request, generate, pasted
 from ninetoothed_spec.stock.identity import Identity
 
 # NineToothed's default is a stage for each 32 KiB of shared memory that a block may have.
@@ -71,11 +77,19 @@ class Blueprint:
         for hint in self.hints:
             check_tiled_dims(hint, kernel)
 
-        return live_kernel(kernel, constants), constants
+        flags = {
+            n: self.constants[str(p.argument)] for n, p in parameters.items() if p.is_constexpr
+        }
+        kernel = live_kernel(kernel, flags)
+
+        if kernel.obstacle:
+            raise UnsupportedKernelError(kernel.obstacle)
+
+        return kernel, constants
 
     def _check(self, parameter: Parameter) -> None:
         if parameter.role in (Role.TUNED, Role.DERIVED) or parameter.argument is None:
-            raise ValueError(
+            raise RequestError(
                 f"`{self.name}` cannot be built ahead of time, since "
                 f"`{parameter.origin or parameter.label}` is not known before a call. "
                 "Give tile sizes as integers; `build` can choose among several."
@@ -84,7 +98,7 @@ class Blueprint:
 
 def check_name(name: str | None) -> str:
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
-        raise ValueError(f"`kernel_name` must be a C identifier, and {name!r} is not.")
+        raise RequestError(f"`kernel_name` must be a C identifier, and {name!r} is not.")
 
     return name
 
@@ -94,14 +108,14 @@ def read_target(target: str | None) -> int:
         return int(triton.runtime.driver.active.get_current_target().arch)
 
     if not (match := re.fullmatch(r"sm_(\d{2,3})a?", str(target))):
-        raise ValueError(f'`target` must be an architecture such as "sm_90", not {target!r}.')
+        raise RequestError(f'`target` must be an architecture such as "sm_90", not {target!r}.')
 
     return int(match[1])
 
 
 def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None) -> Blueprint:
     """:param request: Its application is annotated with the arranged tensors."""
-    name = check_name(request.func.__name__ if request.kernel_name is None else request.kernel_name)
+    name = check_name(request.name)
     architecture = read_target(target)
 
     for option in ("num_warps", "num_stages"):
@@ -109,7 +123,8 @@ def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None)
             continue
 
         if not isinstance(value, numbers.Integral):
-            raise TypeError(f"`{option}` of an AOT kernel is one integer, not {value!r}.")
+            with no_fault():
+                raise TypeError(f"`{option}` of an AOT kernel is one integer, not {value!r}.")
 
         request = dataclasses.replace(request, **{option: cast(Any, int(value))})
 
@@ -117,7 +132,6 @@ def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None)
     sources = {n: tensor.source for n, tensor in inspect.get_annotations(request.func).items()}
     arguments = {argument.name: argument for argument in stock.arguments}
     constants = {n: _constant(n, source.value) for n, source in sources.items() if source.constexpr}
-    helpers = [textwrap.dedent(inspect.getsource(h.fn)) for h in stock.helpers.values()]
     num_stages = stock.configs[0].num_stages
 
     if target is not None and stock.has_open_stages:
@@ -125,14 +139,14 @@ def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None)
 
     for argument, source in sources.items():
         if source.jagged_dim is not None:
-            raise ValueError(f"`{argument}` is jagged, which an AOT kernel cannot take.")
+            raise RequestError(f"`{argument}` is jagged, which an AOT kernel cannot take.")
 
         if source.dtype is None and argument not in constants:
-            raise ValueError(f"`{argument}` needs a `dtype` to be built ahead of time.")
+            raise RequestError(f"`{argument}` needs a `dtype` to be built ahead of time.")
 
     return Blueprint(
         name,
-        "\n".join([stock.text, *helpers]),
+        stock.text + pasted(stock.helpers),
         stock.arguments,
         Identity(stock, None).digest,
         {n: _dtype(source) for n, source in sources.items() if n not in constants},
@@ -157,7 +171,7 @@ def _constant(argument: str, value: Any) -> Any:
         if isinstance(value, kind):
             return plain(getattr(value, "value", value))
 
-    raise ValueError(
+    raise RequestError(
         f"`{argument}` is `constexpr`, so it needs a number or a string as its `value` "
         f"to be built ahead of time, not {value!r}."
     )

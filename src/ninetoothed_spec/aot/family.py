@@ -8,19 +8,21 @@ import pathlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import triton
-
+from ninetoothed_spec.aot.cubins import compiler_key
 from ninetoothed_spec.aot.interface import BANNER, header, prototypes
 from ninetoothed_spec.aot.kernel import AotKernel
 from ninetoothed_spec.aot.library import Library
 from ninetoothed_spec.aot.members import OPTIONS, Member
 from ninetoothed_spec.aot.meta_tuning import find_winners
 from ninetoothed_spec.aot.output import Output
-from ninetoothed_spec.aot.workers import generate_files
+from ninetoothed_spec.aot.workers import generate_files, warn_of_faults
+from ninetoothed_spec.mode import current_mode
 from ninetoothed_spec.runtime.tuning.store import gpu_name
 from ninetoothed_spec.stock.aot import as_integer, header_path, launch_error
 
 _NO_SUCH_CONFIGURATION = 1
+
+_AFTER_FAULT = "-after-fault"
 
 
 class Family:
@@ -33,9 +35,11 @@ class Family:
         self._integers = list(dict.fromkeys(name for member in members for name in member.key))
         self._find = functools.lru_cache(4096)(self._search)
         digest = _digest(members)
+        # Whoever turns to `strict` for a fault's traceback has to meet the fault again.
+        reusable = [digest] if current_mode().raises_faults else [digest, digest + _AFTER_FAULT]
 
         with output.locked():
-            if not output.is_current(digest):
+            if not any(map(output.is_current, reusable)):
                 self._build(members, digest)
 
             source = (output.folder / f"{output.name}.cpp").read_text(encoding="utf-8")
@@ -80,8 +84,11 @@ class Family:
         raise error
 
     def _build(self, members: Sequence[Member], digest: str) -> None:
-        with self._output.staged(digest) as stage:
-            stage.add(generate_files([member.blueprint for member in members]))
+        with self._output.staged() as stage:
+            files, faults = generate_files([member.blueprint for member in members])
+            warn_of_faults(self._output.name, faults)
+            stage.digest = digest + _AFTER_FAULT * bool(faults)
+            stage.add(files)
             winners = find_winners(members, lambda: Library(stage.link()))
             stage.add(self._dispatcher(members, winners))
             stage.link()
@@ -132,7 +139,8 @@ class LazyFamily:
 def _digest(members: Sequence[Member]) -> str:
     """Of the generated code itself, since `premake`'s text does not show what it calls."""
     gpu = gpu_name() if any(member.tuned for member in members) else None
-    parts = (list(members), gpu, str(header_path()), triton.__version__, _library_digest())
+    compiler = compiler_key(members[0].blueprint.architecture)
+    parts = (list(members), gpu, str(header_path()), compiler, _library_digest())
 
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 

@@ -8,20 +8,26 @@ import importlib
 import inspect
 import keyword
 import pathlib
+import re
+import textwrap
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
-import triton
+from triton.runtime.interpreter import InterpretedFunction
 
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import Argument, launch_call
+from ninetoothed_spec.mode import RequestError, no_fault
 from ninetoothed_spec.stock.cache import cache_source
+from ninetoothed_spec.stock.naming import renamed, unused_name
 
 # Generation edits the application's annotations and the tensors that they hold.
 LOCK = threading.RLock()
+
+_DECORATORS = re.compile(r"\A.*?(?=^def\s)", re.DOTALL | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,16 @@ class Request:
     num_warps: int | Iterable[int] | None = None
     num_stages: int | Iterable[int] | None = None
     max_num_configs: int | None = None
+
+    def __post_init__(self) -> None:
+        # After a fault stock reads these again, and an iterator would be spent.
+        for option in ("num_warps", "num_stages"):
+            if isinstance(value := getattr(self, option), Iterator):
+                object.__setattr__(self, option, tuple(value))
+
+    @property
+    def name(self) -> str:
+        return self.func.__name__ if self.kernel_name is None else self.kernel_name
 
 
 @dataclass(frozen=True)
@@ -46,6 +62,7 @@ class Config:
 class Stock:
     """A kernel as NineToothed makes it.
 
+    :param name: The user's name for it. ``function`` has another if that one was taken.
     :param module: The module of the application.
     :param function: The Triton kernel, below any tuner.
     :param has_open_warps: Whether the user left ``num_warps`` open.
@@ -74,7 +91,9 @@ def arranged(
 ) -> Iterator[None]:
     """Annotate ``application`` as ``make`` does. No other thread changes that meanwhile."""
     with LOCK:
-        results = arrangement(*tensors)
+        with no_fault():
+            results = arrangement(*tensors)
+
         results = results if isinstance(results, tuple) else (results,)
         application.__annotations__ = dict(zip(inspect.signature(application).parameters, results))
 
@@ -82,13 +101,14 @@ def arranged(
 
 
 def generate(request: Request) -> Stock:
-    func = request.func
-    name = func.__name__ if request.kernel_name is None else request.kernel_name
+    func, name = request.func, request.name
 
     if not name.isidentifier() or keyword.iskeyword(name):
-        raise ValueError(f"The kernel's name must be an identifier, and {name!r} is not.")
+        raise RequestError(f"The kernel's name must be an identifier, and {name!r} is not.")
 
-    defaults = importlib.import_module("ninetoothed.utils").calculate_default_configs()
+    with no_fault():
+        defaults = importlib.import_module("ninetoothed.utils").calculate_default_configs()
+
     num_warps: Any
     num_stages: Any
     num_warps, num_stages = (
@@ -107,13 +127,15 @@ def generate(request: Request) -> Stock:
             twice = (num_warps if isinstance(num_warps, tuple) else (num_warps,)) * 2
             configs = list(_configs(ast.parse(_run_generator(func, twice, num_stages, 2))))[:1]
 
-    if name != func.__name__:
-        text = _renamed(text, tree, func.__name__, name)
+    helpers = _interpreted_helpers(func)
+    defined = unused_name(name, ast.parse(text + pasted(helpers)) if helpers else tree, helpers)
+
+    if defined != func.__name__:
+        text = renamed(text, tree, defined)
         tree = ast.parse(text)
 
     path = str(cache_source(text))
     module = vars(importlib.import_module("ninetoothed.jit").import_from_path(path, path))
-    helpers = _interpreted_helpers(func)
 
     for helper_name, helper in helpers.items():
         module.setdefault(helper_name, helper)
@@ -124,8 +146,8 @@ def generate(request: Request) -> Stock:
         path,
         text,
         tree,
-        module[name],
-        module[f"launch_{name}"],
+        module[defined],
+        module[f"launch_{defined}"],
         arguments,
         tuple(configs or [Config((), num_warps, num_stages)]),
         request.num_warps is None,
@@ -159,7 +181,7 @@ def _run_generator(
 
     # Stock renames a kernel with `str.replace`, so it is given the name that it has.
     try:
-        with mock.patch.object(generation, "cache_source", cache_source):
+        with no_fault(), mock.patch.object(generation, "cache_source", cache_source):
             path = generation.CodeGenerator()(
                 func, "torch", func.__name__, num_warps, num_stages, max_num_configs, False
             )
@@ -183,7 +205,7 @@ def _reject_unbounded_tiles(tensors: Mapping[str, Any]) -> None:
         for size in tensor.innermost().shape:
             for symbol in () if isinstance(size, int) else size.names():
                 if not hasattr(symbol, "upper_bound"):
-                    raise ValueError(
+                    raise RequestError(
                         f"The innermost tile of `{name}` spans "
                         f"{sizes.get(str(symbol), f'`{symbol}`')}, whose size must then be "
                         "`constexpr` and bounded. For a tensor's size, pass "
@@ -210,33 +232,13 @@ def _configs(tree: ast.Module) -> Iterator[Config]:
                     yield Config(tuple(ast.literal_eval(call.args[0]).items()), *options)
 
 
-def _renamed(text: str, tree: ast.Module, old: str, new: str) -> str:
-    """Rename the kernel where it is defined, tuned and launched, and nowhere else."""
-    kernel, launcher, _ = find_functions(tree)
-    grid = launch_call(launcher).func
-    assert isinstance(grid, ast.Subscript)
-    uses = [grid.value]
-
-    for statement in tree.body:
-        if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call):
-            uses += [statement.targets[0], statement.value.args[0]]
-
-    places = [(use.lineno, use.col_offset) for use in uses]
-    places += [(kernel.lineno, len("def ")), (launcher.lineno, len("def launch_"))]
-    lines = text.encode().split(b"\n")
-
-    for line, column in sorted(places, reverse=True):
-        before, after = lines[line - 1][:column], lines[line - 1][column:]
-        lines[line - 1] = before + new.encode() + after.removeprefix(old.encode())
-
-    return b"\n".join(lines).decode()
-
-
 def _interpreted_helpers(func: Callable[..., Any]) -> dict[str, Any]:
     """Stock pastes compiled helpers into the source, but overlooks interpreted ones."""
-    return {
-        name: value
-        for name, value in func.__globals__.items()
-        if isinstance(value, triton.runtime.KernelInterface)
-        and not isinstance(value, triton.runtime.JITFunction)
-    }
+    return {n: v for n, v in func.__globals__.items() if isinstance(v, InterpretedFunction)}
+
+
+def pasted(helpers: Mapping[str, Any]) -> str:
+    """The text that stock would have added for interpreted helpers, were they compiled."""
+    sources = dict.fromkeys(textwrap.dedent(inspect.getsource(h.fn)) for h in helpers.values())
+
+    return "".join(f"\n@triton.jit\n{_DECORATORS.sub('', source, 1)}" for source in sources)
