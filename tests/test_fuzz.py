@@ -211,7 +211,7 @@ def test_a_failure_shrinks_to_a_script_that_reproduces_it(tmp_path):
         with pytest.raises(FailureError, match="no barrier between"):
             runpy.run_path(saved(tmp_path, finding.script), run_name="__main__")
 
-    assert "level" not in finding.script and "abs" not in finding.script
+    assert "ntl.sum" not in finding.script and "ntl.abs" not in finding.script
     assert len(Script(tmp_path / "fuzzed.py").calls) == 1
 
 
@@ -234,7 +234,7 @@ POINTERS = "x.source.data_ptr() + x[0].offsets()"
         ("x[0] = ntl.cumsum(x[0], 0)", True),
         ("ntl.store(x.source.data_ptr() + (x[0].offsets() ^ 1), x[0])", True),
         (f"ntl.atomic_add({POINTERS}, x[0])", True),
-        ("old = x.source[0, 0]; x.source[0, 0] = 1.0 if old > 0 else 2.0", True),
+        ("p = x.source.data_ptr(); ntl.store(p, 1.0 if ntl.load(p) > 0 else 2.0)", True),
     ],
 )
 def test_the_trace_excuses_only_an_update_in_place(tmp_path, body, races):
@@ -255,12 +255,12 @@ COUNTER = "y.source.data_ptr().to(ntl.pointer_type(ntl.int32))"
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("y[0] = x[0]; y[1] = y[0] + x.source[0, 0]", None),
+        ("y[0] = x[0]; y[1] = y[0] + ntl.load(x.source.data_ptr())", None),
         (f"ntl.atomic_add({COUNTER}, 1)", None),
         (f"x[0] = ntl.atomic_add({COUNTER}, 1)", "programs conflict"),
         (f"ntl.atomic_add({COUNTER}, 1); ntl.atomic_max({COUNTER}, 1)", "programs conflict"),
-        ("y[0] = x[0] + y.source[0, 0]", "programs conflict"),
-        ("y.source[0, 0] = ntl.sum(x[0])", "programs conflict"),
+        ("y[0] = x[0] + ntl.load(y.source.data_ptr())", "programs conflict"),
+        ("ntl.store(y.source.data_ptr(), ntl.sum(x[0]))", "programs conflict"),
         ("ntl.store(y.source.data_ptr() + y[0].offsets() // 2, x[0])", "lanes collide"),
         (f"y[0] = ntl.load({POINTERS}, mask=x[0] > 0)", "undefined value"),
         ("y[0] = x[0].offsets() // x[1].offsets() // 0", "undefined value"),
