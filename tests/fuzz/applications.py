@@ -76,7 +76,8 @@ class Statements(Expressions):
 
     def suite(self, depth, first=None):
         outer = dict(self.scope)
-        lines = first() if first else []
+        lines = self.named_index() if self.loop_indices and self.rng.random() < 0.3 else []
+        lines += first() if first else []
 
         for _ in range(self.rng.choice([0, 0, 1] if first else [1, 1, 2])):
             lines += self.statement(depth + 1)
@@ -95,6 +96,11 @@ class Statements(Expressions):
         annotation = ": ntl.tensor" * (kind == "block" and self.rng.random() < 0.1)
 
         return [f"{self.target_name(kind)}{annotation} = {value}"]
+
+    def named_index(self):
+        i = self.loop_indices[-1]
+
+        return self.bind("index", self.rng.choice([i, f"{i} - 1", f"{i} + 1", self.subscript()]))
 
     def update(self):
         name, value = self.local("block"), self.block(1)

@@ -12,7 +12,7 @@ def draw_calls(rng, target, draw_shapes, outputs, sizes=(), may_share=True):
     """
     # On a GPU a new layout costs a compilation, and ahead of time a new kernel costs many.
     count, recurrence = (
-        (64, 0.3) if target.is_aot else (24, 0.7) if target.is_parallel else (20, 0.45)
+        (64, 0.3) if target.is_aot else (24, 0.7) if target.is_parallel else (24, 0.5)
     )
     flags = rng.sample([False, True], 1 if target.is_aot else 2)
     sizes = rng.sample(sizes, 1) if sizes and target.is_aot else sizes

@@ -110,7 +110,7 @@ class Expressions:
             (5 * bool(i), lambda: self.rng.choice(shifted)),
             (2, lambda: self.rng.choice(["0", "0", "0", "1", "1", "-1"])),
             (
-                4 * self.has("index"),
+                10 * self.has("index"),
                 lambda: self.local("index") + self.rng.choice(["", "", " + 1"]),
             ),
         )

@@ -6,7 +6,7 @@ import triton.language as tl
 from fuzz.races import is_order_free, programs_conflict
 from fuzz.trace import Trace
 
-MAX_PROGRAMS, MAX_ACCESSES = 8, 160
+MAX_PROGRAMS, MAX_ACCESSES = 8, 100
 
 
 class LeftOutError(Exception):

@@ -46,7 +46,7 @@ def is_update_in_place(load, store, common):
 
     return (
         not load.escapes
-        and load.users <= {store}
+        and all(user.site == store.site for user in load.users)
         and read.sum() == common.size
         and np.array_equal(load.lanes[read], store.lanes[written])
         and np.array_equal(load.addresses[read], store.addresses[written])

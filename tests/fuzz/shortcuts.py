@@ -3,12 +3,13 @@
 import contextlib
 from unittest import mock
 
+import numpy as np
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
 PURE = (
-    *("add", "sub", "mul", "floordiv", "mod", "and_", "less_than", "greater_equal"),
+    *("add", "sub", "mul", "floordiv", "mod", "less_than", "greater_equal"),
     *("arange", "expand_dims", "to_tensor"),
 )
 
@@ -44,6 +45,7 @@ def shortcuts():
         return execute(*args, **kwargs)
 
     operations = {name: remembering(getattr(TritonSemantic, name)) for name in PURE}
+    operations["and_"] = remembering(skipping_true(TritonSemantic.and_))
 
     with (
         mock.patch.multiple(TritonSemantic, **operations),
@@ -51,6 +53,23 @@ def shortcuts():
         mock.patch.object(interpreter.GridExecutor, "__call__", launch),
     ):
         yield
+
+
+def skipping_true(conjoin):
+    """Most terms of stock's masks hold in every lane."""
+
+    def conjoined(semantic, mask, term):
+        are_masks = all(isinstance(m, tl.tensor) and m.dtype is tl.int1 for m in (mask, term))
+
+        if are_masks and not term.handle.attr and term.handle.data.all():
+            ours, theirs = mask.handle.data.shape, term.handle.data.shape
+
+            if not term.shape or (mask.shape and np.broadcast_shapes(ours, theirs) == ours):
+                return mask
+
+        return conjoin(semantic, mask, term)
+
+    return conjoined
 
 
 def identity(operand):

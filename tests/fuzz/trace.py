@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 from unittest import mock
 
 import numpy as np
@@ -23,6 +24,7 @@ ACROSS_LANES = (
 @dataclasses.dataclass(eq=False)
 class Access:
     """:param kind: ``"load"``, ``"store"``, or the operation of an atomic.
+    :param site: Where in the source it is made, which the steps of a loop share.
     :param lanes: The flat numbers of the lanes that are not masked, each with an address.
     :param barriers: How many barriers its program passed before it.
     :param users: The accesses that its result reaches lane by lane.
@@ -30,6 +32,7 @@ class Access:
     """
 
     kind: str
+    site: tuple
     shape: tuple
     lanes: np.ndarray
     addresses: np.ndarray
@@ -65,7 +68,7 @@ class Trace:
         """:param value: What is stored, or what a load gives in its masked lanes."""
         lanes = np.flatnonzero(np.broadcast_to(mask.data, pointers.data.shape))
         addresses = pointers.data.ravel()[lanes]
-        access = Access(kind, pointers.data.shape, lanes, addresses, self._barriers)
+        access = Access(kind, current_site(), pointers.data.shape, lanes, addresses, self._barriers)
 
         if lanes.size:
             low, high = int(addresses.min()), int(addresses.max())
@@ -85,6 +88,16 @@ class Trace:
 
     def combine(self, values, function):
         """Sees each reduction and scan."""
+
+
+def current_site():
+    frame, site = inspect.currentframe(), []
+
+    while frame is not None:
+        site.append((id(frame.f_code), frame.f_lasti))
+        frame = frame.f_back
+
+    return tuple(site)
 
 
 def origins_of(values):
