@@ -180,4 +180,4 @@ class InterpretedAot:
     def counts(self, call, arguments):
         chosen = self._choose(arguments)
 
-        return ["hits"] * chosen.hit + [f"variant: {chosen.name}"]
+        return ["hits"] * chosen.hit + [f"variant: {chosen.variant}"]
