@@ -91,9 +91,11 @@ _REWRITES = {
     "realign": ("rows", "loops", "prefetch"),
     "loops": ("short sum",),
     "prefetch": ("long sum",),
+    "forward": ("kept sum",),
     "broadcast": ("scalar",),
     "reciprocals": ("slice", "tails"),
     "cleanup": ("reversed",),
+    "order": ("hand-over",),
     "constants": ("slice", "tails", "reciprocals"),
     "padding": ("product", "prefetch"),
 }

@@ -98,6 +98,16 @@ def reverse_tiles(input: Any, output: Any) -> "None":
         output[i] = input[j]
 
 
+def keep_sum(input: Any, total: Any, output: Any) -> "None":
+    total = input + 1
+    output = total * 2
+
+
+def hand_over(total: Any, output: Any) -> "None":
+    output = total
+    total = 0.0
+
+
 _SLICE = (new(4096, 1003)[:, :1001], new(4096, 1001))
 
 SAMPLES = {
@@ -131,6 +141,10 @@ SAMPLES = {
     "reversed": Sample(
         "A loop that names an index", along_rows, reverse_tiles, (new(8, 4096), new(8, 4096))
     ),
+    "kept sum": Sample(
+        "`total = input + 1; output = total * 2`", flat, keep_sum, (new(2048), new(2048), new(2048))
+    ),
+    "hand-over": Sample("`output = total; total = 0.0`", flat, hand_over, (new(2048), new(2048))),
     "product": Sample(
         "A 2048x2049x2048 product",
         product,
