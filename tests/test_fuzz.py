@@ -199,7 +199,7 @@ def saved(folder, text):
 @pytest.mark.interpreter
 def test_a_failure_shrinks_to_a_script_that_reproduces_it(tmp_path):
     program = written(
-        "level = ntl.sum(x[0])",
+        "level = ntl.sum(x[0].offsets())",
         "for i in range(2):",
         "    y[i] = x[i] * 2 + 1",
         "    x[i] = ntl.abs(y[i - 1] - level)",
