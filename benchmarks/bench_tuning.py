@@ -23,10 +23,10 @@ from rich.console import Console
 import ninetoothed_spec
 from ninetoothed_spec import operators
 from ninetoothed_spec.operators import linear
-from ninetoothed_spec.runtime.tally import TALLY
-from ninetoothed_spec.runtime.tuning import tuner
-from ninetoothed_spec.runtime.tuning.search import Stopwatch
-from ninetoothed_spec.runtime.tuning.space import Space
+from ninetoothed_spec.tally import TALLY
+from ninetoothed_spec.tuning import tuner
+from ninetoothed_spec.tuning.search import Stopwatch
+from ninetoothed_spec.tuning.space import Space
 from ninetoothed_spec.stock.generate import Config
 
 WIDTH, SIDE = 2048, 4096

@@ -31,7 +31,7 @@ from support import assert_same_memory, copies, flat, strided, tiled
 from ninetoothed_spec import TilingHint
 from ninetoothed_spec.aot.cubins import input_type
 from ninetoothed_spec.aot.variants import as_polynomial
-from ninetoothed_spec.heuristics import workload
+from ninetoothed_spec.compiler import workload
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.operators import OPERATORS
 from ninetoothed_spec.runtime.launch import define

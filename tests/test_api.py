@@ -21,7 +21,7 @@ from support import DEVICE, counting, flat, meta, run_script, strided, tensor, t
 
 import ninetoothed_spec
 from ninetoothed_spec import SpecializationWarning, TilingHint, explain
-from ninetoothed_spec.ir.write import Writer
+from ninetoothed_spec.codegen.write import Writer
 from ninetoothed_spec.passes.divisible import Divisible
 from ninetoothed_spec.runtime import planner
 from ninetoothed_spec.stock import support as stock_support

@@ -20,7 +20,7 @@ import ninetoothed_spec
 from ninetoothed_spec import SpecializationWarning, TilingHint, api, explain, make
 from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.runtime import handle
-from ninetoothed_spec.runtime.tuning import timing
+from ninetoothed_spec.tuning import timing
 from ninetoothed_spec.stock import generate
 
 CROWDED = """

@@ -16,7 +16,7 @@ from triton.backends.compiler import BaseBackend
 from ninetoothed_spec import explain, make
 from ninetoothed_spec.operators import matmul
 from ninetoothed_spec.runtime.layout import scalar_class
-from ninetoothed_spec.runtime.tally import TALLY
+from ninetoothed_spec.tally import TALLY
 
 
 def scale(x, y, factor):

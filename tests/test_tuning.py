@@ -20,8 +20,8 @@ from ninetoothed_spec.operators import add as add_operator
 from ninetoothed_spec.operators import linear, rms_norm, silu
 from ninetoothed_spec.runtime import planner
 from ninetoothed_spec.runtime.launch import Plan
-from ninetoothed_spec.runtime.tally import TALLY
-from ninetoothed_spec.runtime.tuning import store, timing
+from ninetoothed_spec.tally import TALLY
+from ninetoothed_spec.tuning import store, timing
 from ninetoothed_spec.stock import cpu
 
 

@@ -12,7 +12,7 @@ from support import DEVICE, application_of, flat, tensor
 from ninetoothed_spec import SpecializationWarning, explain, make
 from ninetoothed_spec.operators import OPERATORS
 from ninetoothed_spec.runtime import handle, memory, planner, snapshot
-from ninetoothed_spec.runtime.tuning import classes, growth, store, tuner
+from ninetoothed_spec.tuning import classes, growth, store, tuner
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from kernels import copy, tensors
 from support import counting, drop_masks, strided, tensor, tiled
 
 from ninetoothed_spec import VerificationError, make
-from ninetoothed_spec.runtime.tally import TALLY
+from ninetoothed_spec.tally import TALLY
 
 
 @pytest.fixture(autouse=True)

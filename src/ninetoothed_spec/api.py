@@ -15,7 +15,7 @@ from ninetoothed_spec.aot.members import Configuration
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.mode import SpecializationWarning, or_stock
 from ninetoothed_spec.runtime.handle import HANDLES, Handle
-from ninetoothed_spec.runtime.tuning import store
+from ninetoothed_spec.tuning import store
 from ninetoothed_spec.stock import hook
 from ninetoothed_spec.stock.generate import LOCK, Request, arranged, generate
 from ninetoothed_spec.stock.support import prepare

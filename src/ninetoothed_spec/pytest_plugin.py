@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 import ninetoothed_spec
-from ninetoothed_spec.runtime.tally import TALLY, summary
+from ninetoothed_spec.tally import TALLY, summary
 
 _MODES = {
     "--ninetoothed-spec": ("on", "specialize every NineToothed kernel"),

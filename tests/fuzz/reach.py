@@ -4,7 +4,7 @@ import itertools
 import weakref
 
 from ninetoothed_spec.passes import pipeline
-from ninetoothed_spec.variant import sources_by_pass
+from ninetoothed_spec.compiler.build import sources_by_pass
 
 _changes = weakref.WeakKeyDictionary()
 

@@ -14,7 +14,7 @@ from triton.compiler.compiler import get_cache_invalidating_env_vars, get_cache_
 
 from ninetoothed_spec.aot.variants import PARTLY_WIDE, Candidate, Menu
 from ninetoothed_spec.guards.tiles import ALIGNMENT
-from ninetoothed_spec.ir.inputs import Input
+from ninetoothed_spec.codegen.inputs import Input
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.mode import BuildError
 from ninetoothed_spec.runtime.launch import define

@@ -10,7 +10,7 @@ from ninetoothed_spec.aot.contents import contents_mark
 from ninetoothed_spec.aot.cubins import Cubin, input_type
 from ninetoothed_spec.aot.interface import BANNER, header, prototypes
 from ninetoothed_spec.aot.variants import Candidate, Menu, as_polynomial
-from ninetoothed_spec.guards.cpp import Body
+from ninetoothed_spec.codegen.cpp import Body
 from ninetoothed_spec.guards.predicates import Narrow, Predicate
 from ninetoothed_spec.ir.signature import Role
 

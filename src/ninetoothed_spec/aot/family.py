@@ -17,7 +17,7 @@ from ninetoothed_spec.aot.meta_tuning import find_winners
 from ninetoothed_spec.aot.output import Output
 from ninetoothed_spec.aot.workers import generate_files, warn_of_faults
 from ninetoothed_spec.mode import current_mode
-from ninetoothed_spec.runtime.tuning.store import gpu_name
+from ninetoothed_spec.tuning.store import gpu_name
 from ninetoothed_spec.stock.aot import as_integer, header_path, launch_error
 
 _NO_SUCH_CONFIGURATION = 1

@@ -14,7 +14,7 @@ import torch
 
 from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.aot.contents import read_contents
-from ninetoothed_spec.runtime.memory import last_offset
+from ninetoothed_spec.memory import last_offset
 from ninetoothed_spec.stock.aot import launch_error
 
 TORCH_DTYPES = {

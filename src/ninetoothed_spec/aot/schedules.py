@@ -9,11 +9,11 @@ from collections.abc import Callable
 from ninetoothed_spec.aot.specs import Alignment, Spec
 from ninetoothed_spec.arith.polynomial import ZERO, product
 from ninetoothed_spec.guards.predicates import Nonnegative, Predicate
-from ninetoothed_spec.heuristics import workload
+from ninetoothed_spec.compiler import workload
 from ninetoothed_spec.heuristics.scheduler import scheduled
 from ninetoothed_spec.ir.signature import Role
-from ninetoothed_spec.schedule import Schedule
-from ninetoothed_spec.variant import Variant
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.compiler.build import Variant
 
 _TYPICAL_SIZE = 2**20
 

@@ -28,18 +28,18 @@ from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.effects import find_effects
 from ninetoothed_spec.ir.expr import Code, Param, evaluate, walk
 from ninetoothed_spec.ir.flow import Kind
-from ninetoothed_spec.ir.inputs import Input
+from ninetoothed_spec.codegen.inputs import Input
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.statements import Index
 from ninetoothed_spec.ir.syntax import dotted
-from ninetoothed_spec.ir.write import Widths
+from ninetoothed_spec.codegen.write import Widths
 from ninetoothed_spec.mode import TooWideError, current_mode
 from ninetoothed_spec.passes.addresses import widen_addresses
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.selection import check_tiles
-from ninetoothed_spec.schedule import Schedule
-from ninetoothed_spec.variant import Variant, corrected_stock, specialize
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.compiler.build import Variant, corrected_stock, specialize
 
 PARTLY_WIDE = "stock_partly_int64"
 

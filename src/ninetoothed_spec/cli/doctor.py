@@ -142,7 +142,7 @@ def _nvcc() -> str:
 def _caches() -> str:
     import triton
 
-    from ninetoothed_spec.runtime.tuning import store
+    from ninetoothed_spec.tuning import store
     from ninetoothed_spec.stock.cache import stock_folder
 
     folders = [stock_folder(), store.folder(), pathlib.Path(triton.knobs.cache.dir)]

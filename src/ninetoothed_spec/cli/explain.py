@@ -17,7 +17,7 @@ from ninetoothed_spec.cli import output, targets
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.report import report_of
-from ninetoothed_spec.variant import sources_by_pass
+from ninetoothed_spec.compiler.build import sources_by_pass
 from ninetoothed_spec.workbench import ptx
 from ninetoothed_spec.workbench.advice import advise
 from ninetoothed_spec.workbench.compiler import Compiler

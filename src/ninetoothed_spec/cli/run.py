@@ -9,7 +9,7 @@ import torch
 
 from ninetoothed_spec.cli.output import print_json, say, stdout_to_stderr
 from ninetoothed_spec.cli.targets import valid_mode
-from ninetoothed_spec.runtime.tally import TALLY, summary
+from ninetoothed_spec.tally import TALLY, summary
 from ninetoothed_spec.workbench.document import header
 from ninetoothed_spec.workbench.script import require_script, run_script
 

@@ -24,7 +24,7 @@ from ninetoothed_spec.ir.expr import Expr, Normal, Param, evaluate
 from ninetoothed_spec.ir.kernel import Kernel, normal_forms
 from ninetoothed_spec.ir.lower import Lowering
 from ninetoothed_spec.ir.signature import Role, UnsupportedKernelError
-from ninetoothed_spec.schedule import Schedule
+from ninetoothed_spec.compiler.schedule import Schedule
 
 
 class Facts:

@@ -18,7 +18,7 @@ from ninetoothed_spec.ir.expr import (
 )
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Index
-from ninetoothed_spec.ir.write import Widths
+from ninetoothed_spec.codegen.write import Widths
 
 _OPERATIONS = {
     "+": Interval.plus,

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from ninetoothed_spec.arith.polynomial import Division, Polynomial, Variable
 from ninetoothed_spec.arith.text import as_python
 from ninetoothed_spec.guards.tiles import ALIGNMENT
-from ninetoothed_spec.heuristics.vectors import is_vectorized
-from ninetoothed_spec.heuristics.workload import WARP_SIZE, Workload
+from ninetoothed_spec.passes.vectors import is_vectorized
+from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
 from ninetoothed_spec.ir.dots import dots_in
 from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.flow import values_of
 from ninetoothed_spec.ir.kernel import Kernel, lane_divisors, normal_forms
 from ninetoothed_spec.ir.statements import Access, expressions_of, sites_of
-from ninetoothed_spec.variant import Variant
+from ninetoothed_spec.compiler.build import Variant
 
 # Beyond this a thread has no registers left for a second copy of its tiles.
 _MAX_PREFETCHED_PER_THREAD = 32

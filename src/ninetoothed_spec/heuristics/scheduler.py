@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ninetoothed_spec.heuristics.loads import advise
-from ninetoothed_spec.heuristics.walks import choose_walk
-from ninetoothed_spec.heuristics.workload import Workload
+from ninetoothed_spec.passes.walks import choose_walk
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.passes.lattice import Lattice
-from ninetoothed_spec.schedule import Schedule
-from ninetoothed_spec.variant import Variant
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.compiler.build import Variant
 
 
 def scheduled(

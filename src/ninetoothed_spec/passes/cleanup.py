@@ -1,6 +1,6 @@
 """Drops index assignments that nothing reads any more.
 
-Sharing, hoisting and naming follow from how :mod:`ninetoothed_spec.ir.write` prints.
+Sharing, hoisting and naming follow from how :mod:`ninetoothed_spec.codegen.write` prints.
 """
 
 from __future__ import annotations

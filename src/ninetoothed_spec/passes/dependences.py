@@ -14,7 +14,7 @@ from ninetoothed_spec.ir.statements import Access
 from ninetoothed_spec.passes.contiguous import normalize
 from ninetoothed_spec.passes.divisible import pruned
 from ninetoothed_spec.passes.separation import Place, Separation, coincide
-from ninetoothed_spec.schedule import Overlap
+from ninetoothed_spec.compiler.schedule import Overlap
 
 MAX_PAIRS = 256
 """Pairs of accesses that a pass tries to tell apart. Further ones count as dependent."""

@@ -16,7 +16,7 @@ from ninetoothed_spec.ir.statements import Access, Bound, Site
 from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
 from ninetoothed_spec.passes.substitution import substituted
 from ninetoothed_spec.remarks import Remark
-from ninetoothed_spec.schedule import Axis
+from ninetoothed_spec.compiler.schedule import Axis
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ninetoothed_spec.guards.predicates import Gap
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.staging import Padded
-from ninetoothed_spec.variant import Variant
+from ninetoothed_spec.compiler.build import Variant
 
 
 class Occasion(enum.Enum):

@@ -16,7 +16,7 @@ from ninetoothed_spec.guards.predicates import Gap
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.layout import is_operand
-from ninetoothed_spec.runtime.tally import TALLY
+from ninetoothed_spec.tally import TALLY
 from ninetoothed_spec.stock.lifetime import keep_if_captured, unloads
 
 Direct = Callable[[tuple[Any, ...]], bool]

@@ -21,7 +21,7 @@ from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.runtime.layout import compile_describe
 from ninetoothed_spec.runtime.planner import Planner
 from ninetoothed_spec.runtime.recurrence import CALLS_BEFORE_CONSTANTS
-from ninetoothed_spec.runtime.tally import TALLY
+from ninetoothed_spec.tally import TALLY
 from ninetoothed_spec.runtime.tracing.tracer import Tracer
 from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock

@@ -14,7 +14,7 @@ import torch
 import triton
 
 from ninetoothed_spec.runtime.choice import Attempt, Selection
-from ninetoothed_spec.runtime.memory import are_spaced
+from ninetoothed_spec.memory import are_spaced
 from ninetoothed_spec.runtime.selection import MAX_VARIANTS
 from ninetoothed_spec.stock.generate import Config, Stock
 from ninetoothed_spec.stock.helpers import globals_of

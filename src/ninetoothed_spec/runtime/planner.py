@@ -27,10 +27,10 @@ from ninetoothed_spec.runtime.call import Call
 from ninetoothed_spec.runtime.choice import Attempt, Occasion, Selection, stock_selection
 from ninetoothed_spec.runtime.launch import Launcher, Plan, is_capturing
 from ninetoothed_spec.runtime.selection import Selector, check_tiles, reject_wide_tensors
-from ninetoothed_spec.runtime.snapshot import NoUndoError, Snapshot
-from ninetoothed_spec.runtime.tuning.growth import Growth
-from ninetoothed_spec.runtime.tuning.timing import UNUSABLE
-from ninetoothed_spec.runtime.tuning.tuner import Tuner
+from ninetoothed_spec.tuning.snapshot import NoUndoError, Snapshot
+from ninetoothed_spec.tuning.growth import Growth
+from ninetoothed_spec.tuning.timing import UNUSABLE
+from ninetoothed_spec.tuning.tuner import Tuner
 from ninetoothed_spec.runtime.verify import run_verified
 from ninetoothed_spec.stock.generate import Config, Stock
 from ninetoothed_spec.stock.helpers import definitions

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ninetoothed_spec.heuristics.loads import advise
-from ninetoothed_spec.heuristics.workload import Workload
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.choice import Occasion, Selection
 from ninetoothed_spec.runtime.refiner import Refiner
-from ninetoothed_spec.variant import Variant
+from ninetoothed_spec.compiler.build import Variant
 
 CALLS_BEFORE_CONSTANTS = 2
 """A layout's next call is worth a compilation of its own."""

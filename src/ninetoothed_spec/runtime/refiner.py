@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 from ninetoothed_spec.guards.predicates import Apart, first_broken
 from ninetoothed_spec.heuristics.scheduler import scheduled
-from ninetoothed_spec.heuristics.workload import Workload
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.choice import Attempt, Selection
-from ninetoothed_spec.runtime.memory import are_spaced, gap_of
-from ninetoothed_spec.schedule import Schedule
-from ninetoothed_spec.variant import Variant
+from ninetoothed_spec.memory import are_spaced, gap_of
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.compiler.build import Variant
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from ninetoothed_spec.guards.infer import infer_hint
 from ninetoothed_spec.guards.predicates import Apart, first_broken
 from ninetoothed_spec.guards.tiles import find_coverages, find_tilings
 from ninetoothed_spec.guards.width import Ranges
-from ninetoothed_spec.heuristics import workload
-from ninetoothed_spec.heuristics.workload import Workload
+from ninetoothed_spec.compiler import workload
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.dots import dot_operands
 from ninetoothed_spec.ir.effects import Effects, find_effects
@@ -20,12 +20,12 @@ from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.ir.statements import Index
-from ninetoothed_spec.ir.write import Widths
+from ninetoothed_spec.codegen.write import Widths
 from ninetoothed_spec.mode import RequestError, TooWideError
 from ninetoothed_spec.passes.branches import Decisions, decide, fold
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.choice import Attempt, Selection, stock_selection
-from ninetoothed_spec.runtime.memory import (
+from ninetoothed_spec.memory import (
     are_spaced,
     find_overlaps,
     gap_between,
@@ -33,12 +33,12 @@ from ninetoothed_spec.runtime.memory import (
     last_offset,
     tensors_among,
 )
-from ninetoothed_spec.runtime.padding import choose_padding
+from ninetoothed_spec.passes.padding import choose_padding
 from ninetoothed_spec.runtime.recurrence import Recurrences
 from ninetoothed_spec.runtime.refiner import Refiner
 from ninetoothed_spec.runtime.staging import Padded
-from ninetoothed_spec.schedule import Schedule
-from ninetoothed_spec.variant import Variant, corrected_stock, specialize
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.compiler.build import Variant, corrected_stock, specialize
 
 MAX_HINTS = 64
 """Inferred hints per kernel. Further layouts share one variant that assumes no layout."""

@@ -11,8 +11,8 @@ from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.mode import VerificationError
 from ninetoothed_spec.runtime.launch import Plan, is_capturing
-from ninetoothed_spec.runtime.memory import bytes_around, distinct_elements, overlap, tensors_among
-from ninetoothed_spec.runtime.tally import TALLY
+from ninetoothed_spec.memory import bytes_around, distinct_elements, overlap, tensors_among
+from ninetoothed_spec.tally import TALLY
 
 
 def run_verified(

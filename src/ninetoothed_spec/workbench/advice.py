@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from ninetoothed_spec.guards.tiles import ALIGNMENT, find_tilings
-from ninetoothed_spec.heuristics.vectors import is_vectorized
-from ninetoothed_spec.heuristics.workload import WARP_SIZE
+from ninetoothed_spec.passes.vectors import is_vectorized
+from ninetoothed_spec.compiler.workload import WARP_SIZE
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.runtime.launch import Plan

@@ -13,7 +13,7 @@ import torch
 
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.runtime.launch import Plan
-from ninetoothed_spec.runtime.tuning.timing import UNUSABLE
+from ninetoothed_spec.tuning.timing import UNUSABLE
 from ninetoothed_spec.stock.generate import Config
 from ninetoothed_spec.workbench import interpreter
 from ninetoothed_spec.workbench.comparison import distance, tolerance_for

@@ -13,10 +13,10 @@ import torch
 from ninetoothed_spec.report import report_of
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.runtime.recurrence import CALLS_BEFORE_CONSTANTS
-from ninetoothed_spec.runtime.snapshot import Snapshot
-from ninetoothed_spec.runtime.tuning.resources import Resources
-from ninetoothed_spec.runtime.tuning.space import Space
-from ninetoothed_spec.runtime.tuning.timing import Timer
+from ninetoothed_spec.tuning.snapshot import Snapshot
+from ninetoothed_spec.tuning.resources import Resources
+from ninetoothed_spec.tuning.space import Space
+from ninetoothed_spec.tuning.timing import Timer
 from ninetoothed_spec.stock.generate import Config
 from ninetoothed_spec.workbench import timing, work
 from ninetoothed_spec.workbench.compiler import Compiler

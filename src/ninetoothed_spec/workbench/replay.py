@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ninetoothed_spec.runtime.launch import Plan
-from ninetoothed_spec.runtime.memory import bytes_around, distinct_elements
+from ninetoothed_spec.memory import bytes_around, distinct_elements
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.workbench.document import has_gpu
 from ninetoothed_spec.workbench.subject import Subject

@@ -10,7 +10,7 @@ from unittest import mock
 
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.runtime import padding, recurrence
-from ninetoothed_spec.runtime.tuning import growth
+from ninetoothed_spec.tuning import growth
 
 _RUNTIME_SWITCHES: dict[str, tuple[Any, str, Any]] = {
     "constants": (recurrence, "MAX_CONSTANT_SHAPES", 0),

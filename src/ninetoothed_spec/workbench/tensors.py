@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ninetoothed_spec.runtime.memory import bytes_around, last_offset
+from ninetoothed_spec.memory import bytes_around, last_offset
 
 # A store that misses its tensor lands here, where a comparison finds it.
 _MARGIN_BYTES = 4096

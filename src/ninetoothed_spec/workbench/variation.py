@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ninetoothed_spec.ir.signature import Role
-from ninetoothed_spec.runtime.memory import distinct_elements, last_offset
+from ninetoothed_spec.memory import distinct_elements, last_offset
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.workbench.notation import Shape, shape_text
 from ninetoothed_spec.workbench.subject import Subject

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.flow import Step
 from ninetoothed_spec.passes.branches import live_kernel
-from ninetoothed_spec.runtime.memory import distinct_elements
+from ninetoothed_spec.memory import distinct_elements
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.workbench.compiler import Compiler
 from ninetoothed_spec.workbench.subject import Subject

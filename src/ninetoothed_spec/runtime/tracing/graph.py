@@ -14,7 +14,7 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from ninetoothed_spec.runtime.memory import last_offset
+from ninetoothed_spec.memory import last_offset
 from ninetoothed_spec.runtime.tracing.operator import Launchable
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ninetoothed_spec.arith.polynomial import Polynomial, Quotient, Reciprocal
 from ninetoothed_spec.arith.text import as_python
-from ninetoothed_spec.ir.arithmetic import Arithmetic, Widening, label_for, shape_tuple
+from ninetoothed_spec.codegen.arithmetic import Arithmetic, Widening, label_for, shape_tuple
 from ninetoothed_spec.ir.expr import (
     Binary,
     Code,
@@ -23,9 +23,9 @@ from ninetoothed_spec.ir.expr import (
     broadcast,
     evaluate,
 )
-from ninetoothed_spec.ir.graph import Graph, Value
+from ninetoothed_spec.codegen.graph import Graph, Value
 from ninetoothed_spec.ir.helpers import helper_source
-from ninetoothed_spec.ir.inputs import Input, Inputs
+from ninetoothed_spec.codegen.inputs import Input, Inputs
 from ninetoothed_spec.ir.kernel import Kernel, normal_forms
 from ninetoothed_spec.ir.lower import Lowering, shape_of
 from ninetoothed_spec.ir.names import Names, temporary_label

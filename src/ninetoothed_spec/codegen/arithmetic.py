@@ -31,8 +31,8 @@ from ninetoothed_spec.ir.expr import (
     Shape,
     evaluate,
 )
-from ninetoothed_spec.ir.graph import Graph, Value
-from ninetoothed_spec.ir.inputs import Input, Inputs
+from ninetoothed_spec.codegen.graph import Graph, Value
+from ninetoothed_spec.codegen.inputs import Input, Inputs
 from ninetoothed_spec.ir.lower import CounterVariable, LaneVariable, shape_of
 from ninetoothed_spec.ir.syntax import literal, name
 

@@ -16,7 +16,7 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.statements import Access, Comparison, Index
 from ninetoothed_spec.remarks import Remark
-from ninetoothed_spec.runtime.memory import is_vectorizable
+from ninetoothed_spec.memory import is_vectorizable
 from ninetoothed_spec.runtime.staging import PITCH, Padded
 
 MIN_LOADED_ELEMENTS = 2**25

@@ -13,18 +13,18 @@ from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.predicates import Predicate
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.expr import Normal
-from ninetoothed_spec.ir.inputs import Input
+from ninetoothed_spec.codegen.inputs import Input
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.ir.signature import Role
-from ninetoothed_spec.ir.write import Widths, Writer, Written
+from ninetoothed_spec.codegen.write import Widths, Writer, Written
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.passes.addresses import widen_addresses
 from ninetoothed_spec.passes.contiguous import Contiguous
 from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
 from ninetoothed_spec.passes.order import Order
 from ninetoothed_spec.remarks import Remark
-from ninetoothed_spec.schedule import Schedule
+from ninetoothed_spec.compiler.schedule import Schedule
 
 _SPLITS = {("tails", True), ("loops", True), ("realign", True)}
 

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from ninetoothed_spec.runtime.tuning.resources import Resources
+from ninetoothed_spec.tuning.resources import Resources
 from ninetoothed_spec.stock.generate import Config, Stock
 
 WARP_COUNTS = (1, 2, 4, 8, 16)

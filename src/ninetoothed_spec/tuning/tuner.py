@@ -8,23 +8,23 @@ from typing import Any
 
 import triton
 
-from ninetoothed_spec.heuristics import workload
+from ninetoothed_spec.compiler import workload
 from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.runtime.call import Call
 from ninetoothed_spec.runtime.launch import Plan
-from ninetoothed_spec.runtime.snapshot import NoUndoError, Snapshot
-from ninetoothed_spec.runtime.tally import TALLY
-from ninetoothed_spec.runtime.tuning.classes import Classifier
-from ninetoothed_spec.runtime.tuning.footprint import steady_outputs
-from ninetoothed_spec.runtime.tuning.growth import DEFAULT_BOUND
-from ninetoothed_spec.runtime.tuning.resources import Resources
-from ninetoothed_spec.runtime.tuning.search import search
-from ninetoothed_spec.runtime.tuning.space import Space, is_allowed
-from ninetoothed_spec.runtime.tuning.store import Record
-from ninetoothed_spec.runtime.tuning.timing import Timer, progress
+from ninetoothed_spec.tuning.snapshot import NoUndoError, Snapshot
+from ninetoothed_spec.tally import TALLY
+from ninetoothed_spec.tuning.classes import Classifier
+from ninetoothed_spec.tuning.footprint import steady_outputs
+from ninetoothed_spec.tuning.growth import DEFAULT_BOUND
+from ninetoothed_spec.tuning.resources import Resources
+from ninetoothed_spec.tuning.search import search
+from ninetoothed_spec.tuning.space import Space, is_allowed
+from ninetoothed_spec.tuning.store import Record
+from ninetoothed_spec.tuning.timing import Timer, progress
 from ninetoothed_spec.stock.generate import Config, Stock
 from ninetoothed_spec.stock.identity import Identity
 

@@ -12,7 +12,7 @@ from ninetoothed_spec.guards.tiles import find_tilings
 from ninetoothed_spec.ir.expr import Evaluator, Expr, Param
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role, Signature
-from ninetoothed_spec.runtime.memory import is_vectorizable
+from ninetoothed_spec.memory import is_vectorizable
 from ninetoothed_spec.stock.generate import Stock
 
 # Fewer programs than this leave a GPU idle either way, and more fill it many times over.

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Protocol
 
-from ninetoothed_spec.runtime.tuning.space import Space
+from ninetoothed_spec.tuning.space import Space
 from ninetoothed_spec.stock.generate import Config
 
 # A smaller gain is noise. Ignoring it also lets classes of calls share compiled kernels.

@@ -19,7 +19,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.runtime.launch import Plan
-from ninetoothed_spec.runtime.snapshot import Snapshot
+from ninetoothed_spec.tuning.snapshot import Snapshot
 from ninetoothed_spec.stock.generate import Config
 
 UNUSABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)

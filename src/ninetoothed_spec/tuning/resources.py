@@ -13,7 +13,7 @@ from ninetoothed_spec.ir.dots import dot_operands, dots_in
 from ninetoothed_spec.ir.expr import Evaluator, Lane, walk
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, expressions_of
-from ninetoothed_spec.runtime.memory import is_vectorizable
+from ninetoothed_spec.memory import is_vectorizable
 from ninetoothed_spec.stock.generate import Config
 
 _WARP_SIZE = 32

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ninetoothed_spec.guards.predicates import Apart, Gap, are_distinct
-from ninetoothed_spec.schedule import Overlap
+from ninetoothed_spec.compiler.schedule import Overlap
 
 
 def last_offset(tensor: torch.Tensor) -> int:

@@ -1,0 +1,1 @@
+"""Prints a kernel as Triton source, and a guard as C++."""
