@@ -20,14 +20,13 @@ import ninetoothed_spec
 from ninetoothed_spec import operators
 from ninetoothed_spec.operators import Launch
 from ninetoothed_spec.passes import pipeline
-from ninetoothed_spec.runtime import recurrence
-from ninetoothed_spec.workbench.switches import without
+from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
 
 # Constants hide what reciprocals buy, and padding what `loops` does. Without growth a
 # kernel tunes again, so that comes last.
 ABLATIONS = [
     *((step.name,) for step in pipeline.PIPELINE),
-    *(("constants",), ("constants", "reciprocals"), ("padding",), ("padding", "loops")),
+    *(("constants", "reciprocals"), ("padding", "loops")),
     ("growth",),
 ]
 
@@ -44,12 +43,12 @@ def cases() -> list[harness.Case]:
     ]
 
 
-def settled(launch: Launch) -> tuple[Callable[[], None], str]:
+def settled(launch: Launch, without: tuple[str, ...]) -> tuple[Callable[[], None], str]:
     """A new kernel that has been called until its layout counts as recurring, and its source."""
-    kernel = launch.build(ninetoothed_spec.make, *launch.build_args)
+    kernel = launch.build(ninetoothed_spec.make, *launch.build_args).without(*without)
     run = functools.partial(kernel, *launch.args, **launch.kwargs)
 
-    for _ in range(recurrence.CALLS_BEFORE_CONSTANTS + 1):
+    for _ in range(CALLS_BEFORE_CONSTANTS + 1):
         run()
 
     return run, ninetoothed_spec.explain(kernel, *launch.args, **launch.kwargs).source
@@ -61,24 +60,23 @@ def measure(case: harness.Case) -> Iterator[dict[str, Any]]:
     seen = set()
 
     for names in [(), *ABLATIONS]:
-        with without(names):
-            run, source = settled(launch)
+        run, source = settled(launch, names)
 
-            if source in seen:
-                continue
+        if source in seen:
+            continue
 
-            seen.add(source)
-            launch.output.fill_(math.nan)
-            run()
-            harness.check(case, f"without {names}", launch.output, inputs)
+        seen.add(source)
+        launch.output.fill_(math.nan)
+        run()
+        harness.check(case, f"without {names}", launch.output, inputs)
 
-            yield {
-                "case": case.number,
-                "name": case.name,
-                "without": list(names),
-                "submitted_runtime_ms": triton.testing.do_bench(run, return_mode="median"),
-                "source_bytes": len(source),
-            }
+        yield {
+            "case": case.number,
+            "name": case.name,
+            "without": list(names),
+            "submitted_runtime_ms": triton.testing.do_bench(run, return_mode="median"),
+            "source_bytes": len(source),
+        }
 
     torch.cuda.empty_cache()
 

@@ -88,7 +88,7 @@ def cold_build(folder: pathlib.Path) -> dict[str, Any]:
     return {
         "name": "copy, 2-D",
         "build_ms": seconds * 1000,
-        "variants": len(kernel.menu.candidates),
+        "variants": len(kernel.dispatch.programs),
         "call_ms": statistics.median(calls),
     }
 

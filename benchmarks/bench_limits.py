@@ -22,7 +22,9 @@ from rich.progress import track
 import ninetoothed_spec
 from ninetoothed_spec.operators import OPERATORS, Launch, add, attention
 from ninetoothed_spec.runtime.handle import Handle
-from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.runtime.runner import Runner
+from ninetoothed_spec.stock.identity import identity_of
+from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.stock import cpu, hook
 from ninetoothed_spec.stock.generate import generate
 from ninetoothed_spec.workbench.document import header
@@ -34,7 +36,7 @@ def live_blocks_over_shapes(count: int) -> list[dict[str, Any]]:
     kernel = add.prepare(*[torch.empty(1, 1, 1)] * 2).kernel(ninetoothed_spec.make)
     start = time.perf_counter()
 
-    with mock.patch.object(Plan, "run", lambda self, values: None):
+    with mock.patch.object(Bound, "run", lambda self, call: None):
         for index in track(range(1, count + 1), "Shapes"):
             x = torch.empty((1 + index % 7, index, 48), device="meta")
             kernel(x, x, x)
@@ -83,7 +85,7 @@ def first_variant(launch: Launch, make: Any) -> dict[str, Any]:
 
     for _ in range(3):
         start = time.perf_counter()
-        report = ninetoothed_spec.explain(Handle(stock, None), *launch.args, **launch.kwargs)
+        report = ninetoothed_spec.explain(Handle(Runner(stock, None, identity_of(stock, None)), frozenset()), *launch.args, **launch.kwargs)
         times.append(time.perf_counter() - start)
 
     return {"source_bytes": len(stock.text), "seconds": min(times), "hit": report.hit}
@@ -94,6 +96,8 @@ def main() -> None:
     parser.add_argument("--output", type=pathlib.Path, help="write the results here as JSON")
     options = parser.parse_args()
     cpu.prepare()
+    # Otherwise a second run would find its programs on disk.
+    os.environ["NINETOOTHED_SPEC_CACHE_MIB"] = "0"
 
     with tempfile.TemporaryDirectory() as folder:
         passes = [pass_time(n, pathlib.Path(folder)) for n in track((1, 2, 5, 10, 25), "Passes")]

@@ -9,6 +9,8 @@ import torch
 import ninetoothed_spec
 from ninetoothed_spec.operators import OPERATORS
 from ninetoothed_spec.runtime.handle import Handle
+from ninetoothed_spec.runtime.runner import Runner
+from ninetoothed_spec.stock.identity import identity_of
 from ninetoothed_spec.stock import cpu, hook
 from ninetoothed_spec.stock.generate import generate
 
@@ -24,6 +26,6 @@ def test_first_variant(benchmark: Any, name: str) -> None:
         stock = launch.build(ninetoothed.make, *launch.build_args)
 
     def specialize() -> ninetoothed_spec.Report:
-        return ninetoothed_spec.explain(Handle(stock, None), *launch.args, **launch.kwargs)
+        return ninetoothed_spec.explain(Handle(Runner(stock, None, identity_of(stock, None)), frozenset()), *launch.args, **launch.kwargs)
 
     assert benchmark.pedantic(specialize, rounds=7).hit

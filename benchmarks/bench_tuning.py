@@ -27,7 +27,7 @@ from ninetoothed_spec.tally import TALLY
 from ninetoothed_spec.tuning import tuner
 from ninetoothed_spec.tuning.search import Stopwatch
 from ninetoothed_spec.tuning.space import Space
-from ninetoothed_spec.stock.generate import Config
+from ninetoothed_spec.compiler.schedule import Schedule
 
 WIDTH, SIDE = 2048, 4096
 
@@ -94,12 +94,12 @@ def first_matmul(name: str) -> dict[str, Any]:
 def against_exhaustive() -> dict[str, Any]:
     """Stock's block sizes, with 4 and 8 warps and 2 to 7 stages wherever those fit."""
     args = [randn(SIDE, SIDE) for _ in range(3)]
-    kernels = {"staged": new_matmul(), "exhaustive": new_matmul()}
-    tried: list[Config] = []
+    kernels = {"staged": new_matmul(), "exhaustive": new_matmul().without()}
+    tried: list[Schedule] = []
 
-    def try_all(space: Space, *rest: Any) -> tuple[Config, float]:
-        stopwatch: Stopwatch = rest[-1]
-        tried.extend(c for c in space.configs if c.num_warps in (4, 8) and c.num_stages > 1)
+    def try_all(space: Space, *rest: Any) -> tuple[Schedule, float]:
+        stopwatch: Stopwatch = rest[-2]
+        tried.extend(c for c in space.schedules if c.num_warps in (4, 8) and c.num_stages > 1)
         leaders = [config for _, config in ranked(tried, stopwatch(tried))[:8]]
         milliseconds, best = ranked(leaders, stopwatch(leaders, is_final=True))[0]
 
@@ -129,7 +129,7 @@ def against_exhaustive() -> dict[str, Any]:
     }
 
 
-def ranked(configs: Sequence[Config], times: Sequence[float]) -> list[tuple[float, Config]]:
+def ranked(configs: Sequence[Schedule], times: Sequence[float]) -> list[tuple[float, Schedule]]:
     return sorted(zip(times, configs), key=lambda pair: pair[0])
 
 

@@ -25,7 +25,7 @@ import ninetoothed_spec
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.operators import Launch, Operator
 from ninetoothed_spec.operators.operator import Make
-from ninetoothed_spec.runtime.recurrence import CALLS_BEFORE_CONSTANTS
+from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
 from ninetoothed_spec.workbench.document import has_gpu
 
 ROUNDS = 3

@@ -14,9 +14,16 @@ import triton
 from ninetoothed import Tensor
 
 from ninetoothed_spec.aot.blueprint import draw_up
-from ninetoothed_spec.aot.cubins import Cubin
+from ninetoothed_spec.aot.cubins import type_of
+from ninetoothed_spec.compiler.binary import Binary, define
+from ninetoothed_spec.arith.formula import Evaluation
+from ninetoothed_spec.compiler.program import Integer
+from ninetoothed_spec.guards.formulas import PROGRAMS
+from ninetoothed_spec.ir.expr import evaluate
+import functools
+import torch
 from ninetoothed_spec.aot.dispatcher import write_files
-from ninetoothed_spec.aot.variants import Menu
+from ninetoothed_spec.aot.variants import Dispatch
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.operators import OPERATORS, elementwise, linear, rows, windows
 from ninetoothed_spec.stock.aot import write_header
@@ -37,7 +44,7 @@ def typed(*ranks, dtype=ninetoothed.float32, **options):
 
 def menu_of(arrangement, application, tensors, hints=(), name=None, **options):
     with arranged(arrangement, application, tensors):
-        return Menu(draw_up(Request(application, name, **options), hints, "sm_90"))
+        return Dispatch(draw_up(Request(application, name, **options), hints, "sm_90"))
 
 
 def fixed(name, make, *shapes, dtype=ninetoothed.float32):
@@ -69,11 +76,31 @@ def values_of(menu, views):
     views = dict(zip(menu.kernel.signature.arguments, views))
     fields = {Role.SIZE: 1, Role.STRIDE: 2}
 
-    return menu.constants | {
+    values = menu.constants | {
         name: views[p.argument][fields[p.role]][p.dim] if p.role in fields else views[p.argument][0]
         for name, p in menu.kernel.signature.parameters.items()
         if not p.is_constexpr
     }
+
+    return values | {PROGRAMS: evaluate(menu.kernel.grid, values) or 0}
+
+
+def interpret(program, values):
+    """:param values: With tensors for the pointers."""
+    value_of = Evaluation(values)
+    given = values | {
+        buffer.name: torch.empty(value_of(buffer.count), dtype=getattr(torch, buffer.dtype))
+        for buffer in program.buffers
+    }
+
+    for launch in program.launches:
+        arguments = (value_of(a.value) if isinstance(a, Integer) else given[a.name] for a in launch.arguments)
+        defined(launch.source, launch.entry)[value_of(launch.grid),](*arguments)
+
+
+@functools.lru_cache(32)
+def defined(source, entry):
+    return define(source, entry, {})
 
 
 class CTensor(ctypes.Structure):
@@ -96,15 +123,27 @@ def link(folder, *sources):
     return ctypes.CDLL(str(path))
 
 
+def image_of(menu, program):
+    return f"{program.name} {list(menu.programs.values()).index(program)}".encode()
+
+
 def compile_dispatchers(folder, menus, shared_bytes=lambda name: 0):
     """One library for all. In place of its cubin, each variant has its name."""
     write_header()
 
     for menu in menus:
-        names = [candidate.name for candidate in menu.candidates]
-        cubins = {name: Cubin(name.encode(), "entry", 32, shared_bytes(name)) for name in names}
+        binaries = {
+            number: [
+                Binary(
+                    *(image_of(menu, program), "entry", 32, shared_bytes(program.name)),
+                    tuple(type_of(menu, program, argument) for argument in launch.arguments),
+                )
+                for launch in program.launches
+            ]
+            for number, program in menu.programs.items()
+        }
 
-        for name, text in write_files(menu, cubins).items():
+        for name, text in write_files(menu, binaries).items():
             (folder / name).write_text(text)
 
     # As one unit, which also shows that two kernels' files do not clash.

@@ -49,13 +49,13 @@ def clock(monkeypatch):
     import support  # noqa: F401
     import triton
 
-    from ninetoothed_spec.runtime.launch import Plan
+    from ninetoothed_spec.runtime.launch import Bound
 
-    run, launched, timed = Plan.run, [], []
+    run, launched, timed = Bound.run, [], []
 
-    def record(plan, values):
-        launched.append(plan.config)
-        run(plan, values)
+    def record(bound, call):
+        launched.append(bound.program.schedule.as_tuned())
+        run(bound, call)
 
     def install(duration):
         def benchmark(launch, quantiles):
@@ -65,7 +65,7 @@ def clock(monkeypatch):
 
             return [duration(launched[-1])] * len(quantiles)
 
-        monkeypatch.setattr(Plan, "run", record)
+        monkeypatch.setattr(Bound, "run", record)
         monkeypatch.setattr(triton.runtime.driver.active, "get_benchmarker", lambda: benchmark)
 
         return timed

@@ -4,9 +4,9 @@ import re
 
 
 def compiled(kernel, *args, **kwargs):
-    plan, _ = kernel.preview(args, kwargs)
+    bound, _ = kernel.runner.preview(args, kwargs)
 
-    return plan.compile(kernel._binder.bind(args, kwargs).values)
+    return bound.compile(kernel.runner.binder.bind(args, kwargs))
 
 
 def ptx_of(kernel, *args, **kwargs):

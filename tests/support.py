@@ -13,6 +13,7 @@ import torch
 
 import ninetoothed_spec
 from ninetoothed_spec.passes import divisible
+from ninetoothed_spec.runtime import making
 from ninetoothed_spec.stock import cpu
 
 cpu.prepare()
@@ -131,3 +132,9 @@ def drop_masks(monkeypatch):
     monkeypatch.setattr(
         divisible, "pruned", lambda access, _: dataclasses.replace(access, terms=())
     )
+
+
+def forget_kernels():
+    """The next kernel is made as in a new process, from nothing but the disk."""
+    for table in (making._alive, making._kept, making._written):
+        table.clear()

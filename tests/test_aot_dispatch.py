@@ -17,6 +17,8 @@ from aot_support import (
     c_tensor,
     compile_dispatchers,
     fixed,
+    image_of,
+    interpret,
     menu_of,
     needs_compiler,
     typed,
@@ -29,12 +31,13 @@ from ninetoothed import Tensor
 from support import assert_same_memory, copies, flat, strided, tiled
 
 from ninetoothed_spec import TilingHint
-from ninetoothed_spec.aot.cubins import input_type
-from ninetoothed_spec.aot.variants import as_polynomial
+from ninetoothed_spec.aot.cubins import type_of
+from ninetoothed_spec.aot.variants import width_of
+from ninetoothed_spec.arith.formula import Evaluation
+from ninetoothed_spec.compiler.program import Integer, Pointer
+from ninetoothed_spec.guards.formulas import PROGRAMS
 from ninetoothed_spec.compiler import workload
-from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.operators import OPERATORS
-from ninetoothed_spec.runtime.launch import define
 
 pytestmark = needs_compiler
 
@@ -105,7 +108,7 @@ def draw_views(rng, menu):
     style = rng.choice(["dense", "dense", "dense", "rows", "mixed"])
 
     for group in (
-        next(c for c in menu.candidates if c.width == 64).hint.equal_sizes
+        next(p for p in menu.programs.values() if width_of(p) == 64).hint.equal_sizes
         if rng.random() < 0.9
         else ()
     ):
@@ -139,13 +142,9 @@ def draw_views(rng, menu):
 
 
 def expected_variant(menu, values):
-    programs = evaluate(menu.kernel.grid, values) or 0
+    programs = values[PROGRAMS]
 
-    return "empty" if programs <= 0 else menu.choose(values).variant if programs < 2**31 else None
-
-
-def programs_of(menu, candidate, values):
-    return candidate.grid.evaluate(values) if candidate.grid else evaluate(menu.kernel.grid, values)
+    return "empty" if programs <= 0 else menu.choose(values).name if programs < 2**31 else None
 
 
 def global_of(library, name, kind=ctypes.c_int):
@@ -155,29 +154,29 @@ def global_of(library, name, kind=ctypes.c_int):
 def check_launch(library, menu, views):
     """The variant's image is launched, with the grid and the arguments that Python computes."""
     values, name = values_of(menu, views), menu.blueprint.name
-    candidate = menu.choose(values)
-    types = {value: input_type(menu, candidate, value) for value in candidate.inputs}
-    inputs = [value for value, kind in types.items() if kind != "constexpr"]
-    sizes = [4 if types[value] == "i32" else 8 for value in inputs]
-    global_of(library, "parameter_count").value = len(inputs)
-    global_of(library, "parameter_bytes", ctypes.c_int * 64)[: len(inputs)] = sizes
+    program = menu.choose(values)
+    launch, evaluate = program.launches[-1], Evaluation(values)
+    types = {argument: type_of(menu, program, argument) for argument in launch.arguments}
+    arguments = [argument for argument in launch.arguments if types[argument] != "constexpr"]
+    sizes = [4 if types[argument] == "i32" else 8 for argument in arguments]
+    global_of(library, "parameter_count").value = len(arguments) * (len(program.launches) == 1)
+    global_of(library, "parameter_bytes", ctypes.c_int * 64)[: len(arguments)] = sizes
 
     assert library[f"launch_{name}"](ctypes.c_void_p(9), *(c_tensor(*v) for v in views)) == 0
-    assert global_of(library, "last_image", ctypes.c_char_p).value.decode() == candidate.name
+    assert global_of(library, "last_image", ctypes.c_char_p).value == image_of(menu, program)
     assert global_of(library, "last_stream", ctypes.c_void_p).value == 9
-    assert global_of(library, "programs").value == programs_of(menu, candidate, values)
+    assert global_of(library, "programs").value == evaluate(launch.grid)
 
     passed = global_of(library, "parameters", ctypes.c_longlong * 64)
-    parameters = menu.kernel.signature.parameters
 
-    for value, size, bits in zip(inputs, sizes, passed):
-        if types[value] == "fp64":
-            assert struct.pack("q", bits) == bytes(SCALAR)
-        elif not isinstance(value, str) or parameters[value].argument in menu.used:
+    for argument, size, bits in zip(arguments * (len(program.launches) == 1), sizes, passed):
+        if isinstance(argument, Pointer | Integer):
             number = ctypes.c_int32(bits).value if size == 4 else bits
 
-            assert number == as_polynomial(value).evaluate(values)
-            assert value not in candidate.aligned or number % 16 == 0
+            assert number == evaluate(argument.name if isinstance(argument, Pointer) else argument.value)
+            assert not argument.is_aligned or number % 16 == 0
+        else:
+            assert struct.pack("q", bits) == bytes(SCALAR)
 
 
 @pytest.mark.parametrize("name", [*NAMES, "copy", "hashed", "padded", "scaled", "optional"])
@@ -249,6 +248,8 @@ COLUMNS = view(8, 64, 256, strides=(64 * 256, 1, 64))
         ("matmul", [view(64, 128), view(128, 32, strides=(1, 128)), view(64, 32)], "transposed_b"),
         ("matmul", [view(64, 128, strides=(1, 64)), view(128, 32), view(64, 32)], "transposed_a"),
         ("matmul", [view(63, 65), view(65, 67), view(63, 67)], "contiguous_split_loop"),
+        ("matmul", [view(600, 515), apart(view(515, 640)), apart(view(600, 640), 2**41)], "contiguous_padded"),
+        ("matmul", [view(600, 515), view(515, 640), view(600, 640)], "contiguous_split_loop"),
         ("conv2d", [view(2, 8, 7, 7), view(4, 8, 3, 3), view(2, 4, 7, 7)], "contiguous_split_loop"),
         ("hashed", [view(2**13), view(2)], "stock"),
         ("optional", [view(64), (0, (), ()), (0, (), ()), view(64)], "contiguous_divisible"),
@@ -277,7 +278,7 @@ def test_a_wide_stride_does_not_widen_what_the_application_hashes():
     menu = menu_of(*parts)
     values = values_of(menu, [(x, (1, 8), (2**31, 1)), (y, (1, 8), (8, 1))])
     candidate = menu.choose(values | {n: 16 for n, v in values.items() if torch.is_tensor(v)})
-    define(candidate.source, "hash_of_column", {})[1,](*map(values.get, candidate.inputs))
+    interpret(candidate, values)
 
     assert candidate.name == "stock_partly_int64" and torch.equal(y, expected)
 
@@ -305,7 +306,7 @@ def folded_hash(x, y):
 def test_each_range_check_rules_out_a_call_of_its_own(arrangement, application, views, expected):
     menu = menu_of(arrangement, application, typed(*(len(shape) for _, shape, _ in views)))
 
-    assert menu.choose(values_of(menu, views)).variant == expected
+    assert menu.choose(values_of(menu, views)).name == expected
 
 
 def total(a, b, c, d, e, f, g, h, i, j, k, y):
@@ -320,8 +321,8 @@ def test_the_number_of_variants_does_not_grow_with_the_arguments(menus, tmp_path
     views = [TOKENS, (ctypes.addressof(SCALAR), (), ()), *[TOKENS] * 10]
     check_launch(library, menu, views)
 
-    assert len(menu.candidates) == len(menus["add"].candidates)
-    assert len({candidate.variant for candidate in menu.candidates}) <= 19
+    assert len(menu.programs) == len(menus["add"].programs)
+    assert len({program.name for program in menu.programs.values()}) <= 19
 
 
 def launch_copy(library, *views):
@@ -358,7 +359,7 @@ def test_a_variant_that_is_too_large_for_the_device_is_passed_over(menus, tmp_pa
     global_of(library, "shared_limit").value = 100_000
 
     assert launch_copy(library, SQUARE, SQUARE) == 0
-    assert global_of(library, "last_image", ctypes.c_char_p).value == b"contiguous_tail"
+    assert global_of(library, "last_image", ctypes.c_char_p).value.startswith(b"contiguous_tail ")
 
 
 LAYOUTS = {
@@ -388,6 +389,7 @@ SHAPES = {
 @pytest.mark.parametrize("name", SHAPES)
 def test_every_variant_whose_guard_holds_matches_stock(name, monkeypatch):
     monkeypatch.setattr(workload, "LARGE_CALL", 0)
+    monkeypatch.setattr("ninetoothed_spec.aot.variants.MIN_PADDED_SIZE", 0)
     menu = fixed(name, lambda *parts, **options: menu_of(*parts, name=name, **options))
     stock, ran = fixed(name, ninetoothed.make), set()
     labels = list(menu.kernel.signature.arguments)
@@ -404,18 +406,31 @@ def test_every_variant_whose_guard_holds_matches_stock(name, monkeypatch):
         values, expected = values_of(menu, views), copies(args)
         stock(*expected)
 
-        for candidate in menu.candidates:
-            if candidate.name in ran or not all(p.holds(values) for p in candidate.guard):
+        for program in set(menu.programs.values()) - ran:
+            if program.first_broken(values):
                 continue
 
             actual = dict(zip(labels, copies(args)))
             parameters = menu.kernel.signature.parameters.items()
-            given = values | {n: actual[p.argument] for n, p in parameters if p.dim is None}
-            passed = [
-                given[v] if isinstance(v, str) else v.evaluate(values) for v in candidate.inputs
-            ]
-            define(candidate.source, name, {})[programs_of(menu, candidate, values),](*passed)
+            interpret(program, values | {n: actual[p.argument] for n, p in parameters if p.dim is None})
             assert_same_memory(actual.values(), expected)
-            ran.add(candidate.name)
+            ran.add(program)
 
-    assert len({c.variant for c in menu.candidates if c.name not in ran}) <= 5, ran
+    assert len({p.name for p in menu.programs.values() if p not in ran}) <= 5
+    assert any(program.buffers for program in ran) == (name == "matmul")
+
+
+RAGGED = [view(600, 515), apart(view(515, 641)), apart(view(600, 641), 2**41)]
+
+
+@pytest.mark.parametrize(("bytes_free", "launches"), [(2**30, 3), (1_500_000, 1), (0, 1)])
+def test_buffers_are_freed_on_the_stream_and_done_without_if_memory_is_short(
+    library, bytes_free, launches
+):
+    free, count = global_of(library, "bytes_free", ctypes.c_longlong), global_of(library, "launches")
+    free.value, before = bytes_free, count.value
+    result = library.launch_matmul(ctypes.c_void_p(9), *(c_tensor(*v) for v in RAGGED))
+    left, free.value = free.value, 2**62
+
+    assert (result, count.value - before, left) == (0, launches, bytes_free)
+    assert bytes_free == 0 or global_of(library, "freeing_stream", ctypes.c_void_p).value == 9

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from judges import Machine, as_sympy, assert_valid, shift_lemma
 
 from ninetoothed_spec.arith import prover as prover_module
-from ninetoothed_spec.arith.interval import Interval, interval
+from ninetoothed_spec.arith.interval import Interval
+from ninetoothed_spec.arith.formula import Evaluation
+from ninetoothed_spec.guards.formulas import polynomial_ranges
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Division, Level, Polynomial, Variable
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.arith.simplifier import Simplifier
@@ -308,7 +310,7 @@ def test_int32_is_exact_just_when_the_guard_says_that_it_fits(programs, fits):
     solver.add(z3.ULT(narrow[0], programs), z3.ULT(narrow[1], 1024))
     solver.add(z3.SignExt(32, narrow[0] * 1024 + narrow[1]) != wide[0] * 1024 + wide[1])
 
-    assert interval(pid * 1024 + lane, {"m": programs}).fits(32) == fits
+    assert Evaluation({"m": programs})(polynomial_ranges()(pid * 1024 + lane)).fits(32) == fits
     assert solver.check() == (z3.unsat if fits else z3.sat)
 
 

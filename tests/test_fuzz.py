@@ -25,7 +25,7 @@ from support import DEVICE
 from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.guards import facts, infer, predicates
 from ninetoothed_spec.passes import contiguous
-from ninetoothed_spec.runtime import handle
+from ninetoothed_spec.runtime import runner
 
 SEED = int(os.environ.get("FUZZ_SEED", "0"))
 
@@ -113,21 +113,18 @@ def take_16_for_the_block_size(monkeypatch):
 
         return span is not None and (step or 0) > 0 and span % min(step, 16) == 0
 
-    def holds(self, values):
-        divisor = Polynomial.of(min(self.divisor.evaluate(values), 16))
+    def condition(self):
+        divisor = Polynomial.of(min(self.divisor.as_int() or 16, 16))
 
-        return honest(dataclasses.replace(self, divisor=divisor), values)
+        return honest(dataclasses.replace(self, divisor=divisor))
 
-    honest = predicates.Divisible.holds
+    honest = predicates.Divisible._condition
     monkeypatch.setattr(infer, "_divides", divides)
-    monkeypatch.setattr(predicates.Divisible, "holds", holds)
+    monkeypatch.setattr(predicates.Divisible, "_condition", condition)
 
 
 def remember_layouts_by_shape_alone(monkeypatch):
-    def describe(args, kwargs):
-        return tuple(getattr(value, "shape", None) for value in (*args, *kwargs.values())), ()
-
-    monkeypatch.setattr(handle, "compile_describe", lambda launcher, signature: describe)
+    monkeypatch.setattr(runner, "layout_of", lambda call: (0, *(t.shape for t in call.tensors.values())))
 
 
 def first_finding():

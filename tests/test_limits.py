@@ -9,7 +9,7 @@ from support import Pair, counting, flat, meta, strided
 from ninetoothed_spec import explain, make
 from ninetoothed_spec.arith import prover
 from ninetoothed_spec.metrics import measure
-from ninetoothed_spec.runtime import handle, selection
+from ninetoothed_spec.runtime import runner, selection
 
 
 def test_further_layouts_share_a_general_variant(monkeypatch):
@@ -24,13 +24,13 @@ def test_further_layouts_share_a_general_variant(monkeypatch):
 
 
 def test_the_oldest_layout_is_forgotten(monkeypatch):
-    monkeypatch.setattr(handle, "MAX_PLANS", 3)
+    monkeypatch.setattr(runner, "MAX_LAYOUTS", 3)
     kernel = Pair(flat(4), copy, tensors(1, 1))
 
     for size in (*range(1, 8), 1):
         assert kernel(counting(size), strided((size,))).hit
 
-    assert len(kernel.kernel._plans) == 3
+    assert len(kernel.kernel.runner._settled) == 3
 
 
 def test_an_exhausted_prover_keeps_the_masks(monkeypatch):

@@ -5,21 +5,25 @@ import json
 import math
 import os
 import pathlib
+import shutil
 import sys
 
 import ninetoothed
+import ninetoothed.language as ntl
 import pytest
 import torch
 from kernels import add, copy, tensors
 from ninetoothed import block_size
-from support import DEVICE, counting, flat, meta, run_script, strided, tiled
+from support import DEVICE, counting, flat, forget_kernels, meta, run_script, strided, tiled
 from triton.runtime.errors import OutOfResources
 
 from ninetoothed_spec import SpecializationWarning, clear_cache, explain, make
+from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.operators import add as add_operator
 from ninetoothed_spec.operators import linear, rms_norm, silu
 from ninetoothed_spec.runtime import planner
-from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.runtime.launch import Bound
+from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.tally import TALLY
 from ninetoothed_spec.tuning import store, timing
 from ninetoothed_spec.stock import cpu
@@ -55,7 +59,8 @@ def pair(size):
 @pytest.fixture
 def dry(monkeypatch):
     """Nothing compiles or runs, so meta tensors of any size will do."""
-    monkeypatch.setattr(Plan, "_submit", lambda self, values, warmup: None)
+    monkeypatch.setattr(Bound, "_submit", lambda *args, **kwargs: None)
+    monkeypatch.setattr(Bound, "entry", lambda self, call: None)
 
 
 @pytest.fixture
@@ -112,11 +117,62 @@ def test_a_product_is_not_given_16_warps(dry, clock, matmul):
     assert max(config.num_warps for config in timed) == 8
 
 
-def test_bounds_and_max_num_configs_are_kept(clock):
-    timed = clock(bowl(1024, 1))
-    new_copy(max_num_configs=2)(*pair(300))
+@pytest.mark.parametrize("limit", [2, 3])
+def test_max_num_configs_limits_how_many_are_timed_and_not_which(clock, limit):
+    """NineToothed's sample of two is 32 and 128."""
+    timed, kernel, args = clock(bowl(1024, 1)), new_copy(max_num_configs=limit), pair(300)
+    kernel(*args)
 
-    assert {sizes(config) for config in timed} == {(32,), (128,)} and len(set(timed)) == 2
+    assert len(set(timed)) == limit and chosen(kernel, *args)[0] == 256
+
+
+def test_one_configuration_is_the_first_guess_and_is_not_timed(dry, clock, matmul):
+    timed, kernel = clock(bowl(64, 64, 64)), matmul(max_num_configs=1)
+    kernel(*SQUARES)
+
+    # On the interpreter it is stock's, so that results are too.
+    assert not timed and min(chosen(kernel, *SQUARES)[:3]) == (32 if DEVICE == "cpu" else 64)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "expected"),
+    [(4096, 4096, 4096, {128, 256, 64}), (1, 4096, 1536, {32, 512})],
+)
+def test_the_estimate_gives_a_product_a_good_first_guess(matmul, rows, depth, columns, expected):
+    probe = Probe(matmul(), (meta(rows, depth), meta(depth, columns), meta(rows, columns)), {})
+    first = probe.planner.tuner.space(probe.call).seeds()[0]
+
+    assert set(sizes(first)) == expected
+
+
+def total(x, y):
+    partial = ntl.zeros(x.dtype.shape, ntl.float32)
+
+    for i in range(x.shape[0]):
+        partial += x[i]
+
+    y = ntl.sum(partial)
+
+
+@pytest.mark.parametrize(("gain", "is_off"), [(0.2, True), (0.02, False)])
+def test_a_pass_is_switched_off_only_for_a_clear_gain(dry, clock, gain, is_off):
+    def new_total():
+        forget_kernels()
+        size = block_size(256, 512)
+
+        def arrangement(x, y):
+            x = x.tile((1, size)).tile((1, -1))
+            x.dtype = x.dtype.squeeze(0)
+
+            return x, y.tile((1, 1))
+
+        return make(arrangement, total, tensors(2, 2))
+
+    timed, args = clock(lambda s: 1 - gain * ("prefetch" in s.without)), (meta(512, 4096), meta(512, 1))
+    new_total()(*args)
+
+    assert any(schedule.without == {"prefetch"} for schedule in timed)
+    assert ("x_next" not in explain(new_total(), *args).source) == is_off
 
 
 def test_sizes_between_powers_of_two_are_reached(dry, clock):
@@ -158,15 +214,15 @@ def test_dtype_order_alignment_and_scale_are_classes_of_their_own(dry, clock):
 
 
 def limit_block_size(monkeypatch, limit):
-    run = Plan.run
+    run = Bound.run
 
-    def limited(plan, values):
-        if sizes(plan.config)[0] > limit:
+    def limited(bound, call):
+        if sizes(bound.program.schedule)[0] > limit:
             raise OutOfResources(2, 1, "shared memory")
 
-        run(plan, values)
+        run(bound, call)
 
-    monkeypatch.setattr(Plan, "run", limited)
+    monkeypatch.setattr(Bound, "run", limited)
 
 
 def test_a_result_that_does_not_fit_a_later_call_is_replaced(clock, monkeypatch):
@@ -233,6 +289,8 @@ def test_results_do_not_depend_on_the_counters_in_names(dry, clock, monkeypatch,
     timed = clock(bowl(32, 128))
     source = tuned(0)
     timed.clear()
+    forget_kernels()
+    shutil.rmtree(cache.folder())
 
     assert tuned(count) == source and not timed
 
@@ -244,6 +302,7 @@ def test_other_code_options_and_gpus_do_not_share_a_result(clock, monkeypatch):
     new_copy(num_warps=8)(x, y)
     make(tiled(block_size(32, 256)), copy, tensors(1, 1, other=0))(x, y)
     monkeypatch.setattr(store, "gpu_name", lambda: "another")
+    forget_kernels()
     new_copy()(x, y)
     new_copy()(x, y)
 
@@ -265,11 +324,12 @@ def test_format_version_1_is_read(dry, clock, monkeypatch):
     [
         lambda document: "",
         lambda document: "[1]",
-        lambda document: json.dumps(document | {"format_version": 2}),
+        lambda document: json.dumps(document | {"format_version": 3}),
         lambda document: json.dumps(document | {"block_sizes": [48]}),
         lambda document: json.dumps(document | {"block_sizes": [64.0]}),
         lambda document: json.dumps(document | {"block_sizes": []}),
         lambda document: json.dumps(document | {"num_warps": 3}),
+        lambda document: json.dumps(document | {"without": ["order"]}),
     ],
 )
 def test_a_damaged_result_is_tuned_again(dry, clock, damage):
@@ -279,6 +339,7 @@ def test_a_damaged_result_is_tuned_again(dry, clock, damage):
     text = path.read_text()
     path.write_text(damage(json.loads(text)))
     timed.clear()
+    forget_kernels()
     new_copy()(*args)
 
     assert timed and path.read_text() == text

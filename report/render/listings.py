@@ -11,7 +11,6 @@ from samples import SAMPLES, Sample
 
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.syntax import callee
-from ninetoothed_spec.workbench import switches
 
 _LINE_LENGTH = 150
 
@@ -19,9 +18,7 @@ _EXCERPT_LENGTH = 580
 
 
 def body(sample: Sample, without: tuple[str, ...] = (), recurs: bool = False) -> list[str]:
-    with switches.without(without):
-        variant = sample.probe().plan(recurs=recurs).selection.variant
-
+    variant = sample.probe(*without).variant(recurs=recurs)
     assert variant is not None
     kernel = next(n for n in ast.parse(variant.written.definition).body if hasattr(n, "args"))
     assert isinstance(kernel, ast.FunctionDef)
@@ -95,6 +92,7 @@ _REWRITES = {
     "broadcast": ("scalar",),
     "reciprocals": ("slice", "tails"),
     "cleanup": ("reversed",),
+    "fills": ("bytes",),
     "order": ("hand-over",),
     "constants": ("slice", "tails", "reciprocals"),
     "padding": ("product", "prefetch"),

@@ -21,12 +21,13 @@ class Sample(NamedTuple):
     arrangement: Callable[..., Any]
     application: Callable[..., None]
     args: tuple[torch.Tensor, ...]
+    other: int | None = None
 
-    def probe(self) -> Probe:
-        tensors = [ninetoothed.Tensor(tensor.ndim) for tensor in self.args]
+    def probe(self, *without: str) -> Probe:
+        tensors = [ninetoothed.Tensor(tensor.ndim, other=self.other) for tensor in self.args]
         kernel = ninetoothed_spec.make(self.arrangement, self.application, tensors, num_warps=4)
 
-        return Probe(kernel, self.args, {})
+        return Probe(kernel.without(*without), self.args, {})
 
 
 def new(*shape: int) -> torch.Tensor:
@@ -140,6 +141,13 @@ SAMPLES = {
     ),
     "reversed": Sample(
         "A loop that names an index", along_rows, reverse_tiles, (new(8, 4096), new(8, 4096))
+    ),
+    "bytes": Sample(
+        "Sums of 8 rows of 4112 int8 elements, with `other=-5`",
+        along_rows,
+        row_sum,
+        (new(8, 4112).to(torch.int8), new(8)),
+        other=-5,
     ),
     "kept sum": Sample(
         "`total = input + 1; output = total * 2`", flat, keep_sum, (new(2048), new(2048), new(2048))

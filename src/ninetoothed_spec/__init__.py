@@ -9,7 +9,16 @@ from ninetoothed_spec.mode import BuildError, SpecializationWarning, Verificatio
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
-    from ninetoothed_spec.api import build, clear_cache, disable, enable, jit, make
+    from ninetoothed_spec.api import (
+        build,
+        clear_cache,
+        disable,
+        enable,
+        jit,
+        load_cache,
+        make,
+        save_cache,
+    )
     from ninetoothed_spec.report import Report, explain
 
 __all__ = [
@@ -25,8 +34,10 @@ __all__ = [
     "enable",
     "explain",
     "jit",
+    "load_cache",
     "make",
     "metrics",
+    "save_cache",
 ]
 
 

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 import ninetoothed
 
+from ninetoothed_spec import archive
 from ninetoothed_spec.aot import entry
 from ninetoothed_spec.aot.members import Configuration
+from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.mode import SpecializationWarning, or_stock
-from ninetoothed_spec.runtime.handle import HANDLES, Handle
-from ninetoothed_spec.tuning import store
+from ninetoothed_spec.runtime.making import make_handle
+from ninetoothed_spec.runtime.runner import RUNNERS
 from ninetoothed_spec.stock import hook
-from ninetoothed_spec.stock.generate import LOCK, Request, arranged, generate
+from ninetoothed_spec.stock.generate import LOCK, Request, arranged
 from ninetoothed_spec.stock.support import prepare
+from ninetoothed_spec.tuning import store
 
 _patches: contextlib.ExitStack | None = None
 
@@ -144,11 +148,35 @@ def jit(
 
 
 def clear_cache() -> int:
-    """Forget all tuning results, on disk and in this process. Returns how many were on disk."""
-    for handle in list(HANDLES):
-        handle.forget_tuning()
+    """Forget all tuning results and programs, on disk and in this process.
+
+    Returns how many tuning results were on disk.
+    """
+    for runner in list(RUNNERS):
+        runner.forget()
+
+    for path in cache.entries():
+        path.unlink(missing_ok=True)
 
     return store.clear()
+
+
+def save_cache(path: str | os.PathLike[str]) -> dict[str, int]:
+    """Write the tuning results, programs and compiled kernels on disk to one file.
+
+    Returns the number of entries of each kind.
+    """
+    prepare()
+
+    return archive.save(path)
+
+
+def load_cache(path: str | os.PathLike[str]) -> dict[str, int]:
+    """Add a file from :func:`save_cache` to the cache. It holds code, so it must be trusted.
+
+    :raises ValueError: If it is damaged, or was saved for another GPU or version.
+    """
+    return archive.load(path)
 
 
 def _specializes(hint: object, is_jit: bool) -> bool:
@@ -165,7 +193,7 @@ def _specializes(hint: object, is_jit: bool) -> bool:
 def _create(request: Request, hint: TilingHint | None) -> Any:
     return or_stock(
         request.name,
-        lambda: Handle(generate(request), hint),
+        lambda: make_handle(request, hint),
         lambda: hook.stock_kernel(request),
         "runs the stock kernel",
     )

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 
-from ninetoothed_spec.guards.predicates import Apart, Gap, are_distinct
-from ninetoothed_spec.compiler.schedule import Overlap
+from ninetoothed_spec.arith.formula import are_distinct
+from ninetoothed_spec.guards.premises import Overlap
 
 
 def last_offset(tensor: torch.Tensor) -> int:
@@ -17,6 +17,11 @@ def last_offset(tensor: torch.Tensor) -> int:
         return 0
 
     return sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+
+
+def address_of(tensor: torch.Tensor, position: int) -> int:
+    """A meta tensor has no address, and counts as apart from the other arguments."""
+    return tensor.data_ptr() + ((position + 1 << 48) if tensor.is_meta else 0)
 
 
 def is_vectorizable(tensor: torch.Tensor) -> bool:
@@ -44,23 +49,6 @@ def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
     return first.data_ptr() < end(second) and second.data_ptr() < end(first)
 
 
-def gap_between(values: Mapping[str, Any], first: str, second: str) -> Gap:
-    ahead, behind = (
-        (last_offset(t) + 1) * t.element_size()
-        for t in map(values.get, (first, second))
-        if t is not None
-    )
-
-    return Gap(first, second, range(1 - behind, ahead), allows_zero=False)
-
-
-def gap_of(apart: Apart, values: Mapping[str, Any]) -> Gap:
-    """Measured on the tensors, since a jagged one has no sizes to compute it from."""
-    gap = gap_between(values, *apart.pointers)
-
-    return gap._replace(allows_zero=apart.may_coincide(values))
-
-
 def find_overlaps(
     values: Mapping[str, Any], written: Collection[str], used: Collection[str]
 ) -> frozenset[Overlap]:
@@ -72,25 +60,19 @@ def find_overlaps(
 
         return tensor.data_ptr(), tensor.element_size(), tensor.shape, strides
 
+    def overlaps(first: str, second: str) -> bool:
+        one, other = values[first], values[second]
+
+        if first == second:
+            return not are_distinct(zip(one.stride(), one.shape))
+
+        return not (one.is_meta or other.is_meta) and overlap(one, other)
+
     return frozenset(
         Overlap.of(first, second, first != second and elements(first) == elements(second))
         for first in written
         for second in used
-        if not (
-            are_distinct(zip(values[first].stride(), values[first].shape))
-            if first == second
-            else are_spaced([gap_between(values, first, second)], values)
-        )
-    )
-
-
-def are_spaced(gaps: Iterable[Gap], values: Mapping[str, Any]) -> bool:
-    """Meta tensors, which only `explain` takes, have no addresses and count as apart."""
-    return all(
-        values[gap.first].is_meta
-        or values[gap.second].is_meta
-        or gap.holds({name: values[name].data_ptr() for name in (gap.first, gap.second)})
-        for gap in gaps
+        if overlaps(first, second)
     )
 
 

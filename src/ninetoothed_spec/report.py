@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import pathlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ninetoothed_spec.aot.family import Family, LazyFamily
 from ninetoothed_spec.aot.kernel import AotKernel
-from ninetoothed_spec.guards.predicates import first_broken
+from ninetoothed_spec.compiler.program import Program
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.handle import Handle
-from ninetoothed_spec.runtime.launch import Plan
 
 
 @dataclass(frozen=True)
@@ -83,34 +83,37 @@ def explain(kernel: Any, /, *args: Any, **kwargs: Any) -> Report:
 
         return Report(False, "stock", TilingHint(), stock_source, stock_source, (remark,))
 
-    plan, is_provisional = kernel.preview(args, kwargs)
+    bound, is_untuned = kernel.runner.preview(args, kwargs)
     reason = "this layout is not tuned yet, so this is the first configuration"
     untuned = Remark("tuning", False, reason, "one call with these arguments")
 
-    return report_of(kernel, plan, *[untuned] * is_provisional)
+    return report_of(kernel, bound.program.noting(*[untuned] * is_untuned))
 
 
-def report_of(kernel: Handle, plan: Plan, *further: Remark) -> Report:
-    selection, variant, signature = (plan.selection, plan.selection.variant, kernel.signature)
-    stock_source, remarks = kernel.stock.text, (*selection.remarks, *further)
+def report_of(kernel: Handle, program: Program) -> Report:
+    tuned, parameters = program.schedule.as_tuned(), kernel.signature.parameters
+    config = {parameters[name].label: size for name, size in tuned.block_sizes}
+
+    return _report(replace(program, hint=kernel.hint or program.hint), kernel.stock.text, config)
+
+
+def _report(program: Program, stock_source: str, block_sizes: dict[str, int]) -> Report:
+    schedule = program.schedule
 
     return Report(
-        hit=selection.hit,
-        variant_name=variant.name if variant else "stock",
-        hint=selection.hint if kernel.hint is None else kernel.hint,
-        source=variant.written.source if variant else stock_source,
+        hit=program.hit,
+        variant_name=program.name,
+        hint=program.hint,
+        source=program.listing or stock_source,
         stock_source=stock_source,
-        remarks=remarks,
-        guard=tuple(p.text(signature.spell) for p in (*variant.guard, *variant.spacing))
-        if variant
-        else (),
-        config={signature.parameters[name].label: n for name, n in plan.config.block_sizes}
-        | {"num_warps": plan.config.num_warps, "num_stages": plan.config.num_stages},
+        remarks=program.remarks,
+        guard=tuple(dict.fromkeys(check.text for check in program.guard if program.listing)),
+        config=block_sizes | {"num_warps": schedule.num_warps, "num_stages": schedule.num_stages},
     )
 
 
 def _explain_aot(kernel: AotKernel, args: tuple[Any, ...]) -> Report:
-    (chosen, values), menu, blueprint = kernel.preview(args), kernel.menu, kernel.blueprint
+    (chosen, values), blueprint = kernel.preview(args), kernel.blueprint
     config = {"num_warps": blueprint.num_warps, "num_stages": blueprint.num_stages}
     stock_source = blueprint.text
 
@@ -121,20 +124,14 @@ def _explain_aot(kernel: AotKernel, args: tuple[Any, ...]) -> Report:
             False, "empty", TilingHint(), stock_source, stock_source, (remark,), (), config
         )
 
+    earlier = itertools.takewhile(
+        lambda p: p.name != chosen.name, kernel.dispatch.programs.values()
+    )
+    # Of two programs with one name, the second asks for less.
     passed_over = [
-        Remark("guard", False, f"variant `{other.name}` does not apply", broken.text(menu.spell))
-        for other in menu.candidates[: menu.candidates.index(chosen)]
-        if other.variant == other.name != chosen.variant
-        and (broken := first_broken(other.guard, values))
+        Remark("guard", False, f"variant `{name}` does not apply", broken.text)
+        for name, other in {other.name: other for other in earlier}.items()
+        if (broken := other.first_broken(values))
     ]
 
-    return Report(
-        hit=chosen.hit,
-        variant_name=chosen.variant,
-        hint=chosen.hint,
-        source=chosen.source,
-        stock_source=stock_source,
-        remarks=(*chosen.remarks, *passed_over),
-        guard=tuple(dict.fromkeys(predicate.text(menu.spell) for predicate in chosen.guard)),
-        config=config,
-    )
+    return _report(chosen.noting(*passed_over), stock_source, {})

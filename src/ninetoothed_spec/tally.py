@@ -2,12 +2,15 @@
 
 import collections
 
-# A `Counter` would add a tenth of a microsecond to each launch.
 TALLY: collections.defaultdict[str, int] = collections.defaultdict(int)
 """Each launch is one of ``hits`` or ``fallbacks``. Some hits are also ``verified``.
 
 ``tunings`` counts the searches for a configuration.
 """
+
+
+def outcome_of(is_hit: bool) -> str:
+    return "hits" if is_hit else "fallbacks"
 
 
 def summary() -> str:

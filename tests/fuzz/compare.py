@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import math
+import os
 import tempfile
 import time
 from unittest import mock
@@ -23,16 +24,17 @@ from fuzz.trace import Trace, recording
 RUNS_ON_A_GPU = 4
 
 LARGE = {
-    "heuristics.workload.LARGE_CALL": 0,
-    "runtime.padding.MIN_LOADED_ELEMENTS": 0,
-    "runtime.padding.MIN_REUSE": 0,
-    "runtime.padding.MAX_GROWTH": 64,
+    "compiler.workload.LARGE_CALL": 0,
+    "passes.padding.MIN_LOADED_ELEMENTS": 0,
+    "passes.padding.MIN_REUSE": 0,
+    "passes.padding.MAX_GROWTH": 64,
+    "aot.variants.MIN_PADDED_SIZE": 0,
 }
 
 THRESHOLDS = {
     "small": {},
     "large": LARGE,
-    "recurring": LARGE | {"runtime.handle.CALLS_BEFORE_CONSTANTS": 0},
+    "recurring": LARGE | {"runtime.selection.CALLS_BEFORE_CONSTANTS": 0},
 }
 
 
@@ -59,7 +61,11 @@ def compare(path, tally=None, deadline=math.inf):
     """Adds to ``tally`` what ran and what was left out, and returns it."""
     script, tally = Script(path), collections.Counter() if tally is None else tally
 
-    with treated_as(script.options["size"]), tempfile.TemporaryDirectory() as folder:
+    with (
+        treated_as(script.options["size"]),
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, NINETOOTHED_SPEC_CACHE_DIR=folder),
+    ):
         subject = functools.cache(lambda: make_subject(script, folder))
 
         for number, call in enumerate(script.calls):

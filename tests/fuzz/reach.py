@@ -3,6 +3,8 @@
 import itertools
 import weakref
 
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.compiler.build import sources_by_pass
 
@@ -10,19 +12,20 @@ _changes = weakref.WeakKeyDictionary()
 
 
 def all_rewrites():
-    return [*(step.name for step in pipeline.PIPELINE), "constants", "padding"]
+    return [step.name for step in pipeline.PIPELINE]
 
 
 def rewrites_of(kernel, arguments, keywords):
-    selection = kernel.preview(tuple(arguments), keywords)[0].selection
+    ran = kernel.runner.preview(tuple(arguments), keywords)[0].program.schedule
+    tuned = Schedule(ran.block_sizes, ran.num_warps, ran.num_stages, ran.tiles, ran.without)
+    variant = Probe(kernel, tuple(arguments), keywords).variant(tuned, bool(ran.constants))
 
-    if not selection.hit:
+    if variant is None or not variant.program.hit:
         return []
 
-    if (variant := selection.variant) not in _changes:
+    if variant not in _changes:
         steps = itertools.pairwise(sources_by_pass(variant))
         _changes[variant] = [name for (_, before), (name, after) in steps if before != after]
 
-    has_constants = kernel.hint is None and bool(variant.facts.hint.known_sizes)
-
-    return _changes[variant] + ["constants"] * has_constants + ["padding"] * bool(selection.padded)
+    # These two change what the other passes are given.
+    return _changes[variant] + ["constants"] * bool(ran.constants) + ["padding"] * bool(ran.copies)

@@ -11,6 +11,7 @@ from unittest import mock
 import aot_support
 import ninetoothed
 import offline
+import support
 import torch
 import triton
 
@@ -18,10 +19,11 @@ import ninetoothed_spec
 from fuzz.reach import rewrites_of
 from fuzz.scripts import keywords_of
 from ninetoothed_spec import TilingHint
-from ninetoothed_spec.runtime import launch
 
 # Finding the rewrites that changed a kernel takes longer than making it.
 EXAMINED_EVERY = 10
+
+RESTARTS = 0.05
 
 
 def is_interpreted():
@@ -35,7 +37,7 @@ def has_gpu():
 
 def make_subject(script, folder):
     if not script.target.is_aot:
-        return Jit(script, folder)
+        return Jit(script)
 
     return InterpretedAot(script) if is_interpreted() else Aot(script, folder)
 
@@ -54,8 +56,8 @@ def options_of(script):
 
 
 class Jit:
-    def __init__(self, script, folder):
-        self._script, self._folder = script, folder
+    def __init__(self, script):
+        self._script = script
         self._sizes = script.options["tuned_sizes"]
         self._kernel = self._make(given_hint(script))
         self._takes_first_facts = script.options["hint"] == "first"
@@ -80,6 +82,11 @@ class Jit:
             self._kernel = self._make(dataclasses.replace(facts, exact_innermost_sizes=False))
             self._takes_first_facts = False
 
+        # Now and then the kernel starts again from the disk, as in a second process.
+        if self._rng.random() < RESTARTS:
+            support.forget_kernels()
+            self._kernel = self._make(self._kernel.hint)
+
         if is_interpreted() or has_gpu():
             with self._random_timings():
                 self._kernel(*arguments, **keywords)
@@ -94,10 +101,7 @@ class Jit:
 
             return [self._rng.uniform(1, 2)] * len(quantiles)
 
-        with (
-            mock.patch.object(triton.runtime.driver.active, "get_benchmarker", lambda: benchmark),
-            mock.patch.dict(os.environ, NINETOOTHED_SPEC_CACHE_DIR=self._folder),
-        ):
+        with mock.patch.object(triton.runtime.driver.active, "get_benchmarker", lambda: benchmark):
             yield
 
     def as_run(self, call, arguments):
@@ -146,13 +150,12 @@ class Aot:
 
 
 class InterpretedAot:
-    """Chooses as the dispatcher does, and interprets that candidate's source."""
+    """Chooses as the dispatcher does, and interprets that program."""
 
     def __init__(self, script):
         parts = script.parts(script.calls[0].get("B"), is_typed=True)
         hints = tuple(filter(None, [given_hint(script)]))
         self._menu = aot_support.menu_of(*parts, hints, **options_of(script))
-        self._define = functools.cache(lambda source: launch.define(source, "application", {}))
 
     def _values(self, arguments, pointer):
         views = [
@@ -169,10 +172,7 @@ class InterpretedAot:
         if programs == 0:
             return
 
-        chosen, values = self._choose(arguments), self._values(arguments, lambda tensor: tensor)
-        inputs = [values[v] if isinstance(v, str) else v.evaluate(values) for v in chosen.inputs]
-        grid = programs if chosen.grid is None else chosen.grid.evaluate(values)
-        self._define(chosen.source)[(grid,)](*inputs)
+        aot_support.interpret(self._choose(arguments), self._values(arguments, lambda t: t))
 
     def as_run(self, call, arguments):
         return call
@@ -180,4 +180,4 @@ class InterpretedAot:
     def counts(self, call, arguments):
         chosen = self._choose(arguments)
 
-        return ["hits"] * chosen.hit + [f"variant: {chosen.variant}"]
+        return ["hits"] * chosen.hit + [f"variant: {chosen.name}"]

@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, cast
 
+import torch
 import triton
 
 from ninetoothed_spec.guards.resolve import check_tiled_dims, resolve
@@ -26,7 +27,17 @@ from ninetoothed_spec.ir.signature import (
 from ninetoothed_spec.mode import RequestError, no_fault
 from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.stock.generate import Request, generate, pasted
-from ninetoothed_spec.stock.identity import Identity
+from ninetoothed_spec.stock.identity import identity_of
+
+TORCH_DTYPES = {
+    **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"fp{bits}": getattr(torch, f"float{bits}") for bits in (16, 32, 64)},
+    "bf16": torch.bfloat16,
+    "fp8e4nv": torch.float8_e4m3fn,
+    "i1": torch.bool,
+    "u1": torch.bool,
+}
 
 # NineToothed's default is a stage for each 32 KiB of shared memory that a block may have.
 _DEFAULT_STAGES = {75: 2, 80: 5, 87: 5, 90: 7, 100: 7, 103: 7}
@@ -86,6 +97,12 @@ class Blueprint:
             raise UnsupportedKernelError(kernel.obstacle)
 
         return kernel, constants
+
+    def torch_dtype(self, argument: str) -> str:
+        """PyTorch's name for a tensor's type. Those that the table lacks are 8-bit floats."""
+        return str(TORCH_DTYPES.get(self.dtypes[argument], torch.float8_e5m2)).removeprefix(
+            "torch."
+        )
 
     def _check(self, parameter: Parameter) -> None:
         if parameter.role in (Role.TUNED, Role.DERIVED) or parameter.argument is None:
@@ -148,7 +165,7 @@ def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None)
         name,
         stock.text + pasted(stock.helpers),
         stock.arguments,
-        Identity(stock, None).digest,
+        identity_of(stock, None).digest,
         {n: _dtype(source) for n, source in sources.items() if n not in constants},
         constants,
         stock.configs[0].num_warps,

@@ -1,39 +1,38 @@
-"""Compiles a kernel's candidates with Triton, for any architecture."""
+"""Compiles a kernel's programs with Triton, for any architecture."""
 
 from __future__ import annotations
 
 from collections.abc import Container
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.compiler.compiler import get_cache_invalidating_env_vars, get_cache_key
+from triton.runtime.jit import canonicalize_dtype
 
-from ninetoothed_spec.aot.variants import PARTLY_WIDE, Candidate, Menu
+from ninetoothed_spec.aot.variants import PARTLY_WIDE, Dispatch, width_of
+from ninetoothed_spec.compiler.binary import Binary, define
+from ninetoothed_spec.compiler.program import (
+    Argument,
+    Descriptor,
+    Integer,
+    Launch,
+    Pointer,
+    Program,
+    Scalar,
+)
+from ninetoothed_spec.compiler.workload import WARP_SIZE
 from ninetoothed_spec.guards.tiles import ALIGNMENT
-from ninetoothed_spec.codegen.inputs import Input
-from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.mode import BuildError
-from ninetoothed_spec.runtime.launch import define
-
-WARP_SIZE = 32
 
 
-@dataclass(frozen=True)
-class Cubin:
-    image: bytes
-    entry: str
-    threads: int
-    shared_bytes: int
-
-
-def is_refusal_to_widen(candidate: Candidate, error: Exception, built: Container[str]) -> bool:
+def is_refusal_to_widen(program: Program, error: Exception, built: Container[str]) -> bool:
     """Whether Triton refuses what the application does with 64-bit indices, which is no fault.
 
-    :param built: The earlier candidates that did compile.
+    :param built: The names of the earlier programs that did compile.
     """
     messages, cause = [], error.__cause__
 
@@ -42,11 +41,11 @@ def is_refusal_to_widen(candidate: Candidate, error: Exception, built: Container
         cause = cause.__cause__
 
     # These two differ only in the types that the application sees.
-    if candidate.name == "stock_int64" and PARTLY_WIDE in built:
+    if program.name == "stock_int64" and PARTLY_WIDE in built:
         return bool(messages)
 
     # A variable must keep its type through a loop or a branch. The message names both types.
-    return candidate.width == 64 and any("int32" in m and "int64" in m for m in messages)
+    return width_of(program) == 64 and any("int32" in m and "int64" in m for m in messages)
 
 
 def compiler_key(architecture: int) -> str:
@@ -60,60 +59,68 @@ def compiler_key(architecture: int) -> str:
     return f"{get_cache_key(no_source, backend, options, variables)}-{others}"
 
 
-def input_type(menu: Menu, candidate: Candidate, value: Input) -> str:
-    """As Triton spells it."""
-    parameter = menu.kernel.signature.parameters[value] if isinstance(value, str) else None
+def compile_program(dispatch: Dispatch, program: Program) -> list[Binary]:
+    """One for each launch.
 
-    if parameter is None or parameter.role in (Role.SIZE, Role.STRIDE):
-        return f"i{candidate.width}"
+    :raises BuildError: With Triton's error as its cause.
+    """
+    blueprint = dispatch.blueprint
+    target = GPUTarget("cuda", blueprint.architecture, WARP_SIZE)
 
-    if parameter.is_constexpr:
-        return "constexpr"
+    def compiled(launch: Launch) -> Any:
+        options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages}
 
-    return "*" * (parameter.role is Role.POINTER) + menu.blueprint.dtypes[str(parameter.argument)]
-
-
-def compile_candidate(menu: Menu, candidate: Candidate) -> Cubin:
-    """:raises BuildError: With Triton's error as its cause."""
-    blueprint = menu.blueprint
+        return triton.compile(_source(dispatch, program, launch), target=target, options=options)
 
     try:
-        compiled = triton.compile(
-            _source(menu, candidate),
-            target=GPUTarget("cuda", blueprint.architecture, WARP_SIZE),
-            options={"num_warps": blueprint.num_warps, "num_stages": blueprint.num_stages},
-        )
-        metadata = compiled.metadata
-
-        if metadata.global_scratch_size or metadata.profile_scratch_size:
-            raise NotImplementedError("it needs scratch memory, which the C interface lacks")
+        return [Binary.of(compiled(launch)) for launch in program.launches]
     except Exception as error:
         causes = [error, *filter(None, [error.__cause__])]
 
         raise BuildError(
-            f"Variant `{candidate.name}` of `{blueprint.name}` does not compile for "
+            f"Variant `{program.name}` of `{blueprint.name}` does not compile for "
             f"sm_{blueprint.architecture}: " + "\n".join(map(str, causes))
         ) from error
 
-    threads = metadata.num_warps * WARP_SIZE
 
-    return Cubin(compiled.asm["cubin"], metadata.name, threads, metadata.shared)
+def type_of(dispatch: Dispatch, program: Program, argument: Argument) -> str:
+    """As Triton spells it."""
+    parameters, blueprint = dispatch.kernel.signature.parameters, dispatch.blueprint
+
+    def dtype(name: str) -> str:
+        for buffer in (buffer for buffer in program.buffers if buffer.name == name):
+            return str(canonicalize_dtype(getattr(torch, buffer.dtype)))
+
+        return blueprint.dtypes[str(parameters[name].argument)]
+
+    match argument:
+        case Integer(_, width):
+            return f"i{width}"
+        case Pointer(name):
+            return f"*{dtype(name)}"
+        case Descriptor(pointer, _, _, box):
+            return f"tensordesc<{dtype(pointer)}{list(box)}>"
+        case Scalar(name):
+            return "constexpr" if parameters[name].is_constexpr else dtype(name)
 
 
-def _source(menu: Menu, candidate: Candidate) -> Any:
-    function = define(candidate.source, menu.kernel.name, {})
-    inputs = dict(zip(function.arg_names, candidate.inputs, strict=True))
-    types = {name: input_type(menu, candidate, value) for name, value in inputs.items()}
-    parameters = menu.kernel.signature.parameters
+def _source(dispatch: Dispatch, program: Program, launch: Launch) -> Any:
+    assert launch.source is not None
+    function, parameters = (
+        define(launch.source, launch.entry, {}),
+        dispatch.kernel.signature.parameters,
+    )
+    arguments = dict(zip(function.arg_names, launch.arguments, strict=True))
+    types = {name: type_of(dispatch, program, argument) for name, argument in arguments.items()}
     constants = {
-        name: menu.blueprint.constants[str(parameters[value].argument)]
-        for name, value in inputs.items()
-        if isinstance(value, str) and types[name] == "constexpr"
+        name: dispatch.blueprint.constants[str(parameters[argument.name].argument)]
+        for name, argument in arguments.items()
+        if isinstance(argument, Scalar) and types[name] == "constexpr"
     }
     attributes = {
         (position,): [["tt.divisibility", ALIGNMENT]]
-        for position, value in enumerate(candidate.inputs)
-        if value in candidate.aligned
+        for position, argument in enumerate(launch.arguments)
+        if isinstance(argument, Pointer | Integer) and argument.is_aligned
     }
 
     return ASTSource(function, types, constants, attributes)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import pathlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,9 +15,10 @@ from ninetoothed_spec.aot.members import OPTIONS, Member
 from ninetoothed_spec.aot.meta_tuning import find_winners
 from ninetoothed_spec.aot.output import Output
 from ninetoothed_spec.aot.workers import generate_files, warn_of_faults
+from ninetoothed_spec.compiler.cache import library_digest
 from ninetoothed_spec.mode import current_mode
-from ninetoothed_spec.tuning.store import gpu_name
 from ninetoothed_spec.stock.aot import as_integer, header_path, launch_error
+from ninetoothed_spec.tuning.store import gpu_name
 
 _NO_SUCH_CONFIGURATION = 1
 
@@ -42,8 +42,8 @@ class Family:
             if not any(map(output.is_current, reusable)):
                 self._build(members, digest)
 
-            source = (output.folder / f"{output.name}.cpp").read_text(encoding="utf-8")
-            self._winners = [m for m in members if f"launch_{m.blueprint.name}(" in source]
+            self._manifest = manifest = output.manifest()
+            self._winners = [m for m in members if m.blueprint.name in manifest.dispatched]
             self._library = Library(output.library)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Family:
@@ -74,7 +74,8 @@ class Family:
 
         for member in self._winners:
             if member.key.items() <= given.items():
-                kernel = AotKernel(member.blueprint, self._library)
+                built = self._manifest.variants[member.blueprint.name]
+                kernel = AotKernel(member.blueprint, self._library, built)
 
                 return kernel, list(map(self._tensors.index, member.labels))
 
@@ -85,11 +86,13 @@ class Family:
 
     def _build(self, members: Sequence[Member], digest: str) -> None:
         with self._output.staged() as stage:
-            files, faults = generate_files([member.blueprint for member in members])
-            warn_of_faults(self._output.name, faults)
-            stage.digest = digest + _AFTER_FAULT * bool(faults)
-            stage.add(files)
+            generated = generate_files([member.blueprint for member in members])
+            warn_of_faults(self._output.name, generated.faults)
+            stage.digest = digest + _AFTER_FAULT * bool(generated.faults)
+            stage.add(generated.files)
             winners = find_winners(members, lambda: Library(stage.link()))
+            stage.variants = generated.variants
+            stage.dispatched = [winner.blueprint.name for winner in winners]
             stage.add(self._dispatcher(members, winners))
             stage.link()
 
@@ -140,14 +143,6 @@ def _digest(members: Sequence[Member]) -> str:
     """Of the generated code itself, since `premake`'s text does not show what it calls."""
     gpu = gpu_name() if any(member.tuned for member in members) else None
     compiler = compiler_key(members[0].blueprint.architecture)
-    parts = (list(members), gpu, str(header_path()), compiler, _library_digest())
+    parts = (list(members), gpu, str(header_path()), compiler, library_digest())
 
     return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-@functools.cache
-def _library_digest() -> str:
-    package = pathlib.Path(__file__).parents[1]
-    paths = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".h"))
-
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -12,19 +12,9 @@ from typing import Any
 
 import torch
 
-from ninetoothed_spec.aot.blueprint import Blueprint
-from ninetoothed_spec.aot.contents import read_contents
+from ninetoothed_spec.aot.blueprint import TORCH_DTYPES, Blueprint
 from ninetoothed_spec.memory import last_offset
 from ninetoothed_spec.stock.aot import launch_error
-
-TORCH_DTYPES = {
-    **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
-    **{f"fp{bits}": getattr(torch, f"float{bits}") for bits in (16, 32, 64)},
-    "bf16": torch.bfloat16,
-    "i1": torch.bool,
-    "u1": torch.bool,
-}
 
 _NO_CONTEXT = 201
 
@@ -45,7 +35,6 @@ class Library:
 
     def __init__(self, path: pathlib.Path) -> None:
         self._handle = None
-        self.variants = read_contents(path.read_bytes())
 
         # The loader would answer a path that it has seen with the code that it saw there.
         if torch.cuda.is_available():

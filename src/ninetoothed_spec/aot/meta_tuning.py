@@ -11,9 +11,9 @@ from typing import Any
 import torch
 import triton
 
-from ninetoothed_spec.aot.blueprint import read_target
+from ninetoothed_spec.aot.blueprint import TORCH_DTYPES, read_target
 from ninetoothed_spec.aot.kernel import AotKernel
-from ninetoothed_spec.aot.library import TORCH_DTYPES, Library
+from ninetoothed_spec.aot.library import Library
 from ninetoothed_spec.aot.members import Member
 from ninetoothed_spec.mode import SpecializationWarning
 from ninetoothed_spec.stock.aot import launch_error
@@ -49,7 +49,8 @@ def find_winners(members: Sequence[Member], load: Callable[[], Library]) -> list
 
 
 def _time(member: Member, library: Library) -> float:
-    kernel, args = AotKernel(member.blueprint, library), _sample_arguments(member)
+    # Nothing asks it which variant it takes.
+    kernel, args = AotKernel(member.blueprint, library, ()), _sample_arguments(member)
 
     with contextlib.suppress(type(launch_error(0))):
         return float(triton.testing.do_bench(lambda: kernel(*args), return_mode="median"))

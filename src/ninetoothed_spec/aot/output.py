@@ -15,7 +15,8 @@ from collections.abc import Iterator, Mapping
 
 import filelock
 
-from ninetoothed_spec.aot.interface import BANNER, FORMAT_VERSION
+from ninetoothed_spec.aot.interface import FORMAT_VERSION, MARK
+from ninetoothed_spec.aot.manifest import Manifest
 from ninetoothed_spec.mode import BuildError, RequestError
 from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.stock.aot import write_header
@@ -32,6 +33,10 @@ class Output:
         self.library = self.folder / f"{name}.so"
         # Stock keeps its own fingerprint there, so neither takes the other's for its own.
         self._fingerprint = self.folder / f"{name}.fingerprint"
+        self._manifest = self.folder / f"{name}.manifest.json"
+
+    def manifest(self) -> Manifest:
+        return Manifest.read(self._manifest.read_bytes())
 
     def locked(self) -> contextlib.AbstractContextManager[object]:
         """Processes that build one name into one folder take turns."""
@@ -70,7 +75,9 @@ class Output:
 
             yield stage
 
-            names = [*stage.names, self.library.name]
+            names = [*stage.names, self.library.name, self._manifest.name]
+            manifest = Manifest(names, stage.variants, stage.dispatched)
+            (stage.folder / self._manifest.name).write_text(manifest.text(), encoding="utf-8")
             stale = [path for path in self._earlier_files() if path.name not in names]
             self._fingerprint.unlink(missing_ok=True)
 
@@ -86,10 +93,14 @@ class Output:
                 (stage.folder / name).replace(self.folder / name)
 
     def _earlier_files(self) -> Iterator[pathlib.Path]:
-        """Those of an earlier build of this name, by stock or by this library.
+        """Those of an earlier build of this name, by stock or by this library."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            own = re.compile(rf"{self.name}(_\w+)?\.(h|cpp)")
 
-        Only its dispatcher tells a configuration `add_0` from a kernel of that name.
-        """
+            yield from (self.folder / name for name in self.manifest().files if own.fullmatch(name))
+
+        # Stock and format version 1 leave no manifest. Only their dispatcher tells a
+        # configuration `add_0` from a kernel of that name.
         dispatcher = self.folder / f"{self.name}.cpp"
         text = dispatcher.read_text(errors="replace") if dispatcher.exists() else ""
         parts = re.findall(rf'^#include "({self.name}_\w+)\.h"$', text, re.MULTILINE)
@@ -99,17 +110,22 @@ class Output:
             yield from (self.folder / f"{stem}.{kind}" for kind in ("h", "cpp", "so"))
 
         # Stock's `build` would take its old table for the next build's.
-        if parts and not text.startswith(BANNER):
+        if parts and not text.startswith(MARK):
             yield self.folder / f"{self.name}.csv"
 
 
 class Stage:
-    """:ivar digest: If set, lets a later build with the same digest reuse this one."""
+    """``variants`` and ``dispatched`` go into the manifest.
+
+    :ivar digest: If set, lets a later build with the same digest reuse this one.
+    """
 
     def __init__(self, nvcc: str, name: str, folder: pathlib.Path) -> None:
         self.folder = folder
         self.digest: str | None = None
         self.names: dict[str, None] = {}
+        self.variants: dict[str, dict[int, str]] = {}
+        self.dispatched: list[str] = []
         self._nvcc = nvcc
         self._name = name
 

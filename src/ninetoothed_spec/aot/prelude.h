@@ -95,8 +95,8 @@ inline Range counter(Range start, Range stop, Range step) {
     return counts_up ? Range{start.low, stop.high - 1} : hull(start, stop);
 }
 
-inline bool fits(Range a, int width) {
-    const Int limit = Int(1) << (width - 1);
+inline bool fits(Range a, Int width) {
+    const Int limit = Int(1) << int(width - 1);
     return -limit <= a.low && a.high < limit;
 }
 
@@ -107,11 +107,14 @@ public:
         : image_(image), entry_(entry), threads_(threads), shared_bytes_(shared_bytes) {}
 
     // Gives CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES if the device has too little shared memory.
-    CUresult launch(NineToothedStream stream, unsigned programs, void **parameters) {
+    CUresult launch(NineToothedStream stream, Int programs, void **parameters) {
+        if (programs <= 0) return CUDA_SUCCESS;
+        if (programs > INT32_MAX) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+
         CUfunction function = nullptr;
         if (const CUresult result = find(&function)) return result;
         if (function == nullptr) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
-        return cuLaunchKernel(function, programs, 1, 1, threads_, 1, 1, shared_bytes_,
+        return cuLaunchKernel(function, unsigned(programs), 1, 1, threads_, 1, 1, shared_bytes_,
                               static_cast<CUstream>(stream), parameters, nullptr);
     }
 
@@ -148,12 +151,80 @@ private:
     std::unordered_map<unsigned long long, CUfunction> functions_;
 };
 
+// Memory that a stream's next launches may use. It is freed in the stream's order too.
+class Buffer {
+public:
+    Buffer(Int bytes, NineToothedStream stream) : stream_(static_cast<CUstream>(stream)) {
+        CUmemoryPool pool = nullptr;
+        if (!find_pool(&pool) || cuMemAllocFromPoolAsync(&address_, size_t(bytes), pool, stream_)) {
+            address_ = 0;
+        }
+    }
+
+    Buffer(const Buffer &) = delete;
+
+    ~Buffer() {
+        if (address_ != 0) cuMemFreeAsync(address_, stream_);
+    }
+
+    // Null if there is no memory, or the device has no stream-ordered allocator.
+    void *data() const { return reinterpret_cast<void *>(address_); }
+
+private:
+    // The device's default pool gives its memory back whenever the host waits.
+    static bool find_pool(CUmemoryPool *pool) {
+        static std::mutex mutex;
+        static std::unordered_map<CUdevice, CUmemoryPool> pools;
+        CUdevice device = 0;
+        if (cuCtxGetDevice(&device)) return false;
+
+        const std::lock_guard<std::mutex> lock(mutex);
+
+        if (pools.count(device) == 0) {
+            CUmemPoolProps properties = {};
+            properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+            properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+            properties.location.id = device;
+            cuuint64_t kept_bytes = 256 << 20;
+
+            // Making a pool is no part of a graph that is being captured.
+            CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+            cuThreadExchangeStreamCaptureMode(&mode);
+            const bool is_made = cuMemPoolCreate(pool, &properties) == CUDA_SUCCESS;
+            if (is_made) cuMemPoolSetAttribute(*pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes);
+            cuThreadExchangeStreamCaptureMode(&mode);
+
+            if (!is_made) return false;
+            pools[device] = *pool;
+        }
+
+        *pool = pools[device];
+        return true;
+    }
+
+    CUstream stream_;
+    CUdeviceptr address_ = 0;
+};
+
+// The fastest dim is first. `strides` is in bytes, and leaves that dim out.
+inline CUresult encode(CUtensorMap *map, int data_type, int swizzle, void *address,
+                       std::initializer_list<cuuint64_t> sizes,
+                       std::initializer_list<cuuint64_t> strides,
+                       std::initializer_list<cuuint32_t> box) {
+    const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+    return cuTensorMapEncodeTiled(map, CUtensorMapDataType(data_type), cuuint32_t(sizes.size()),
+                                  address, sizes.begin(), strides.begin(), box.begin(), steps,
+                                  CU_TENSOR_MAP_INTERLEAVE_NONE, CUtensorMapSwizzle(swizzle),
+                                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
 // `run` is called only for a call that `accepts` lets through.
 template <typename Call>
 struct Variant {
     const char *name;
-    bool (*accepts)(const Call &);
-    CUresult (*run)(const Call &, NineToothedStream, unsigned programs);
+    bool (*accepts)(const Call &, Int programs);
+    CUresult (*run)(const Call &, NineToothedStream, Int programs);
 };
 
 template <typename Call, size_t count>
@@ -162,7 +233,7 @@ const char *choose(const Variant<Call> (&variants)[count], const Call &call, Int
     if (programs > INT32_MAX) return nullptr;
 
     for (const auto &variant : variants) {
-        if (variant.accepts(call)) return variant.name;
+        if (variant.accepts(call, programs)) return variant.name;
     }
 
     return nullptr;
@@ -177,9 +248,9 @@ NineToothedResult dispatch(const Variant<Call> (&variants)[count], const Call &c
     CUresult result = CUDA_ERROR_INVALID_VALUE;
 
     for (const auto &variant : variants) {
-        if (!variant.accepts(call)) continue;
-        result = variant.run(call, stream, unsigned(programs));
-        // A pipelined variant may need more shared memory than a plainer one.
+        if (!variant.accepts(call, programs)) continue;
+        result = variant.run(call, stream, programs);
+        // A plainer variant may need less shared memory, or no buffer.
         if (result != CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES) break;
     }
 

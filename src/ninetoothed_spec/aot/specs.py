@@ -32,6 +32,9 @@ class Purpose(enum.Enum):
     WALK = enum.auto()
     """A layout that is worth a variant only with tiles of its own."""
 
+    PADDED = enum.auto()
+    """A product whose operands are first copied into aligned rows."""
+
     RESERVE = enum.auto()
     """Too seldom taken for a second, scheduled variant."""
 
@@ -51,10 +54,10 @@ def variant_specs(kernel: Kernel, given: Sequence[TilingHint]) -> list[Spec]:
         for number, hint in enumerate(given)
         for suffix, alignment in (("", Alignment.ROWS), ("_unaligned", Alignment.POINTERS))
     ]
-    distinct: dict[tuple[TilingHint, Alignment], Spec] = {}
+    distinct: dict[tuple[TilingHint, Alignment, bool], Spec] = {}
 
     for spec in (*users, *_common_specs(kernel)):
-        distinct.setdefault((spec.hint, spec.alignment), spec)
+        distinct.setdefault((spec.hint, spec.alignment, spec.purpose is Purpose.PADDED), spec)
 
     return list(distinct.values())
 
@@ -80,6 +83,9 @@ def _common_specs(kernel: Kernel) -> Iterator[Spec]:
 
     yield Spec("contiguous_divisible", divisible(contiguous), Alignment.ROWS)
     yield Spec("contiguous_tail", contiguous, Alignment.ROWS)
+
+    if any(map(dot_operands, kernel.flow.loops)):
+        yield Spec("contiguous_padded", contiguous, Alignment.POINTERS, Purpose.PADDED)
 
     if looped:
         ragged = dataclasses.replace(contiguous, unaligned_dims=looped)

@@ -1,116 +1,104 @@
-"""Turns specs into variants, each with the types and the guard that it is compiled under."""
+"""Turns specs into programs, each with the types and the guard that it is compiled under."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
+from ninetoothed_spec.aot import checks, examples
+from ninetoothed_spec.aot.arguments import IsAligned, aligned_parameters, is_multiple, typed
 from ninetoothed_spec.aot.blueprint import Blueprint
-from ninetoothed_spec.aot.schedules import itemsize, schedule_ahead
-from ninetoothed_spec.aot.specs import Alignment, Purpose, Spec, variant_specs
-from ninetoothed_spec.arith.polynomial import Polynomial, Variable
-from ninetoothed_spec.guards.predicates import (
-    Apart,
-    Broken,
-    Divisible,
-    Fit,
-    Narrow,
-    Nonnegative,
-    Predicate,
-    Reachable,
-    first_broken,
+from ninetoothed_spec.aot.specs import Purpose, Spec, variant_specs
+from ninetoothed_spec.arith.formula import (
+    Evaluation,
+    Formula,
+    call,
+    conjuncts,
+    parameters_of,
 )
-from ninetoothed_spec.guards.tiles import ALIGNMENT
-from ninetoothed_spec.guards.width import wrapping_numerators
+from ninetoothed_spec.compiler.build import Variant, build
+from ninetoothed_spec.compiler.choose import first_options, scheduled
+from ninetoothed_spec.compiler.program import Check, Program
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.compiler.workload import Workload
+from ninetoothed_spec.guards.formulas import PROGRAMS, last_of
+from ninetoothed_spec.guards.infer import infer_hint
+from ninetoothed_spec.guards.predicates import Apart, Predicate
+from ninetoothed_spec.guards.premises import Premises
+from ninetoothed_spec.guards.tiles import ALIGNMENT, check_tiles, find_coverages, find_tilings
+from ninetoothed_spec.guards.width import Widths, wrapping_numerators
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.effects import find_effects
-from ninetoothed_spec.ir.expr import Code, Param, evaluate, walk
+from ninetoothed_spec.ir.expr import Code, Evaluator, Param, evaluate, walk
 from ninetoothed_spec.ir.flow import Kind
-from ninetoothed_spec.codegen.inputs import Input
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.statements import Index
 from ninetoothed_spec.ir.syntax import dotted
-from ninetoothed_spec.codegen.write import Widths
 from ninetoothed_spec.mode import TooWideError, current_mode
 from ninetoothed_spec.passes.addresses import widen_addresses
+from ninetoothed_spec.passes.padding import Padding, after_copies
 from ninetoothed_spec.remarks import Remark
-from ninetoothed_spec.runtime.selection import check_tiles
-from ninetoothed_spec.compiler.schedule import Schedule
-from ninetoothed_spec.compiler.build import Variant, corrected_stock, specialize
 
 PARTLY_WIDE = "stock_partly_int64"
 
-_TWIN = "_overlapping"
+MIN_PADDED_SIZE = 512
+"""A product with a smaller side reads each element too seldom to pay for a copy."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Candidate:
-    """One entry of a dispatcher.
+class Dispatch:
+    """A kernel's programs in the order in which they are tried. The last assumes nothing.
 
-    :param source: The module that holds the Triton kernel.
-    :param inputs: What is passed for each of that kernel's parameters.
-    :param aligned: The inputs that Triton is told are multiples of 16.
-    :param guard: It speaks of a pointer as its address.
-    :param grid: The number of programs, if it is not stock's.
-    """
+    Two neighbours share a name if the second only adds the barriers for tensors that overlap.
 
-    name: str
-    hit: bool
-    hint: TilingHint
-    source: str
-    inputs: tuple[Input, ...]
-    width: int
-    aligned: frozenset[Input]
-    guard: tuple[Predicate, ...]
-    remarks: tuple[Remark, ...]
-    grid: Polynomial | None = None
-
-    @property
-    def variant(self) -> str:
-        """What users know it as, whether or not it allows for overlaps."""
-        return self.name.removesuffix(_TWIN)
-
-
-class Menu:
-    """A kernel's candidates in order. `stock_int64`, the last, assumes nothing.
-
-    :ivar faults: Why other candidates could not be made.
+    :ivar programs: By a number, which stays when others are left out.
+    :ivar faults: Why others could not be made.
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint = blueprint
         self.faults: list[Exception] = []
-        self.kernel, self.constants = blueprint.read()
-        self._parameters = self.kernel.signature.parameters
-        self.used = used_arguments(self.kernel, blueprint.hints)
-        self._effects = find_effects(self.kernel)
-        check_tiles(self.kernel, self.constants, self._effects.indexed)
-        pointers = {n: p for n, p in self._parameters.items() if p.role is Role.POINTER}
-        self._itemsizes = {
-            n: itemsize(blueprint.dtypes[str(p.argument)]) for n, p in pointers.items()
+        self.kernel, self.constants = kernel, constants = blueprint.read()
+        self.used = used_arguments(kernel, blueprint.hints)
+        self._parameters = parameters = kernel.signature.parameters
+        self._effects = find_effects(kernel)
+        check_tiles(kernel, constants, self._effects.indexed)
+        self._tensors = {
+            n: str(p.argument) for n, p in parameters.items() if p.role is Role.POINTER
         }
+        self._constexprs = {n: constants.get(n) for n, p in parameters.items() if p.is_constexpr}
+        self._build = functools.cache(functools.partial(build, kernel))
         far, reaches = self._raw_addresses()
 
-        seen = dict.fromkeys(site.original for site in self.kernel.sites if isinstance(site, Index))
-        indices = tuple(index for index in seen if evaluate(index, self.constants) is None)
-        visible = Narrow(self.kernel, indices, "the indices that the application sees")
+        seen = dict.fromkeys(site.original for site in kernel.sites if isinstance(site, Index))
+        indices = tuple(index for index in seen if evaluate(index, constants) is None)
+        visible = checks.narrow(indices, self._constexprs, "the indices that the application sees")
         # What the application sees keeps its type where it can: a hash of it wraps with it.
         self._widths = {32: Widths(), 64: Widths(64, frozenset(indices), far=far)}
         self._fits = {32: tuple(self._narrow_guard()), 64: (*reaches, *[visible] * bool(indices))}
-        self._build = functools.cache(self._specialize)
+        remark = Remark("guard", False, "no variant's guard holds", "`hint=` with this layout")
+        stock = self._stock("stock", Widths(), self._fits[32])
+        stock = replace(stock, remarks=(remark, *stock.remarks))
         # Stock's 32 bits come before any 64, which only a call that needs them should get.
-        self.candidates = sorted([*self._fast_paths(), self._stock()], key=lambda c: c.width)
+        programs = sorted([*self._fast_paths(), stock], key=width_of)
 
         if indices:
             with self._optional():
-                self.candidates.append(self._widened(PARTLY_WIDE, self._widths[64], self._fits[64]))
+                programs.append(self._stock(PARTLY_WIDE, self._widths[64], self._fits[64]))
 
         with self._optional():
             all_wide = Widths(64, frozenset(indices), frozenset(indices), far)
-            self.candidates.append(self._widened("stock_int64", all_wide, reaches))
+            programs.append(self._stock("stock_int64", all_wide, reaches))
+
+        self.programs = dict(enumerate(programs))
+
+    def choose(self, values: Mapping[str, int]) -> Program | None:
+        """What the dispatcher does. ``values`` has the sizes, strides and addresses."""
+        values = {**values, PROGRAMS: evaluate(self.kernel.grid, {**values, **self.constants}) or 0}
+
+        return next((p for p in self.programs.values() if not p.first_broken(values)), None)
 
     @contextlib.contextmanager
     def _optional(self) -> Iterator[None]:
@@ -122,103 +110,79 @@ class Menu:
 
             self.faults.append(error)
 
-    def _raw_addresses(self) -> tuple[frozenset[str], tuple[Predicate, ...]]:
+    def _premises(self, hint: TilingHint | None, widths: Widths | None = None) -> Premises:
+        """With a hint, for tensors that are apart."""
+        constants = tuple((n, value, type(value) is bool) for n, value in self.constants.items())
+        dtypes = tuple((n, self.blueprint.torch_dtype(t)) for n, t in self._tensors.items())
+        widths = widths or self._widths[(hint and hint.index_width) or 32]
+
+        return Premises(hint, constants, dtypes, widths, None if hint is None else frozenset())
+
+    def _raw_addresses(self) -> tuple[frozenset[str], tuple[Check, ...]]:
         """The pointers whose addresses 64-bit variants widen, or else a guard against the need."""
-        raw = self._effects.raw.intersection(self._itemsizes)
+        raw = self._effects.raw.intersection(self._tensors)
 
         try:
             widen_addresses(self.kernel, raw)
         except TooWideError:
-            return frozenset(), tuple(
-                self._reachable(str(self._parameters[n].argument)) for n in sorted(raw)
-            )
+            return frozenset(), tuple(map(self._reachable, sorted(raw)))
 
         return raw, ()
 
-    def _reachable(self, tensor: str) -> Reachable:
-        signature = self.kernel.signature
-        dims = enumerate(self.kernel.sizes[tensor])
-        pairs = ((size, signature.find(Role.STRIDE, tensor, dim)) for dim, size in dims)
-        pointer = signature.find(Role.POINTER, tensor)
+    def _reachable(self, pointer: str) -> Check:
         # After a cast, the application may count in bytes.
-        in_bytes = pointer and self._effects.casts_pointers and pointer.name in self._effects.raw
+        in_bytes = self._effects.casts_pointers and pointer in self._effects.raw
+        scale = self._premises(None, Widths()).dtype(pointer).itemsize if in_bytes else 1
 
-        return Reachable(
-            tensor,
-            tuple((size, stride.name) for size, stride in pairs if stride),
-            self._itemsizes[pointer.name] if pointer and in_bytes else 1,
-        )
+        return checks.reachable(self.kernel, self._tensors[pointer], scale)
 
-    def spell(self, parameter: str) -> str:
-        is_pointer = self._parameters[parameter].role is Role.POINTER
-
-        return self.kernel.signature.spell(parameter) + ".data_ptr()" * is_pointer
-
-    def choose(self, values: Mapping[str, int]) -> Candidate | None:
-        """What the dispatcher does. ``values`` has the sizes, strides and addresses."""
-        values = {**values, **self.constants}
-
-        return next((c for c in self.candidates if not first_broken(c.guard, values)), None)
-
-    def _widened(self, name: str, widths: Widths, guard: tuple[Predicate, ...]) -> Candidate:
-        variant = corrected_stock(self.kernel, self.constants, widths, None)
-        source, inputs = variant.written.source, variant.written.inputs
-
-        return Candidate(
-            name, False, TilingHint(), source, inputs, 64, frozenset(), guard, variant.remarks
-        )
-
-    def _stock(self) -> Candidate:
-        remark = Remark("guard", False, "no variant's guard holds", "`hint=` with this layout")
-        variant = corrected_stock(self.kernel, self.constants, Widths(), None)
-        source, inputs = variant.written.source, variant.written.inputs
-        guard, remarks = self._fits[32], (remark, *variant.remarks)
-
-        return Candidate(
-            "stock", False, TilingHint(), source, inputs, 32, frozenset(), guard, remarks
-        )
-
-    def _narrow_guard(self) -> Iterator[Predicate]:
+    def _narrow_guard(self) -> Iterator[Check]:
         """Where it holds, stock's own 32-bit arithmetic is right."""
-        kernel = self.kernel
-        tensors = dict.fromkeys(a for a in kernel.sizes if kernel.sizes[a] and a in self.used)
+        used = {pointer: tensor for pointer, tensor in self._tensors.items() if tensor in self.used}
+        sizes = [size for tensor in used.values() for size in self.kernel.sizes[tensor]]
 
-        yield from map(self._reachable, tensors)
+        yield from map(self._reachable, used)
+        yield checks.narrow(
+            (*self.kernel.extents, *sizes), self._constexprs, "the sizes and their products"
+        )
 
-        sizes = [size for tensor in tensors for size in kernel.sizes[tensor]]
+    def _stock(self, name: str, widths: Widths, guard: tuple[Check, ...]) -> Program:
+        program = self._build(self._premises(None, widths), Schedule()).program
 
-        yield Narrow(kernel, (*kernel.extents, *sizes), "the sizes and their products")
+        program = replace(program, name=name, guard=guard)
 
-    def _fast_paths(self) -> Iterator[Candidate]:
+        return self._closed(typed(program, self.kernel, widths.index, lambda value: False))
+
+    def _fast_paths(self) -> Iterator[Program]:
         earlier = set()
 
         for spec in variant_specs(self.kernel, self.blueprint.hints):
-            candidates = []
+            programs = []
 
             with self._optional():
-                candidates = list(self._specialized(spec))
+                is_padded = spec.purpose is Purpose.PADDED
+                programs = list((self._padded if is_padded else self._specialized)(spec))
 
-            for candidate in candidates:
+            for program in programs:
                 # Where a kernel has no use for an alignment, two specs give one variant.
-                aligned = tuple(value in candidate.aligned for value in candidate.inputs)
-                key = (candidate.hint, candidate.source, aligned)
+                key = (program.hint, program.launches)
 
-                if key not in earlier and not any(isinstance(p, Broken) for p in candidate.guard):
+                if key not in earlier and all(check.condition != 0 for check in program.guard):
                     earlier.add(key)
 
-                    yield candidate
+                    yield program
 
-    def _specialized(self, spec: Spec) -> Iterator[Candidate]:
+    def _specialized(self, spec: Spec) -> Iterator[Program]:
         """A scheduled variant with a guard of its own comes before the plain one."""
-        apart = Schedule(tuple(self._itemsizes.items()), overlaps=frozenset())
-        plain = self._build(spec.hint, apart)
+        plain = self._build(self._premises(spec.hint), Schedule())
         # One variant with tails serves the sizes that stock's tiles divide, too.
-        ragged = dataclasses.replace(spec.hint, has_divisible_tiles=False)
+        ragged = replace(spec.hint, has_divisible_tiles=False)
         hint = ragged if plain.lattice and spec.purpose is not Purpose.GIVEN else spec.hint
 
         if spec.purpose is not Purpose.RESERVE:
-            base, build = self._build(hint, apart), functools.partial(self._build, hint)
-            variant, size = schedule_ahead(spec, base, build, self.blueprint.num_warps)
+            rebuild = functools.partial(self._build, self._premises(hint))
+            base = rebuild(Schedule())
+            variant, size = examples.for_large_calls(spec, base, rebuild, self.blueprint.num_warps)
 
             if len(variant.guard) > len(base.guard):
                 name = spec.name.removesuffix("_divisible") if hint != spec.hint else spec.name
@@ -231,101 +195,80 @@ class Menu:
         if spec.purpose is not Purpose.WALK:
             yield from self._twins(spec, plain, ())
 
-    def _twins(
-        self, spec: Spec, variant: Variant, size: tuple[Predicate, ...]
-    ) -> Iterator[Candidate]:
-        """The variant for tensors that are apart, and then with the barriers for any overlap."""
-        if not _needs_twin(variant):
-            yield self._candidate(spec, variant, size)
+    def _padded(self, spec: Spec) -> Iterator[Program]:
+        """What the JIT would make of one ragged call, for all calls that pass its guard."""
+        kernel, plain = self.kernel, self._build(self._premises(spec.hint), Schedule())
+        before = Workload(examples.ragged_call(plain), self.blueprint.num_warps, is_large=True)
 
+        if not (schedule := first_options([Padding()], plain, before)[0]).copies:
             return
 
-        twin = self._build(spec.hint, dataclasses.replace(variant.facts.schedule, overlaps=None))
+        after = after_copies(plain, schedule, before)
+        findings = (list(find_tilings(kernel)), list(find_coverages(kernel)))
+        hint = infer_hint(kernel, *findings, after.values, Evaluator(after.values), 32)
+        rebuild = functools.partial(self._build, self._premises(replace(hint, unaligned_dims=())))
+        program = scheduled(rebuild(schedule), rebuild, after)[0].program
+        dims = [checks.dims_of(kernel, self._tensors[copy.pointer]) for copy in schedule.copies]
+        large = (call(">=", size, MIN_PADDED_SIZE) for each in dims for size, _ in each[-2:])
+        ragged = (call("!=", call("floor_mod", each[-2][1], ALIGNMENT), 0) for each in dims)
+        is_due = (
+            Check("an operand's rows are unaligned", call("||", *ragged)),
+            Check(f"the operands' sides are at least {MIN_PADDED_SIZE}", call("&&", *large)),
+        )
+        example = Evaluation({**before.values, **{b.name: 0 for b in program.buffers}})
 
-        if twin.written.source != variant.written.source:
-            yield self._candidate(spec, variant, size)
+        yield self._guarded(spec, program, is_due, lambda value: example(value) % ALIGNMENT == 0)
 
-            spec = dataclasses.replace(spec, name=spec.name + _TWIN)
+    def _twins(self, spec: Spec, variant: Variant, size: tuple[Check, ...]) -> Iterator[Program]:
+        """The variant for tensors that are apart, and then with the barriers for any overlap."""
+        variants = [variant]
 
-        yield self._candidate(spec, twin, size)
+        if _needs_twin(variant):
+            facts = variant.facts
+            twin = self._build(replace(facts.premises, overlaps=None), facts.schedule)
+            variants = [*variants * (twin.written.source != variant.written.source), twin]
 
-    def _specialize(self, hint: TilingHint, schedule: Schedule) -> Variant:
-        widths = self._widths[hint.index_width or 32]
+        is_aligned = functools.partial(is_multiple, aligned_parameters(self.kernel, spec))
 
-        return specialize(self.kernel, hint, self.constants, widths, schedule)
+        return (self._guarded(spec, each.program, size, is_aligned) for each in variants)
 
-    def _candidate(self, spec: Spec, variant: Variant, size: tuple[Predicate, ...]) -> Candidate:
+    def _guarded(
+        self, spec: Spec, program: Program, first: tuple[Check, ...], is_aligned: IsAligned
+    ) -> Program:
         width = spec.hint.index_width or 32
-        source, inputs = variant.written.source, variant.written.inputs
-        aligned = dict.fromkeys(self._aligned(spec, variant))
-        computed = tuple(value for value in inputs if not isinstance(value, str))
         numerators = tuple(wrapping_numerators(self.kernel, width))
-        *facts, fit = variant.guard
-        assert isinstance(fit, Fit)
-        # Cheap tests come first, so that the dispatcher leaves a wrong variant early.
-        guard = (
-            *size,
-            *(p for p in facts if not isinstance(p, Nonnegative) or self._matters(p.value)),
-            *(Divisible(as_polynomial(value), Polynomial.of(ALIGNMENT)) for value in aligned),
-            *variant.spacing,
-            *self._fits[width],
-            Fit((*filter(self._matters, fit.indices), *computed), width),
-            *[Narrow(self.kernel, numerators, "the numerators")] * bool(numerators),
+        wrapping = checks.narrow(numerators, self._constexprs, "the numerators")
+        kept = (
+            Check(check.text, call("&&", *filter(self._matters, conjuncts(check.condition))))
+            for check in program.guard
         )
+        program = typed(replace(program, guard=(*first, *kept)), self.kernel, width, is_aligned)
+        guard = (*program.guard, *self._fits[width], wrapping)
 
-        return Candidate(
-            spec.name,
-            True,
-            spec.hint,
-            source,
-            inputs,
-            width,
-            frozenset(aligned),
-            guard,
-            variant.remarks,
-            variant.grid,
-        )
+        return self._closed(replace(program, name=spec.name, hint=spec.hint, guard=guard))
 
-    def _matters(self, value: Polynomial) -> bool:
+    def _closed(self, program: Program) -> Program:
+        """In terms of the sizes, strides and addresses that a call passes."""
+        lasts = {last_of(p): checks.last_offset(self.kernel, t) for p, t in self._tensors.items()}
+        # Stock's source names sizes that only its dead branches use.
+        numbers = (name for name, p in self._parameters.items() if p.dim is not None)
+        dummies = {name: 0 for name in numbers if not self._matters(name)}
+        program = program.substituted(lasts).substituted({**self.constants, **dummies})
+        guard = tuple(check for check in dict.fromkeys(program.guard) if check.condition != 1)
+        tuned = Schedule((), self.blueprint.num_warps, self.blueprint.num_stages)
+
+        return replace(program, guard=guard).under(tuned)
+
+    def _matters(self, condition: Formula) -> bool:
         """Whether it is more than a fact about a dummy, which no proof can have used."""
-        names = {atom.name for atom in value.walk() if isinstance(atom, Variable)}
-        owners = {self._parameters[name].argument for name in names & self._parameters.keys()}
+        names = parameters_of(condition) & self._parameters.keys()
+        owners = {self._parameters[name].argument for name in names}
 
         return not owners or not owners.isdisjoint(self.used)
 
-    def _aligned(self, spec: Spec, variant: Variant) -> Iterator[Input]:
-        hint = spec.hint
-        units = {*hint.contiguous_dims, *(d for d, n in hint.known_strides.items() if n == 1)}
-        units |= {
-            (n, d)
-            for n, d, *inner in hint.dense_dims
-            if not inner and d + 1 == len(self.kernel.sizes[n])
-        }
-        with_rows = {name for name, _ in units}
-        units |= {dim for group in hint.equal_sizes if units & set(group) for dim in group}
 
-        def is_multiple(name: str) -> bool:
-            parameter = self._parameters[name]
-
-            if parameter.role is Role.POINTER:
-                return spec.alignment >= Alignment.POINTERS
-
-            if spec.alignment is not Alignment.ROWS:
-                return False
-
-            # Without a known unit stride, any of a tensor's strides may be that one.
-            if parameter.role is Role.STRIDE:
-                return parameter.argument in with_rows
-
-            return (parameter.argument, parameter.dim) in units
-
-        for value in variant.written.inputs:
-            if all(
-                factor % ALIGNMENT == 0
-                or any(isinstance(a, Variable) and is_multiple(a.name) for a in monomial)
-                for monomial, factor in as_polynomial(value).terms.items()
-            ):
-                yield value
+def width_of(program: Program) -> int:
+    return 64 if program.name.endswith("int64") or program.hint.index_width == 64 else 32
 
 
 def _needs_twin(variant: Variant) -> bool:
@@ -340,11 +283,7 @@ def _needs_twin(variant: Variant) -> bool:
 
         return own is not None and (own.differences is None or predicate.differences is not None)
 
-    return not all(map(is_covered, variant.spacing))
-
-
-def as_polynomial(value: Input) -> Polynomial:
-    return Polynomial.of(Variable(value)) if isinstance(value, str) else value
+    return not all(map(is_covered, variant.facts.spacing))
 
 
 def used_arguments(kernel: Kernel, hints: Iterable[TilingHint]) -> frozenset[str]:

@@ -10,21 +10,31 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import triton
 
 from ninetoothed_spec.aot.blueprint import Blueprint
-from ninetoothed_spec.aot.cubins import compile_candidate, is_refusal_to_widen
+from ninetoothed_spec.aot.cubins import compile_program, is_refusal_to_widen
 from ninetoothed_spec.aot.dispatcher import check_printable, write_files
-from ninetoothed_spec.aot.variants import Menu
+from ninetoothed_spec.aot.variants import Dispatch
 from ninetoothed_spec.mode import BuildError, current_mode, warn_of_fault
 from ninetoothed_spec.pool import Pool
 
 # A process takes about as long to start as this many kernels take to compile.
 KERNELS_PER_PROCESS = 2
 
-Generated = tuple[dict[str, str], list[BuildError]]
-"""The files by name, and the faults for which optional variants were left out."""
+
+@dataclass
+class Generated:
+    """:param files: Their texts, by name.
+    :param variants: For each kernel, the names of the programs that were built, by number.
+    :param faults: Those for which optional variants were left out.
+    """
+
+    files: dict[str, str] = field(default_factory=dict)
+    variants: dict[str, dict[int, str]] = field(default_factory=dict)
+    faults: list[BuildError] = field(default_factory=list)
 
 
 def generate_files(blueprints: Sequence[Blueprint]) -> Generated:
@@ -45,14 +55,14 @@ def warn_of_faults(name: str, faults: Sequence[BuildError]) -> None:
 
 
 def _joined(parts: Iterable[Generated]) -> Generated:
-    files: dict[str, str] = {}
-    faults: list[BuildError] = []
+    whole = Generated()
 
-    for more_files, more_faults in parts:
-        files |= more_files
-        faults += more_faults
+    for part in parts:
+        whole.files |= part.files
+        whole.variants |= part.variants
+        whole.faults += part.faults
 
-    return files, faults
+    return whole
 
 
 def _generate_here(blueprints: Sequence[Blueprint]) -> Generated:
@@ -60,32 +70,34 @@ def _generate_here(blueprints: Sequence[Blueprint]) -> Generated:
 
 
 def _generate(blueprint: Blueprint) -> Generated:
-    menu = Menu(blueprint)
-    faults = [BuildError(f"A variant of `{blueprint.name}` failed: {e!r}") for e in menu.faults]
+    dispatch, name = Dispatch(blueprint), blueprint.name
+    faults = [BuildError(f"A variant of `{name}` failed: {e!r}") for e in dispatch.faults]
+    programs, binaries = dispatch.programs, {}
 
     with Pool() as pool:
-        jobs = {c.name: pool.submit(compile_candidate, menu, c) for c in menu.candidates}
+        jobs = {n: pool.submit(compile_program, dispatch, p) for n, p in programs.items()}
 
     # An error in the application itself reads best in its least rewritten form.
-    cubins = {"stock": jobs["stock"].result()}
+    for number in sorted(programs, key=lambda number: programs[number].name != "stock"):
+        program = programs[number]
 
-    for candidate in (c for c in menu.candidates if c.name != "stock"):
         try:
-            check_printable(menu, candidate)
-            cubins[candidate.name] = jobs[candidate.name].result()
+            check_printable(dispatch, program, compiled := jobs[number].result())
+            binaries[number] = compiled
         except Exception as error:
-            if is_refusal_to_widen(candidate, error, cubins):
+            if is_refusal_to_widen(program, error, [programs[n].name for n in binaries]):
                 continue
 
-            if current_mode().raises_faults:
+            if program.name == "stock" or current_mode().raises_faults:
                 raise
 
-            described = BuildError(f"Variant `{candidate.name}` failed: {error!r}")
+            described = BuildError(f"Variant `{program.name}` failed: {error!r}")
             faults.append(error if isinstance(error, BuildError) else described)
 
-    menu.candidates = [c for c in menu.candidates if c.name in cubins]
+    binaries = dict(sorted(binaries.items()))
+    names = {number: programs[number].name for number in binaries}
 
-    return write_files(menu, {c.name: cubins[c.name] for c in menu.candidates}), faults
+    return Generated(write_files(dispatch, binaries), {name: names}, faults)
 
 
 def _generate_elsewhere(blueprints: Sequence[Blueprint]) -> Generated:

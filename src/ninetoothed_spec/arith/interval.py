@@ -2,17 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple
-
-from ninetoothed_spec.arith.polynomial import (
-    Atom,
-    Division,
-    Level,
-    Polynomial,
-    Quotient,
-    evaluate_atom,
-)
 
 
 class Interval(NamedTuple):
@@ -54,41 +44,14 @@ class Interval(NamedTuple):
 
         return Interval(0, min(self.high, divisor.high - 1))
 
+    def counter(self, stop: Interval, step: Interval | None) -> Interval:
+        """Of a loop that starts here."""
+        if self.high < stop.high and step == (1, 1):
+            return Interval(self.low, stop.high - 1)
+
+        return Interval.spanning(*self, *stop)
+
     def _mirrored(self) -> Interval:
         reach = max(-self.low, self.high)
 
         return Interval(-reach, reach)
-
-
-def interval(value: Polynomial, values: Mapping[str, int]) -> Interval:
-    """The range of ``value`` over all programs, loop steps and lanes of one launch."""
-    low = high = 0
-
-    for monomial, factor in value.terms.items():
-        varying = None
-
-        for atom in monomial:
-            if atom.level is Level.UNIFORM:
-                factor *= evaluate_atom(atom, values)
-            else:
-                span = _atom_interval(atom, values)
-                varying = span if varying is None else varying.times(span)
-
-        a, b = (
-            (factor, factor) if varying is None else (factor * varying.low, factor * varying.high)
-        )
-        low, high = (low + a, high + b) if a <= b else (low + b, high + a)
-
-    return Interval(low, high)
-
-
-def _atom_interval(atom: Atom, values: Mapping[str, int]) -> Interval:
-    if isinstance(atom, Division):
-        numerator = interval(atom.numerator, values)
-        divide = numerator.quotient if isinstance(atom, Quotient) else numerator.remainder
-
-        return divide(interval(atom.divisor, values))
-
-    assert atom.lower is not None and atom.upper is not None
-
-    return Interval.spanning(*interval(atom.lower, values), *interval(atom.upper, values))

@@ -142,10 +142,11 @@ def _nvcc() -> str:
 def _caches() -> str:
     import triton
 
-    from ninetoothed_spec.tuning import store
+    from ninetoothed_spec.compiler import cache
     from ninetoothed_spec.stock.cache import stock_folder
+    from ninetoothed_spec.tuning import store
 
-    folders = [stock_folder(), store.folder(), pathlib.Path(triton.knobs.cache.dir)]
+    folders = [stock_folder(), store.folder(), cache.folder(), pathlib.Path(triton.knobs.cache.dir)]
 
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)

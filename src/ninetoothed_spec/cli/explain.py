@@ -14,10 +14,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ninetoothed_spec.cli import output, targets
+from ninetoothed_spec.compiler.build import sources_by_pass
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.report import report_of
-from ninetoothed_spec.compiler.build import sources_by_pass
 from ninetoothed_spec.workbench import ptx
 from ninetoothed_spec.workbench.advice import advise
 from ninetoothed_spec.workbench.compiler import Compiler
@@ -48,13 +48,13 @@ def run(options: argparse.Namespace) -> int:
 
 def _explained(subject: Subject, compiler: Compiler | None, by_pass: bool) -> dict[str, Any]:
     probe = subject.probe()
-    plan = probe.plan(recurs=subject.recurs)
-    report, variant = report_of(subject.handle, plan), plan.selection.variant
+    bound = probe.bound(recurs=subject.recurs)
+    report, variant = report_of(subject.handle, bound.program), probe.variant(recurs=subject.recurs)
     summaries, passes = None, None
 
     if compiler is not None:
-        plans = {"stock": probe.stock_plan(), "specialized": plan}
-        compiled = {side: compiler.compile(probe, each) for side, each in plans.items()}
+        sides = {"stock": probe.stock(), "specialized": bound}
+        compiled = {side: compiler.compile(probe, each) for side, each in sides.items()}
         summaries = {
             side: {"error": each.error} if each.error else ptx.summarize(each.ptx)
             for side, each in compiled.items()
@@ -76,7 +76,7 @@ def _explained(subject: Subject, compiler: Compiler | None, by_pass: bool) -> di
         "baseline_counts": dict(measure(report.stock_source)),
         "submitted_counts": dict(measure(report.source)),
         "remarks": [dataclasses.asdict(remark) for remark in report.remarks],
-        "advice": advise(probe, plan),
+        "advice": advise(probe, subject.recurs),
         "source": report.source,
         "stock_path": subject.handle.stock.path,
         "ptx": summaries,

@@ -15,6 +15,7 @@ _COMMANDS = {
     "explain": "show the code that each launch gets, and what blocks a faster path",
     "verify": "compare with stock and PyTorch over shapes, dtypes and layouts",
     "bench": "time stock, the specialized kernel and PyTorch against the GPU's ceilings",
+    "cache": "carry tuning results and compiled programs to another machine, or delete them",
     "demo": "run a few operators and show what changes",
 }
 
@@ -53,6 +54,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             "arguments", nargs=argparse.REMAINDER, metavar="...", help="the script's own arguments"
         )
 
+    _add_cache_actions(commands["cache"])
     options = parser.parse_args(arguments)
 
     for word in getattr(options, "arguments", ()):
@@ -60,6 +62,24 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             print(f"Note: {word} comes after the script, so the script gets it.", file=sys.stderr)
 
     return options
+
+
+def _add_cache_actions(command: argparse.ArgumentParser) -> None:
+    group = command.add_subparsers(dest="action", required=True)
+    actions = {
+        "save": "write the cache to one file",
+        "load": "add a saved file to the cache; it holds code, so it must be trusted",
+        "list": "count the entries of the cache, or of a saved file",
+        "clear": "delete the tuning results and programs",
+    }
+
+    for name, text in actions.items():
+        action = group.add_parser(name, help=text, description=text, allow_abbrev=False)
+        action.add_argument("--json", action="store_true", help="print JSON instead")
+
+        if name != "clear":
+            count = "?" if name == "list" else None
+            action.add_argument("file", nargs=count, type=pathlib.Path, metavar="FILE")
 
 
 def _add_subjects(command: argparse.ArgumentParser, is_matrix: bool) -> None:

@@ -17,6 +17,8 @@ from ninetoothed_spec.arith.polynomial import (
     Quotient,
     Reciprocal,
 )
+from ninetoothed_spec.codegen.graph import Graph, Value
+from ninetoothed_spec.codegen.inputs import Input, Inputs
 from ninetoothed_spec.ir.expr import (
     OPERATORS,
     Alias,
@@ -31,8 +33,6 @@ from ninetoothed_spec.ir.expr import (
     Shape,
     evaluate,
 )
-from ninetoothed_spec.codegen.graph import Graph, Value
-from ninetoothed_spec.codegen.inputs import Input, Inputs
 from ninetoothed_spec.ir.lower import CounterVariable, LaneVariable, shape_of
 from ninetoothed_spec.ir.syntax import literal, name
 

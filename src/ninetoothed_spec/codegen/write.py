@@ -12,6 +12,9 @@ from typing import Any
 from ninetoothed_spec.arith.polynomial import Polynomial, Quotient, Reciprocal
 from ninetoothed_spec.arith.text import as_python
 from ninetoothed_spec.codegen.arithmetic import Arithmetic, Widening, label_for, shape_tuple
+from ninetoothed_spec.codegen.graph import Graph, Value
+from ninetoothed_spec.codegen.inputs import Input, Inputs
+from ninetoothed_spec.guards.width import Widths
 from ninetoothed_spec.ir.expr import (
     Binary,
     Code,
@@ -23,9 +26,7 @@ from ninetoothed_spec.ir.expr import (
     broadcast,
     evaluate,
 )
-from ninetoothed_spec.codegen.graph import Graph, Value
 from ninetoothed_spec.ir.helpers import helper_source
-from ninetoothed_spec.codegen.inputs import Input, Inputs
 from ninetoothed_spec.ir.kernel import Kernel, normal_forms
 from ninetoothed_spec.ir.lower import Lowering, shape_of
 from ninetoothed_spec.ir.names import Names, temporary_label
@@ -39,22 +40,6 @@ _DIVIDE = """\
 def {name}(x, multiplier, shift):
     high = {tl}.umulhi(x.to({tl}.uint32) * 2, multiplier.to({tl}.uint32))
     return (high >> shift.to({tl}.uint32)).to({tl}.int32)"""
-
-
-@dataclass(frozen=True)
-class Widths:
-    """How many bits a launch's indices need.
-
-    :param index: The bits that indices are computed in.
-    :param overflowing: The indices that the application sees and that pass int32 on the way.
-    :param wide: Those of them that it must see in 64 bits.
-    :param far: The pointers from which its own addresses need 64 bits.
-    """
-
-    index: int = 32
-    overflowing: frozenset[Expr] = frozenset()
-    wide: frozenset[Expr] = frozenset()
-    far: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -1,48 +1,64 @@
-"""One specialized source, with the guard under which it may run."""
+"""Runs the passes. What comes out depends on the kernel, premises and schedule alone."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ninetoothed_spec.arith.polynomial import ONE, Level, Polynomial
+from ninetoothed_spec.arith.formula import parameters_of
+from ninetoothed_spec.arith.polynomial import ONE, Level
 from ninetoothed_spec.arith.prover import MAX_STEPS
 from ninetoothed_spec.arith.simplifier import varying_divisions
+from ninetoothed_spec.codegen.inputs import Input
+from ninetoothed_spec.codegen.write import Writer, Written
+from ninetoothed_spec.compiler.program import (
+    Argument,
+    Check,
+    Integer,
+    Launch,
+    Pointer,
+    Program,
+    Scalar,
+)
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.guards.predicates import Predicate
+from ninetoothed_spec.guards.formulas import PROGRAMS, formula_of
+from ninetoothed_spec.guards.predicates import Apart, Predicate
+from ninetoothed_spec.guards.premises import Premises
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.expr import Normal
-from ninetoothed_spec.codegen.inputs import Input
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
-from ninetoothed_spec.ir.signature import Role
-from ninetoothed_spec.codegen.write import Widths, Writer, Written
+from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.passes.addresses import widen_addresses
 from ninetoothed_spec.passes.contiguous import Contiguous
 from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
-from ninetoothed_spec.passes.order import Order
 from ninetoothed_spec.remarks import Remark
-from ninetoothed_spec.compiler.schedule import Schedule
 
 _SPLITS = {("tails", True), ("loops", True), ("realign", True)}
 
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """:param original: The kernel before the passes, without its dead branches.
+    """A program, with the IR that it was written from.
+
+    :param original: The kernel before the passes.
     :param kernel: The kernel that was written.
+    :param guard: What it needs, beside ``facts.spacing``.
     """
 
-    name: str
-    written: Written
-    guard: tuple[Predicate, ...]
-    remarks: tuple[Remark, ...]
     original: Kernel
     kernel: Kernel
     facts: Facts
-    widths: Widths
+    written: Written
+    guard: tuple[Predicate, ...]
+    remarks: tuple[Remark, ...]
+
+    @property
+    def predicates(self) -> tuple[Predicate, ...]:
+        return (*self.guard, *self.facts.spacing)
 
     @cached_property
     def lattice(self) -> Lattice | str | None:
@@ -56,114 +72,134 @@ class Variant:
             return str(error)
 
     @cached_property
-    def integers(self) -> list[Input]:
-        """The inputs that are sizes or strides, or are computed from them."""
-        parameters = self.kernel.signature.parameters
+    def arguments(self) -> tuple[Argument, ...]:
+        return tuple(as_argument(self.kernel.signature, value) for value in self.written.inputs)
 
-        return [
-            value
-            for value in self.written.inputs
-            if not isinstance(value, str) or parameters[value].role in (Role.SIZE, Role.STRIDE)
-        ]
+    @cached_property
+    def program(self) -> Program:
+        kernel, facts, staging = self.kernel, self.facts, self.kernel.staging
+        schedule, is_hit = facts.schedule, facts.premises.hint is not None
+        own_grid = kernel.grid if schedule.walk else None
+        grid = formula_of(own_grid.value) if isinstance(own_grid, Normal) else PROGRAMS
+        options = (self.arguments, schedule.num_warps, schedule.num_stages)
+        checks = (Check(p.text(kernel.signature.spell), p.condition) for p in self.predicates)
+        is_reordered = any(isinstance(predicate, Apart) for predicate in self.guard)
+        program = Program(
+            _name(self) if is_hit else "stock" + "_int64" * (facts.premises.widths.index == 64),
+            is_hit,
+            replace(facts.hint, disjoint_outputs=True) if is_reordered else facts.hint,
+            schedule,
+            (Launch(self.written.definition, kernel.name, grid, *options),),
+            guard=tuple(checks),
+            listing=self.written.source,
+            remarks=self.remarks,
+        )
 
-    @property
-    def spacing(self) -> tuple[Predicate, ...]:
-        """What the order of its accesses needs, beside ``guard``."""
-        return self.facts.spacing
+        if not staging.launches:
+            return program
 
-    @property
-    def has_barriers(self) -> bool:
-        return any(remark.pass_name == "order" for remark in self.remarks)
+        program = program.substituted(dict(staging.replacements))
+        # A buffer is new memory, which overlaps nothing.
+        names = {buffer.name for buffer in staging.buffers}
+        kept = (c for c in program.guard if names.isdisjoint(parameters_of(c.condition)))
 
-    @property
-    def grid(self) -> Polynomial | None:
-        """The number of programs, if it may differ from stock's."""
-        grid = self.kernel.grid
+        return replace(
+            program,
+            buffers=staging.buffers,
+            launches=(*staging.launches, *program.launches),
+            guard=(*staging.guard, *kept),
+        )
 
-        return grid.value if self.facts.schedule.walk and isinstance(grid, Normal) else None
 
-
-def specialize(
-    kernel: Kernel,
-    hint: TilingHint,
-    constants: Mapping[str, int],
-    widths: Widths,
-    schedule: Schedule,
-) -> Variant:
-    """:param kernel: Without its dead branches.
-    :param hint: A resolved hint.
-    :param constants: The value of each ``constexpr`` parameter that is an integer.
-    """
-    original = kernel = widen_addresses(kernel, widths.far)
-    facts = Facts(kernel, hint, constants, schedule)
+def build(kernel: Kernel, premises: Premises, schedule: Schedule) -> Variant:
+    """:param kernel: Without the branches that the call's constants rule out."""
+    original = kernel = widen_addresses(kernel, premises.widths.far)
+    facts = Facts(original, premises, schedule)
     remarks: list[Remark] = []
 
-    for step in pipeline.PIPELINE:
+    for step in pipeline.passes_for(premises, schedule):
         kernel, made = step.apply(kernel, facts)
         remarks += made
+
+    if premises.hint is None:
+        return _corrected_stock(original, kernel, facts, remarks)
 
     if abandoned := facts.prover.effort.abandoned:
         reason = f"{abandoned} proofs were given up after {MAX_STEPS} steps"
         remarks.append(Remark("prover", False, reason, "a simpler arrangement"))
 
-    written = Writer(kernel, constants, facts.sizes, facts.lower, widths).write()
+    written = _write(kernel, facts)
     total = len(kernel.signature.parameters)
     reason = f"the kernel takes {len(written.inputs)} parameters instead of {total}"
+    remarks.append(Remark("cleanup", True, reason))
+    remarks += (Remark(name, False, "it is switched off") for name in sorted(schedule.without))
+    guard = facts.guard(kernel, premises.widths.index)
 
-    return Variant(
-        _name(kernel, facts, widths, remarks),
-        written,
-        facts.guard(kernel, widths.index),
-        tuple(dict.fromkeys([*remarks, Remark("cleanup", True, reason)])),
-        original,
-        kernel,
-        facts,
-        widths,
-    )
+    return Variant(original, kernel, facts, written, guard, tuple(dict.fromkeys(remarks)))
 
 
-def corrected_stock(
-    kernel: Kernel, constants: Mapping[str, int], widths: Widths, schedule: Schedule | None
+def _corrected_stock(
+    original: Kernel, kernel: Kernel, facts: Facts, remarks: list[Remark]
 ) -> Variant:
-    """The stock kernel with the barriers and the width of indices that it needs to be right.
+    premises = facts.premises
+    guard: tuple[Predicate, ...] = ()
 
-    :param schedule: ``None`` to assume nothing, so that there is no guard.
-    """
-    original = widen_addresses(kernel, widths.far)
-    facts = Facts(original, TilingHint(), constants, schedule or Schedule())
-    kernel, remarks = Order(trusts_facts=schedule is not None).apply(original, facts)
-    # Its proofs were made on normal forms, which must not overflow.
-    guard = facts.guard(Contiguous().apply(original, facts)[0], widths.index) if schedule else ()
-    written = Writer(kernel, constants, {}, facts.lower, widths).write()
-    name = "stock"
-
-    if widths.index == 64:
-        name = "stock_int64"
+    if premises.widths.index == 64:
         remarks.append(Remark("width", True, "an index passes int32, where stock's would wrap"))
 
-    return Variant(name, written, guard, tuple(remarks), original, kernel, facts, widths)
+    # Only then did a barrier rest on a proof. It was made on normal forms, which must not overflow.
+    if premises.overlaps is not None:
+        guard = facts.guard(Contiguous().apply(original, facts)[0], premises.widths.index)
+
+    return Variant(original, kernel, facts, _write(kernel, facts), guard, tuple(remarks))
+
+
+def stock_program(
+    name: str, signature: Signature, schedule: Schedule, hint: TilingHint | None, remark: Remark
+) -> Program:
+    """The kernel as NineToothed made it."""
+    arguments = tuple(as_argument(signature, parameter) for parameter in signature.parameters)
+    launch = Launch(None, name, PROGRAMS, arguments, schedule.num_warps, schedule.num_stages)
+
+    return Program("stock", False, hint or TilingHint(), schedule, (launch,), remarks=(remark,))
+
+
+def as_argument(signature: Signature, value: Input) -> Argument:
+    if not isinstance(value, str):
+        return Integer(formula_of(value))
+
+    parameter = signature.parameters[value]
+
+    if parameter.role is Role.POINTER:
+        return Pointer(value)
+
+    return (
+        Scalar(value) if parameter.role is Role.SCALAR or parameter.is_constexpr else Integer(value)
+    )
 
 
 def sources_by_pass(variant: Variant) -> Iterator[tuple[str, str]]:
     """The source after reading and after each pass, from running the passes again."""
-    kernel, known = variant.original, variant.facts
-    facts = Facts(kernel, known.hint, known.constants, known.schedule)
+    kernel, premises, schedule = variant.original, variant.facts.premises, variant.facts.schedule
+    facts = Facts(kernel, premises, schedule)
 
-    def source(kernel: Kernel) -> str:
-        writer = Writer(kernel, facts.constants, facts.sizes, facts.lower, variant.widths)
+    yield "reading", _write(kernel, facts).definition
 
-        return writer.write().definition
-
-    yield "reading", source(kernel)
-
-    for step in pipeline.PIPELINE:
+    for step in pipeline.passes_for(premises, schedule):
         kernel, _ = step.apply(kernel, facts)
 
-        yield step.name, source(kernel)
+        yield step.name, _write(kernel, facts).definition
 
 
-def _name(kernel: Kernel, facts: Facts, widths: Widths, remarks: Sequence[Remark]) -> str:
-    outcomes = {(remark.pass_name, remark.fired) for remark in remarks}
+def _write(kernel: Kernel, facts: Facts) -> Written:
+    sizes = {} if facts.premises.hint is None else facts.sizes
+
+    return Writer(kernel, facts.constants, sizes, facts.lower, facts.premises.widths).write()
+
+
+def _name(variant: Variant) -> str:
+    kernel, facts = variant.kernel, variant.facts
+    outcomes = {(remark.pass_name, remark.fired) for remark in variant.remarks}
     offsets = [access.offset for access in kernel.accesses]
     is_linear = all(
         isinstance(offset, Normal)
@@ -184,4 +220,4 @@ def _name(kernel: Kernel, facts: Facts, widths: Widths, remarks: Sequence[Remark
 
     words += ["retiled"] * (("retile", True) in outcomes)
 
-    return "_".join(words + ["int64"] * (widths.index == 64))
+    return "_".join(words + ["int64"] * (facts.premises.widths.index == 64))

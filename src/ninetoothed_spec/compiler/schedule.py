@@ -1,13 +1,14 @@
-"""Choices about how a variant moves through memory. They affect its speed, never its result."""
+"""Every choice that affects a kernel's speed. None affects its result."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ninetoothed_spec.arith.formula import Formula
 
-@dataclass(frozen=True)
-class Axis:
+
+class Axis(NamedTuple):
     """One axis of a new tiling.
 
     :param digits: The digits of the kernel's lattice that are flattened into it, slowest first.
@@ -20,37 +21,54 @@ class Axis:
     is_whole: bool = False
 
 
-class Overlap(NamedTuple):
-    """Two pointers whose tensors share memory, or one whose tensor overlaps itself.
+class Copy(NamedTuple):
+    """An operand that is first copied into zero-padded rows.
 
-    :param is_whole: Whether the two are one tensor, element for element.
+    :param dim: The dim whose stride is 1. It grows to a multiple of ``multiple``.
+    :param is_wide: Whether the copying needs 64-bit indices.
     """
 
-    first: str
-    second: str
-    is_whole: bool
-
-    @staticmethod
-    def of(first: str, second: str, is_whole: bool) -> Overlap:
-        return Overlap(min(first, second), max(first, second), is_whole)
+    pointer: str
+    dim: int
+    multiple: int
+    is_wide: bool = False
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The empty schedule keeps stock's tiles and its order of accesses.
+    """The tuner chooses the fields up to ``without``, for a whole class of calls.
 
-    :param itemsizes: The bytes of an element, for each pointer.
+    Each of the others belongs to a pass, which offers values for it from the numbers of one
+    call. Left empty, they keep stock's tiles and its order of accesses.
+
+    :param tiles: How many of stock's tiles a program takes, unless ``retile`` decides that.
+    :param without: The names of the passes that are switched off.
     :param walk: The tiling that replaces a lane-wise kernel's, slowest axis first.
     :param realigns: Whether a lane-wise loop moves its tiles to aligned addresses.
     :param prefetched: The pointers that a loop loads one step ahead.
-    :param reciprocals: The divisors, as text, that a multiply and a shift replace.
-    :param overlaps: Those to allow for. The guard rules out any other that would need a
-        barrier. ``None`` allows for all.
+    :param reciprocals: The divisors that a multiply and a shift replace.
+    :param constants: The sizes and strides that are fixed, by parameter.
     """
 
-    itemsizes: tuple[tuple[str, int], ...] = ()
+    block_sizes: tuple[tuple[str, int], ...] = ()
+    num_warps: int = 4
+    num_stages: int = 1
+    tiles: int | None = None
+    without: frozenset[str] = frozenset()
+
+    copies: tuple[Copy, ...] = ()
     walk: tuple[Axis, ...] = ()
     realigns: bool = False
     prefetched: frozenset[str] = frozenset()
-    reciprocals: frozenset[str] = frozenset()
-    overlaps: frozenset[Overlap] | None = None
+    reciprocals: frozenset[Formula] = frozenset()
+    constants: tuple[tuple[str, int], ...] = ()
+
+    def for_passes(self) -> Schedule:
+        """Without what no pass reads, so that schedules that differ in it share a variant."""
+        return replace(self, block_sizes=(), num_warps=0, num_stages=0, tiles=None)
+
+    def as_tuned(self) -> Schedule:
+        """The tuner's choices as users and the disk see them: several tiles are one block."""
+        sizes = tuple((name, size * (self.tiles or 1)) for name, size in self.block_sizes)
+
+        return Schedule(sizes, self.num_warps, self.num_stages, without=self.without)

@@ -1,4 +1,4 @@
-"""What a schedule is chosen for."""
+"""The numbers of a call, from which the passes offer their choices."""
 
 from __future__ import annotations
 
@@ -13,13 +13,11 @@ WARP_SIZE = 32
 
 @dataclass(frozen=True)
 class Workload:
-    """:param values: The integer parameters of the stock kernel.
-    :param itemsizes: The bytes of an element, for each pointer.
-    :param tiles: How many of stock's tiles a program takes, if the tuner decides that.
+    """:param values: What the parameters of a program's formulas stand for.
+    :param tiles: As in a schedule.
     """
 
     values: Mapping[str, int]
-    itemsizes: Mapping[str, int]
     num_warps: int
     is_large: bool
     tiles: int | None = None

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import dataclasses
+from collections.abc import Iterator
 
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Division, Polynomial, Variable
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.arith.simplifier import Simplifier
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.guards.predicates import (
     Apart,
     Broken,
@@ -18,31 +20,29 @@ from ninetoothed_spec.guards.predicates import (
     Predicate,
     Region,
 )
+from ninetoothed_spec.guards.premises import Premises
 from ninetoothed_spec.guards.tiles import ALIGNMENT, find_coverages, find_tilings
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import Expr, Normal, Param, evaluate
 from ninetoothed_spec.ir.kernel import Kernel, normal_forms
 from ninetoothed_spec.ir.lower import Lowering
 from ninetoothed_spec.ir.signature import Role, UnsupportedKernelError
-from ninetoothed_spec.compiler.schedule import Schedule
 
 
 class Facts:
     """Each substitution and premise is made beside the predicate that checks it.
 
-    :param hint: A resolved hint.
-    :param constants: The ``constexpr`` integers, which are part of a variant's key.
+    :ivar hint: That of the premises, with the schedule's constant sizes and strides.
     """
 
-    def __init__(
-        self, kernel: Kernel, hint: TilingHint, constants: Mapping[str, int], schedule: Schedule
-    ) -> None:
+    def __init__(self, kernel: Kernel, premises: Premises, schedule: Schedule) -> None:
         if kernel.obstacle:
             raise UnsupportedKernelError(kernel.obstacle)
 
-        self.hint = hint
+        self.premises = premises
         self.schedule = schedule
-        self.constants = constants
+        self.hint = hint = _with_constants(premises.hint or TilingHint(), kernel, schedule)
+        self.constants = constants = {name: value for name, value, _ in premises.constants}
         self._kernel = kernel
         self._predicates: dict[Predicate, None] = {}
         self._distinct: dict[Predicate, None] = {}
@@ -198,9 +198,7 @@ class Facts:
     def region(self, pointer: str) -> Region:
         tensor = str(self._kernel.signature.parameters[pointer].argument)
 
-        return Region(
-            pointer, tensor, self._last_offset(tensor), dict(self.schedule.itemsizes)[pointer]
-        )
+        return Region(pointer, tensor, self.premises.dtype(pointer).itemsize)
 
     def _last_offsets(self) -> Iterator[Polynomial]:
         for argument, sizes in self.sizes.items():
@@ -364,3 +362,13 @@ class Facts:
 
             if padded is not None and actual is not None and padded != actual:
                 self._check(Broken(f"a tile of `{argument}` that is not padded to a power of two"))
+
+
+def _with_constants(hint: TilingHint, kernel: Kernel, schedule: Schedule) -> TilingHint:
+    known = {Role.SIZE: dict(hint.known_sizes), Role.STRIDE: dict(hint.known_strides)}
+
+    for name, value in schedule.constants:
+        parameter = kernel.signature.parameters[name]
+        known[parameter.role][str(parameter.argument), parameter.dim or 0] = value
+
+    return dataclasses.replace(hint, known_sizes=known[Role.SIZE], known_strides=known[Role.STRIDE])

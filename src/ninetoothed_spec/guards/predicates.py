@@ -1,39 +1,50 @@
-"""The conditions that a launch checks before it runs a variant."""
+"""The conditions that a launch checks before it runs a variant, as the prover states them."""
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from ninetoothed_spec.arith.interval import interval
+from ninetoothed_spec.arith.formula import Evaluation, Formula, call
 from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.arith.text import Spelling, as_operand, as_python
-from ninetoothed_spec.guards.width import Ranges
-from ninetoothed_spec.ir.expr import Expr, evaluate
-from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.guards.formulas import formula_of, last_of, polynomial_ranges
 
-Values = Mapping[str, int]
+
+class Predicate(abc.ABC):
+    @cached_property
+    def condition(self) -> Formula:
+        """It speaks of a pointer as its address."""
+        return self._condition()
+
+    @abc.abstractmethod
+    def _condition(self) -> Formula: ...
+
+    @abc.abstractmethod
+    def text(self, spell: Spelling) -> str: ...
 
 
 @dataclass(frozen=True)
-class Equal:
+class Equal(Predicate):
     left: Polynomial
     right: Polynomial
 
-    def holds(self, values: Values) -> bool:
-        return self.left.evaluate(values) == self.right.evaluate(values)
+    def _condition(self) -> Formula:
+        return call("==", formula_of(self.left), formula_of(self.right))
 
     def text(self, spell: Spelling) -> str:
         return f"{as_python(self.left, spell)} == {as_python(self.right, spell)}"
 
 
 @dataclass(frozen=True)
-class Nonnegative:
+class Nonnegative(Predicate):
     value: Polynomial
 
-    def holds(self, values: Values) -> bool:
-        return self.value.evaluate(values) >= 0
+    def _condition(self) -> Formula:
+        return call(">=", formula_of(self.value), 0)
 
     def text(self, spell: Spelling) -> str:
         constant = self.value.constant
@@ -42,15 +53,15 @@ class Nonnegative:
 
 
 @dataclass(frozen=True)
-class Divisible:
+class Divisible(Predicate):
     value: Polynomial
     divisor: Polynomial
     expected: bool = True
 
-    def holds(self, values: Values) -> bool:
-        remainder = self.value.evaluate(values) % self.divisor.evaluate(values)
+    def _condition(self) -> Formula:
+        remainder = call("floor_mod", formula_of(self.value), formula_of(self.divisor))
 
-        return (remainder == 0) == self.expected
+        return call("==" if self.expected else "!=", remainder, 0)
 
     def text(self, spell: Spelling) -> str:
         operands = (as_operand(value, spell) for value in (self.value, self.divisor))
@@ -59,72 +70,36 @@ class Divisible:
 
 
 @dataclass(frozen=True)
-class Broken:
+class Broken(Predicate):
     """A fact that the variant's constants already contradict."""
 
     fact: str
 
-    def holds(self, values: Values) -> bool:
-        return False
+    def _condition(self) -> Formula:
+        return 0
 
     def text(self, spell: Spelling) -> str:
         return self.fact
 
 
 @dataclass(frozen=True)
-class Fit:
+class Fit(Predicate):
     """Each value fits ``width`` bits in every program, loop step and lane."""
 
     indices: tuple[Polynomial, ...]
     width: int
 
-    def holds(self, values: Values) -> bool:
-        return all(interval(index, values).fits(self.width) for index in self.indices)
+    def _condition(self) -> Formula:
+        ranges = map(polynomial_ranges(), self.indices)
+
+        return call("&&", *(call("fits", found, self.width) for found in ranges))
 
     def text(self, spell: Spelling) -> str:
         return f"every index fits int{self.width}"
 
 
 @dataclass(frozen=True)
-class Reachable:
-    """Every element of a tensor lies within int32 of its first, and each stride fits too.
-
-    :param dims: The size of each dim, and the parameter for its stride.
-    :param scale: What an element counts as.
-    """
-
-    tensor: str
-    dims: tuple[tuple[Expr, str], ...]
-    scale: int = 1
-
-    def holds(self, values: Values) -> bool:
-        steps = ((evaluate(size, values) or 0, abs(values[stride])) for size, stride in self.dims)
-
-        return sum(max(size - 1, 1) * stride for size, stride in steps) * self.scale < 2**31
-
-    def text(self, spell: Spelling) -> str:
-        return f"the offsets of {self.tensor} fit int32"
-
-
-@dataclass(frozen=True)
-class Narrow:
-    """Some of the stock kernel's own expressions fit int32 throughout the launch."""
-
-    kernel: Kernel = field(compare=False)
-    exprs: tuple[Expr, ...]
-    subject: str
-
-    def holds(self, values: Values) -> bool:
-        grid = evaluate(self.kernel.grid, values)
-
-        return grid is not None and not Ranges(self.kernel, values, grid).overflow(self.exprs)
-
-    def text(self, spell: Spelling) -> str:
-        return f"{self.subject} fit int32"
-
-
-@dataclass(frozen=True)
-class Distinct:
+class Distinct(Predicate):
     """No two points of a box have one address.
 
     :param dims: How far each dim of the box moves the address, and its extent.
@@ -133,51 +108,26 @@ class Distinct:
     tensor: str
     dims: tuple[tuple[Polynomial, Polynomial], ...]
 
-    def holds(self, values: Values) -> bool:
-        return are_distinct((s.evaluate(values), n.evaluate(values)) for s, n in self.dims)
+    def _condition(self) -> Formula:
+        return call("distinct", *(formula_of(value) for dim in self.dims for value in dim))
 
     def text(self, spell: Spelling) -> str:
         return f"{self.tensor} does not overlap itself"
 
 
-def are_distinct(dims: Iterable[tuple[int, int]]) -> bool:
-    """:param dims: As for :class:`Distinct`."""
-    reach = 0
-
-    for step, count in sorted((abs(step), count) for step, count in dims):
-        if count > 1 and step <= reach:
-            return False
-
-        reach += step * max(count - 1, 0)
-
-    return True
-
-
 class Region(NamedTuple):
-    """:param last: The offset of the tensor's last element."""
-
     pointer: str
     tensor: str
-    last: Polynomial
     itemsize: int
 
+    def ends_before(self, other: Region) -> Formula:
+        size = call("*", call("+", last_of(self.pointer), 1), self.itemsize)
 
-class Gap(NamedTuple):
-    """The distances from one address to another that rule a variant out."""
-
-    first: str
-    second: str
-    distances: range
-    allows_zero: bool
-
-    def holds(self, addresses: Values) -> bool:
-        distance = addresses[self.second] - addresses[self.first]
-
-        return distance not in self.distances or (self.allows_zero and distance == 0)
+        return call(">=", other.pointer, call("+", self.pointer, size))
 
 
 @dataclass(frozen=True)
-class Apart:
+class Apart(Predicate):
     """Two tensors share no byte, or each lane has the same addresses in both.
 
     :param differences: All are 0 if the latter follows from equal pointers. ``None`` if
@@ -192,22 +142,12 @@ class Apart:
     def pointers(self) -> tuple[str, str]:
         return self.first.pointer, self.second.pointer
 
-    def gap(self, values: Values) -> Gap:
-        """What is left to check once the layout is known."""
+    def _condition(self) -> Formula:
+        zeros = (call("==", formula_of(value), 0) for value in self.differences or ())
+        is_one = 0 if self.differences is None else call("&&", call("==", *self.pointers), *zeros)
         first, second = self.first, self.second
-        ahead, behind = ((r.last.evaluate(values) + 1) * r.itemsize for r in (first, second))
 
-        return Gap(
-            first.pointer, second.pointer, range(1 - behind, ahead), self.may_coincide(values)
-        )
-
-    def may_coincide(self, values: Values) -> bool:
-        return self.differences is not None and not any(
-            difference.evaluate(values) for difference in self.differences
-        )
-
-    def holds(self, values: Values) -> bool:
-        return self.gap(values).holds(values)
+        return call("||", first.ends_before(second), second.ends_before(first), is_one)
 
     def text(self, spell: Spelling) -> str:
         exception = " unless they are one tensor" * (self.differences is not None)
@@ -215,9 +155,7 @@ class Apart:
         return f"{self.first.tensor} and {self.second.tensor} do not overlap{exception}"
 
 
-Predicate = Equal | Nonnegative | Divisible | Broken | Fit | Reachable | Narrow | Distinct | Apart
+def first_broken(guard: Iterable[Predicate], values: Mapping[str, Any]) -> Predicate | None:
+    evaluate = Evaluation(values)
 
-
-def first_broken(guard: tuple[Predicate, ...], values: Values) -> Predicate | None:
-    """Predicates are checked in order: each divisor is checked before it is used."""
-    return next((predicate for predicate in guard if not predicate.holds(values)), None)
+    return next((predicate for predicate in guard if not evaluate(predicate.condition)), None)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ninetoothed_spec.hint import Dim
-from ninetoothed_spec.ir.expr import Binary, Const, Counter, Expr, Param, ProgramId, walk
+from ninetoothed_spec.ir.expr import Binary, Const, Counter, Expr, Param, ProgramId, evaluate, walk
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Comparison
+from ninetoothed_spec.mode import RequestError
 
 ALIGNMENT = 16
 """Triton keeps vector loads under a mask whose bound is a multiple of this."""
@@ -75,3 +77,18 @@ def find_tilings(kernel: Kernel) -> Iterator[Tiling]:
                 dims = frozenset(owners[e] for e in walk([span]) if e in owners)
 
                 yield Tiling(expr, span, step, dims, expr in limits)
+
+
+def check_tiles(kernel: Kernel, values: Mapping[str, Any], pointers: Collection[str]) -> None:
+    """Stock pads each operand of a tile size, not the size, and may pad too little."""
+    accessed = {kernel.signature.parameters[pointer].argument for pointer in pointers}
+
+    for argument, lanes, size in (tile for tile in kernel.tiles if tile[0] in accessed):
+        padded, wanted = evaluate(lanes, values), evaluate(size, values)
+
+        if padded is not None and wanted is not None and padded < wanted:
+            raise RequestError(
+                f"A tile of `{argument}` has {wanted} elements along one dim, but "
+                f"NineToothed would visit only {padded}. Pass that size as a symbol of "
+                "its own instead of computing it in the arrangement."
+            )

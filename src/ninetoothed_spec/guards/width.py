@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 from ninetoothed_spec.arith.interval import Interval
 from ninetoothed_spec.ir.expr import (
@@ -18,7 +19,6 @@ from ninetoothed_spec.ir.expr import (
 )
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Index
-from ninetoothed_spec.codegen.write import Widths
 
 _OPERATIONS = {
     "+": Interval.plus,
@@ -27,6 +27,22 @@ _OPERATIONS = {
     "//": Interval.quotient,
     "%": Interval.remainder,
 }
+
+
+@dataclass(frozen=True)
+class Widths:
+    """How many bits a launch's indices need.
+
+    :param index: The bits that indices are computed in.
+    :param overflowing: The indices that the application sees and that pass int32 on the way.
+    :param wide: Those of them that it must see in 64 bits.
+    :param far: The pointers from which its own addresses need 64 bits.
+    """
+
+    index: int = 32
+    overflowing: frozenset[Expr] = frozenset()
+    wide: frozenset[Expr] = frozenset()
+    far: frozenset[str] = frozenset()
 
 
 def wrapping_numerators(kernel: Kernel, width: int) -> Iterator[Expr]:
@@ -99,10 +115,7 @@ class Ranges:
             case Counter(_, start, stop):
                 a, b = self.of(start), self.of(stop)
 
-                if a and b and a.high < b.high and self.of(expr.step) == (1, 1):
-                    return Interval(a.low, b.high - 1)
-
-                return a and b and Interval.spanning(*a, *b)
+                return a and b and a.counter(b, self.of(expr.step))
             case Lane(size):
                 count = self.evaluate(size)
 

@@ -246,7 +246,7 @@ class Expressions:
             return self._helpers[name].parameters
 
         if name.startswith("atomic_"):
-            return PARAMETERS["load"]
+            return ("pointer",)
 
         return PARAMETERS.get(name, ()) if kind is Kind.CALL else ()
 

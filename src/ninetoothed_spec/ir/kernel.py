@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ninetoothed_spec.arith.polynomial import Division, Level, Polynomial
+from ninetoothed_spec.compiler.program import Staging
 from ninetoothed_spec.ir.expr import Binary, Expr, Normal, Param, walk
 from ninetoothed_spec.ir.flow import Flow, Helper
 from ninetoothed_spec.ir.flow_builder import build_flow
@@ -51,6 +52,7 @@ class Kernel:
     preamble: tuple[ast.stmt, ...]
     helpers: Mapping[str, Helper]
     reciprocals: frozenset[Polynomial] = frozenset()
+    staging: Staging = field(default_factory=Staging)
 
     @cached_property
     def sites(self) -> list[Site]:

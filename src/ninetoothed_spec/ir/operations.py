@@ -57,7 +57,7 @@ PARAMETERS: Mapping[str, tuple[str, ...]] = {
     "zeros": ("shape", "dtype"),
     "full": ("shape", "value", "dtype"),
     "arange": ("start", "end"),
-    "load": ("pointer",),
+    "load": ("pointer", "mask", "other"),
     "store": ("pointer", "value"),
 }
 """The leading parameters of the operations whose operands some analysis reads."""

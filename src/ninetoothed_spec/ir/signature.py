@@ -71,11 +71,16 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Signature:
-    """:param launch_names: The launcher's parameters, in the application's names."""
+    """:param launch_names: The launcher's parameters, in the application's names.
+    :param keywords: Those in the launcher's own names.
+    :param in_grid: The parameters whose values the launcher's grid takes as they are.
+    """
 
     arguments: Mapping[str, Argument]
     parameters: Mapping[str, Parameter]
     launch_names: tuple[str, ...]
+    keywords: tuple[str, ...]
+    in_grid: frozenset[str]
 
     def spell(self, parameter: str) -> str:
         return self.parameters[parameter].origin
@@ -110,7 +115,9 @@ def read_signature(
         for statement in launcher.body
         if isinstance(statement, ast.Assign)
     }
-    passed = [assigned.get(ast.unparse(n), n) for n in launch_call(launcher).args]
+    call = launch_call(launcher)
+    in_grid = {node.id for node in ast.walk(call.func) if isinstance(node, ast.Name)}
+    passed = [assigned.get(ast.unparse(n), n) for n in call.args]
     tuned = kernel.args.args[len(passed) :]
     parameters = [
         _classify(node, value, by_launch_name, readable)
@@ -121,6 +128,8 @@ def read_signature(
         {argument.name: argument for argument in arguments},
         {parameter.name: parameter for parameter in parameters},
         tuple(readable.values()),
+        tuple(readable),
+        frozenset(p.name for p, node in zip(parameters, call.args) if ast.unparse(node) in in_grid),
     )
 
 

@@ -9,11 +9,12 @@ from ninetoothed_spec.ir.expr import Normal, broadcast
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lower import shape_of
 from ninetoothed_spec.ir.statements import Access, Bound, Site
+from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.remarks import Remark
 
 
 @dataclass(frozen=True)
-class Broadcast:
+class Broadcast(Pass):
     name: str = "broadcast"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:

@@ -11,11 +11,12 @@ from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.flow import Binding, Form, Kind, Step
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Index
+from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.remarks import Remark
 
 
 @dataclass(frozen=True)
-class Cleanup:
+class Cleanup(Pass):
     name: str = "cleanup"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:

@@ -13,6 +13,7 @@ from ninetoothed_spec.ir.flow import Kind, Step, Value
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.shapes import broadcast_dims
 from ninetoothed_spec.ir.statements import Index
+from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.remarks import Remark
 
 _SLACKS: Mapping[str, tuple[int, int]] = {"lt": (1, 1), "le": (1, 0), "gt": (-1, 1), "ge": (-1, 0)}
@@ -21,7 +22,7 @@ _VIEWS = ("getitem", "expand_dims", "to_tensor")
 
 
 @dataclass(frozen=True)
-class Conditions:
+class Conditions(Pass):
     name: str = "conditions"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:

@@ -20,11 +20,12 @@ from ninetoothed_spec.ir.statements import (
     Term,
     expressions_of,
 )
+from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.remarks import Remark
 
 
 @dataclass(frozen=True)
-class Contiguous:
+class Contiguous(Pass):
     name: str = "contiguous"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 
 from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.guards.premises import Overlap
 from ninetoothed_spec.ir.flow import Form, Kind, Step, Touch, Value, reachable
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.operations import is_lanewise, is_type
@@ -14,7 +15,6 @@ from ninetoothed_spec.ir.statements import Access
 from ninetoothed_spec.passes.contiguous import normalize
 from ninetoothed_spec.passes.divisible import pruned
 from ninetoothed_spec.passes.separation import Place, Separation, coincide
-from ninetoothed_spec.compiler.schedule import Overlap
 
 MAX_PAIRS = 256
 """Pairs of accesses that a pass tries to tell apart. Further ones count as dependent."""
@@ -31,7 +31,7 @@ class Dependences:
     def __init__(self, kernel: Kernel, facts: Facts) -> None:
         self._kernel = kernel
         self._facts = facts
-        self._overlaps = facts.schedule.overlaps
+        self._overlaps = facts.premises.overlaps
         self._pairs_left = MAX_PAIRS
         self._normal = functools.cache(self._normalize)
 

@@ -8,11 +8,12 @@ from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, Block, Bound, Term, rewrite_sites
+from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.remarks import Remark
 
 
 @dataclass(frozen=True)
-class Divisible:
+class Divisible(Pass):
     name: str = "divisible"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:

@@ -12,19 +12,20 @@ from ninetoothed_spec.ir.flow import Kind, Step, Touch, Value, values_of
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.statements import Access, Bound, Statement, Test
+from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.passes.dependences import Dependences
 from ninetoothed_spec.passes.substitution import is_normal
 from ninetoothed_spec.remarks import Remark
 
 
 @dataclass(frozen=True)
-class Forward:
+class Forward(Pass):
     name: str = "forward"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         loaded = {access.pointer for access in kernel.accesses if not access.is_store}
         # Triton stores a boolean as a byte, so a cast would not give what a load does.
-        pointers = {name for name, size in facts.schedule.itemsizes if size > 1} & loaded
+        pointers = {name for name in loaded if facts.premises.dtype(name).itemsize > 1}
 
         if not any(access.is_store and access.pointer in pointers for access in kernel.accesses):
             return kernel, []

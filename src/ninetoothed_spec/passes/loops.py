@@ -20,13 +20,14 @@ from ninetoothed_spec.ir.statements import (
     Statement,
     sites_of,
 )
+from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.passes.divisible import prune_masks
 from ninetoothed_spec.passes.tails import in_every_lane
 from ninetoothed_spec.remarks import Remark
 
 
 @dataclass(frozen=True)
-class Loops:
+class Loops(Pass):
     name: str = "loops"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:

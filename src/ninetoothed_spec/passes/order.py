@@ -15,6 +15,7 @@ from ninetoothed_spec.ir.helpers import helper_flow
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.statements import Block, Statement
+from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.passes.dependences import Dependences, may_depend
 from ninetoothed_spec.remarks import Remark
 
@@ -25,7 +26,7 @@ _Pending = list[Value]
 
 
 @dataclass(frozen=True)
-class Order:
+class Order(Pass):
     """:param trusts_facts: ``False`` for a kernel that runs without a guard."""
 
     name: str = "order"

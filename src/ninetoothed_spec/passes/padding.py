@@ -1,23 +1,34 @@
-"""Finds the operands of a matrix product that are worth a copy with aligned rows."""
+"""Gives a matrix product copies of its operands, with aligned rows."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
+from ninetoothed_spec.arith.formula import Evaluation, call, substitution
+from ninetoothed_spec.compiler.program import Check, Staging
+from ninetoothed_spec.compiler.schedule import Copy, Schedule
+from ninetoothed_spec.compiler.workload import Workload
+from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.guards.formulas import PROGRAMS, is_defined, uniform_formulas
+from ninetoothed_spec.guards.predicates import Apart
 from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.guards.width import Ranges
 from ninetoothed_spec.ir.dots import dot_operands
-from ninetoothed_spec.ir.effects import Effects
-from ninetoothed_spec.ir.expr import Counter, Evaluator, Expr, Lane, Param, walk
+from ninetoothed_spec.ir.effects import find_effects
+from ninetoothed_spec.ir.expr import Counter, Expr, Lane, walk
 from ninetoothed_spec.ir.flow import Kind
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.statements import Access, Comparison, Index
+from ninetoothed_spec.passes.base import Options, Pass
+from ninetoothed_spec.passes.copies import PITCH, staging_of
 from ninetoothed_spec.remarks import Remark
-from ninetoothed_spec.memory import is_vectorizable
-from ninetoothed_spec.runtime.staging import PITCH, Padded
+
+if TYPE_CHECKING:
+    from ninetoothed_spec.compiler.build import Variant
 
 MIN_LOADED_ELEMENTS = 2**25
 """Below this, the copy's launch takes longer than the aligned loads save."""
@@ -26,77 +37,130 @@ MIN_REUSE = 4
 
 MAX_GROWTH = 2
 
-_NAME = "padding"
+
+@dataclass(frozen=True)
+class Padding(Pass):
+    """The premises of a padded variant are those of the call as it is after the copies."""
+
+    name: str = "padding"
+
+    field = "copies"
+
+    def options(self, variant: Variant, call: Workload) -> Options:
+        kernel, remarks = variant.original, []
+        copies: list[Copy] = []
+
+        if not any(map(dot_operands, kernel.flow.loops)):
+            return (), ()
+
+        ranges = Ranges(kernel, call.values, call.values[PROGRAMS])
+
+        for load, count in _loaded(kernel, ranges, call.values[PROGRAMS]):
+            sizes = [ranges.evaluate(size) or 0 for size in kernel.sizes[load.argument]]
+            found = (
+                kernel.signature.find(Role.STRIDE, load.argument, d) for d in range(len(sizes))
+            )
+            strides = [call.values[stride.name] if stride else 0 for stride in found]
+            steps = (stride for size, stride in zip(sizes, strides) if size > 1)
+            is_aligned = call.values[load.pointer] % 16 == 0 and all(
+                step == 1 or step % ALIGNMENT == 0 for step in steps
+            )
+
+            if count < MIN_LOADED_ELEMENTS or len(sizes) not in (2, 3) or not all(sizes):
+                continue
+
+            if is_aligned or min(strides) != 1:
+                continue
+
+            dim = max(range(len(sizes)), key=lambda d: (strides[d] == 1, sizes[d]))
+            result = _obstacle(kernel, load, dim) or _copy(variant, copies, load, dim, call.values)
+
+            if isinstance(result, Copy):
+                staging = staging_of(kernel, result, "")
+                size = Evaluation(call.values)(staging.buffers[0].count)
+                result = _waste(load, count, sizes, size, ranges) or result
+
+            if isinstance(result, Copy):
+                copies.append(result)
+            else:
+                reason = f"`{load.argument}` is loaded through unaligned rows, since {result}"
+                remarks.append(
+                    Remark(self.name, False, reason, f"strides that {ALIGNMENT} divides")
+                )
+
+        return [tuple(copies)] * bool(copies), remarks
+
+    def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
+        if not (copies := facts.schedule.copies):
+            return kernel, []
+
+        staging = _staged(kernel, copies, dict(facts.premises.dtypes))
+        # A copy would not show what the kernel itself writes there.
+        pairs = ((w, copy.pointer) for w in sorted(find_effects(kernel).writes) for copy in copies)
+        apart = (Apart(facts.region(first), facts.region(second), None) for first, second in pairs)
+        guard = (*staging.guard, *(Check(p.text(str), p.condition) for p in apart))
+        labels = (kernel.signature.parameters[copy.pointer].label for copy in copies)
+
+        return replace(kernel, staging=replace(staging, guard=guard)), [
+            Remark(self.name, True, f"`{label}` is first copied into aligned rows")
+            for label in labels
+        ]
 
 
-def choose_padding(
-    kernel: Kernel, effects: Effects, values: Mapping[str, Any], grid: int
-) -> tuple[list[Padded], list[Remark]]:
-    """:param values: Every parameter of the stock kernel."""
-    ranges = Ranges(kernel, values, grid)
-    loaded: dict[str, tuple[Access, int]] = {}
+def after_copies(plain: Variant, schedule: Schedule, call: Workload) -> Workload:
+    """The call as the application's launch sees it."""
+    staging = _staged(plain.original, schedule.copies, dict(plain.facts.premises.dtypes))
+    # A buffer is aligned, and apart from all else.
+    places = {buffer.name: -(i + 1 << 48) for i, buffer in enumerate(staging.buffers)}
+    evaluate = Evaluation({**call.values, **places})
+    changed = {name: evaluate(value) for name, value in staging.replacements}
+
+    return replace(call, values={**call.values, **changed})
+
+
+def _staged(kernel: Kernel, copies: Sequence[Copy], dtypes: Mapping[str, str]) -> Staging:
+    """The kernel cannot tell a copy from its tensor if zeros stand where it would mask."""
+    parts = [staging_of(kernel, copy, dtypes[copy.pointer]) for copy in copies]
+    buffers, launches, guard, replacements = (
+        sum((vars(part)[field] for part in parts), ()) for field in vars(Staging())
+    )
+    seen = list(_seen(kernel, {copy.pointer: copy.dim for copy in copies}))
+    formulas = uniform_formulas(expr for expr in seen if expr.is_uniform)
+    substitute = substitution(dict(replacements))
+    pairs = {formulas[e]: substitute(formulas[e]) for e in seen if e.is_uniform}
+    same = (call("==", before, after) for before, after in pairs.items() if before != after)
+    used = (v.name for v in kernel.flow.values if v.kind is Kind.PARAMETER and v.users)
+    is_known = all(expr.is_uniform for expr in seen) and set(used).isdisjoint(dict(replacements))
+    unseen = Check(
+        "the kernel cannot tell the longer rows of its copies",
+        call("&&", is_defined(formulas), *same) if is_known else 0,
+    )
+
+    return Staging(buffers, launches, (*guard, unseen), replacements)
+
+
+def _loaded(kernel: Kernel, ranges: Ranges, grid: int) -> list[tuple[Access, int]]:
+    """A load of each operand of a product, with how many elements the whole launch loads."""
+    loaded = {}
 
     for loop in kernel.flow.loops:
         counter = loop.statement.counter
         steps = (counter and ranges.evaluate(counter.stop)) or 0
 
         for load in dot_operands(loop):
-            lanes = (
-                ranges.evaluate(e.size) or 1 for e in walk([load.offset]) if isinstance(e, Lane)
-            )
-            loaded[load.pointer] = (load, grid * steps * math.prod(lanes))
+            lanes = (part for part in walk([load.offset]) if isinstance(part, Lane))
+            elements = math.prod(ranges.evaluate(lane.size) or 1 for lane in lanes)
+            loaded[load.pointer] = (load, grid * steps * elements)
 
-    chosen: list[Padded] = []
-    remarks = []
-
-    for pointer, (load, count) in loaded.items():
-        tensor, label = values[pointer], kernel.signature.parameters[pointer].label
-
-        if count < MIN_LOADED_ELEMENTS or tensor.ndim not in (2, 3) or not tensor.numel():
-            continue
-
-        if is_vectorizable(tensor) or min(tensor.stride()) != 1:
-            continue
-
-        others = {name: value for padded in chosen for name, value in padded.values.items()}
-        result = _padded(kernel, effects, pointer, {**values, **others})
-
-        if isinstance(result, Padded):
-            result = _waste(result, load, count, tensor, ranges) or result
-
-        if isinstance(result, str):
-            reason = f"`{label}` is loaded through unaligned rows, since {result}"
-            remarks.append(Remark(_NAME, False, reason, f"strides that {ALIGNMENT} divides"))
-        else:
-            chosen.append(result)
-            remarks.append(Remark(_NAME, True, f"`{label}` is first copied into aligned rows"))
-
-    return chosen, remarks
+    return list(loaded.values())
 
 
-def _waste(padded: Padded, load: Access, count: int, tensor: Any, ranges: Ranges) -> str | None:
-    """:param count: How many elements the whole launch loads."""
-    size = max(n * step for n, step in zip(padded.shape, padded.steps))
-    reaches = (ranges.of(index) if index else None for index in load.coordinates)
-
-    if size > MAX_GROWTH * tensor.numel() or count < MIN_REUSE * size:
-        return "a copy would cost more than it saves"
-
-    if not all(r and r.low <= 0 and r.high >= n - 1 for r, n in zip(reaches, tensor.shape)):
-        return "the kernel reads only a part of it"
-
-    return None
-
-
-def _padded(
-    kernel: Kernel, effects: Effects, pointer: str, values: Mapping[str, Any]
-) -> Padded | str:
-    """The kernel cannot tell the copy from the tensor if zeros stand where it would mask."""
-    tensor, signature = values[pointer], kernel.signature
-    argument = str(signature.parameters[pointer].argument)
-    dim = max(range(tensor.ndim), key=lambda d: (tensor.stride(d) == 1, tensor.size(d)))
-    size = signature.find(Role.SIZE, argument, dim)
-    strides = [signature.find(Role.STRIDE, argument, d) for d in range(tensor.ndim)]
+def _obstacle(kernel: Kernel, load: Access, dim: int) -> str | None:
+    effects, pointer = find_effects(kernel), load.pointer
+    size = kernel.signature.find(Role.SIZE, load.argument, dim)
+    loads = (v for v in kernel.flow.touches if v.access and v.access.pointer == pointer)
+    # Without an `other`, a masked lane is 0 on the interpreter and undefined on a GPU.
+    fills = (value.operands[0] for value in loads)
 
     if effects.raw_writes or effects.writes_anywhere or pointer in effects.writes or kernel.rebinds:
         return "the kernel may write to it"
@@ -104,67 +168,87 @@ def _padded(
     if pointer in effects.mentioned:
         return "the application reads its address"
 
-    if size is None or size.is_constexpr or None in strides or not _fills_zero(kernel, pointer):
+    if (
+        size is None
+        or size.is_constexpr
+        or any(f.kind is not Kind.CONSTANT or f.constant for f in fills)
+    ):
         return "its size is a constant, or its `other` is not 0"
 
-    for multiple in (PITCH, 2 * ALIGNMENT, ALIGNMENT):
-        padded = Padded.of(
-            pointer, tensor, dim, size.name, [s.name for s in strides if s], multiple
-        )
+    return None
 
-        if not any(_differences(kernel, padded, values)):
-            return padded
+
+def _copy(
+    variant: Variant, earlier: list[Copy], load: Access, dim: int, values: Mapping[str, int]
+) -> Copy | str:
+    evaluate, dtypes = Evaluation(values), dict(variant.facts.premises.dtypes)
+
+    for multiple in (PITCH, 2 * ALIGNMENT, ALIGNMENT):
+        for copy in (Copy(load.pointer, dim, multiple, is_wide) for is_wide in (False, True)):
+            guard = _staged(variant.original, [*earlier, copy], dtypes).guard
+
+            if all(evaluate(check.condition) for check in guard):
+                return copy
 
     return "the kernel would see its longer rows"
 
 
-def _fills_zero(kernel: Kernel, pointer: str) -> bool:
-    """Without an ``other``, a masked lane is 0 on the interpreter and undefined on a GPU."""
-    loads = (v for v in kernel.flow.touches if v.access and v.access.pointer == pointer)
-    fills = (load.operands[0] for load in loads)
+def _waste(load: Access, count: int, sizes: list[int], size: int, ranges: Ranges) -> str | None:
+    """:param size: Of the copy."""
+    reaches = (ranges.of(index) if index else None for index in load.coordinates)
 
-    return all(fill.kind is Kind.CONSTANT and not fill.constant for fill in fills)
+    if size > MAX_GROWTH * math.prod(sizes) or count < MIN_REUSE * size:
+        return "a copy would cost more than it saves"
+
+    if not all(r and r.low <= 0 and r.high >= n - 1 for r, n in zip(reaches, sizes)):
+        return "the kernel reads only a part of it"
+
+    return None
 
 
-def _differences(kernel: Kernel, padded: Padded, values: Mapping[str, Any]) -> Iterator[bool]:
-    """Whether each use of a size or a stride changes, other than as the tensor's own layout."""
-    before, after = Evaluator(values), Evaluator({**values, **padded.values})
-    parameters = (value for value in kernel.flow.values if value.kind is Kind.PARAMETER)
+def _seen(kernel: Kernel, grown: Mapping[str, int]) -> Iterator[Expr]:
+    """Each use of a size or a stride, other than as the layout of a tensor that is copied.
 
-    yield any(value.users and value.name in padded.values for value in parameters)
-
-    def changes(expr: Expr) -> bool:
-        if expr.is_uniform:
-            names = {part.name for part in walk([expr]) if isinstance(part, Param)}
-
-            return not names.isdisjoint(padded.values) and (
-                before(expr) is None or before(expr) != after(expr)
-            )
-
-        limits = (expr.start, expr.stop, expr.step) if isinstance(expr, Counter) else ()
-        operands = (expr.size,) if isinstance(expr, Lane) else expr.operands
-
-        return expr.is_opaque or any(map(changes, (*limits, *operands)))
-
-    yield changes(kernel.grid)
+    :param grown: The dim that grows, by pointer.
+    """
+    pending: list[Expr] = [kernel.grid]
 
     for site in dict.fromkeys(kernel.sites):
         if isinstance(site, Index):
-            yield changes(site.value)
+            pending.append(site.value)
         elif isinstance(site, Access):
-            is_own = site.pointer == padded.pointer
-            indices = site.coordinates if is_own else [site.offset]
+            pending += _seen_by(site, kernel, grown.get(site.pointer))
 
-            yield any(index is None or changes(index) for index in indices)
+    done = set()
 
-            for term in site.terms:
-                assert isinstance(term, Comparison)
-                is_row_end = (
-                    is_own
-                    and term.is_upper
-                    and term.left is indices[padded.dim]
-                    and isinstance(term.right, Param)
-                    and term.right.name == padded.size
-                )
+    while pending:
+        if (expr := pending.pop()) in done:
+            continue
 
-                yield changes(term.left) or (changes(term.right) and not is_row_end)
+        done.add(expr)
+
+        if expr.is_uniform or expr.is_opaque:
+            yield expr
+        elif isinstance(expr, Counter):
+            pending += (expr.start, expr.stop, expr.step)
+        else:
+            pending += (expr.size,) if isinstance(expr, Lane) else expr.operands
+
+
+def _seen_by(access: Access, kernel: Kernel, dim: int | None) -> Iterator[Expr]:
+    coordinates = [index for index in access.coordinates if index is not None]
+    is_copied = dim is not None and len(coordinates) == len(access.coordinates)
+
+    yield from coordinates if is_copied else [access.offset]
+
+    for term in access.terms:
+        assert isinstance(term, Comparison)
+        is_row_end = (
+            is_copied
+            and dim is not None
+            and term.is_upper
+            and term.left is coordinates[dim]
+            and term.right is kernel.sizes[access.argument][dim]
+        )
+
+        yield from (term.left,) if is_row_end else (term.left, term.right)

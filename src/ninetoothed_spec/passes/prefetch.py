@@ -2,26 +2,48 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import Polynomial
+from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
 from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.ir.dots import dots_in
 from ninetoothed_spec.ir.edit import Node, assignment, code, edit, load_into, node_of
 from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.flow import Step, Touch, values_of
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names
-from ninetoothed_spec.ir.statements import Access, Bound, Statement
+from ninetoothed_spec.ir.statements import Access, Bound, Statement, sites_of
+from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.divisible import prune_masks, pruned
 from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
 from ninetoothed_spec.passes.substitution import is_normal, substituted
+from ninetoothed_spec.passes.vectors import by_alignment, scalar_accesses
 from ninetoothed_spec.remarks import Remark
+
+if TYPE_CHECKING:
+    from ninetoothed_spec.compiler.build import Variant
+
+# Beyond this a thread has no registers left for a second copy of its tiles.
+_MAX_ELEMENTS_PER_THREAD = 32
+
+# Triton pipelines the operands of a `dot` in units of at least this many bytes.
+_ASYNC_COPY_BYTES = 4
 
 
 @dataclass(frozen=True)
-class Prefetch:
+class Prefetch(Pass):
     name: str = "prefetch"
+
+    field = "prefetched"
+
+    def options(self, variant: Variant, call: Workload) -> Options:
+        pointers = call.is_large and _unpipelined(variant, call)
+
+        return [pointers] * bool(pointers), ()
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         wanted = facts.schedule.prefetched
@@ -53,6 +75,28 @@ class Prefetch:
             else Remark(self.name, False, f"a loop waits for each load of `{label}`", needs)
             for pointer, label in labels.items()
         ]
+
+
+@by_alignment
+def _unpipelined(variant: Variant, call: Workload) -> frozenset[str]:
+    """Triton itself loads ahead only in a loop with a ``dot``."""
+    flow, scalar, pointers = variant.kernel.flow, scalar_accesses(variant, call), set()
+    dtype = variant.facts.premises.dtype
+
+    for loop in flow.loops:
+        has_dot = bool(dots_in(flow, loop.blocks[0]))
+        loads = {
+            site
+            for site in sites_of(loop.statement.blocks[0])
+            if isinstance(site, Access) and site.shape and not site.is_store
+            if not has_dot or (site in scalar and dtype(site.pointer).itemsize < _ASYNC_COPY_BYTES)
+        }
+        elements = sum(math.prod(load.shape or ()) for load in loads)
+
+        if elements <= _MAX_ELEMENTS_PER_THREAD * WARP_SIZE * call.num_warps:
+            pointers |= {load.pointer for load in loads}
+
+    return frozenset(pointers)
 
 
 def _movable_loads(loop: Step, span: Span, facts: Facts) -> dict[Access, Node]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.ir.expr import Normal
-from ninetoothed_spec.ir.flow import Step, walk_steps
+from ninetoothed_spec.ir.flow import Step, values_of, walk_steps
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.ir.lower import LaneVariable
@@ -21,15 +23,25 @@ from ninetoothed_spec.ir.statements import (
     rewrite_sites,
     sites_of,
 )
+from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.divisible import prune_masks
 from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
 from ninetoothed_spec.passes.substitution import is_normal, substituted
+from ninetoothed_spec.passes.vectors import by_alignment, scalar_accesses
 from ninetoothed_spec.remarks import Remark
+
+if TYPE_CHECKING:
+    from ninetoothed_spec.compiler.build import Variant
 
 
 @dataclass(frozen=True)
-class Realign:
+class Realign(Pass):
     name: str = "realign"
+
+    field = "realigns"
+
+    def options(self, variant: Variant, call: Workload) -> Options:
+        return [True] * (call.is_large and _stores_scalars_in_a_loop(variant, call)), ()
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         if not facts.schedule.realigns:
@@ -58,6 +70,13 @@ class Realign:
             body += parts
 
         return replace(kernel, body=tuple(body)), remarks
+
+
+@by_alignment
+def _stores_scalars_in_a_loop(variant: Variant, call: Workload) -> bool:
+    looped = {v.access for loop in variant.kernel.flow.loops for v in values_of(loop.blocks[0])}
+
+    return any(access.is_store and access in looped for access in scalar_accesses(variant, call))
 
 
 def _realigned(position: int, kernel: Kernel, facts: Facts) -> Block | str:

@@ -5,23 +5,46 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial, Variable, product
+from ninetoothed_spec.compiler.schedule import Axis, Schedule
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.ir.statements import Access, Bound, Site
+from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
 from ninetoothed_spec.passes.substitution import substituted
+from ninetoothed_spec.passes.walks import choose_walk
 from ninetoothed_spec.remarks import Remark
-from ninetoothed_spec.compiler.schedule import Axis
+
+if TYPE_CHECKING:
+    from ninetoothed_spec.compiler.build import Variant
 
 
 @dataclass(frozen=True)
-class Retile:
+class Retile(Pass):
     name: str = "retile"
+
+    field = "walk"
+
+    def options(self, variant: Variant, call: Workload) -> Options:
+        if isinstance(variant.lattice, str):
+            reason = f"stock's tiles stay, since {variant.lattice}"
+
+            return (), [Remark("schedule", False, reason, "tensors that are tiled alike")]
+
+        walk = choose_walk(variant.lattice, call) if variant.lattice else ()
+
+        return [walk] * bool(walk), ()
+
+    def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
+        # Only this pass gives a program several tiles.
+        return [] if (tuned.tiles or 1) > 1 else super().neighbours(tuned, filled)
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         walk = facts.schedule.walk

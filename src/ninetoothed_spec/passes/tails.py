@@ -15,12 +15,13 @@ from ninetoothed_spec.ir.statements import (
     Test,
     sites_of,
 )
+from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.passes.divisible import prune_masks
 from ninetoothed_spec.remarks import Remark
 
 
 @dataclass(frozen=True)
-class Tails:
+class Tails(Pass):
     name: str = "tails"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:

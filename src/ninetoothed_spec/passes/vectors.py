@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, TypeVar
 
+from ninetoothed_spec.arith.formula import Evaluation
 from ninetoothed_spec.arith.polynomial import (
     Atom,
     Division,
@@ -13,12 +17,51 @@ from ninetoothed_spec.arith.polynomial import (
     Remainder,
     evaluate_atom,
 )
+from ninetoothed_spec.compiler.program import Integer
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.ir.expr import Normal
+from ninetoothed_spec.ir.kernel import lane_divisors
 from ninetoothed_spec.ir.lower import LaneVariable
-from ninetoothed_spec.ir.statements import Access
+from ninetoothed_spec.ir.statements import Access, expressions_of
+
+if TYPE_CHECKING:
+    from ninetoothed_spec.compiler.build import Variant
+
+_T = TypeVar("_T")
 
 # Triton knows of a parameter only whether 16 divides it, and of a literal everything.
 _OF_PARAMETER, _OF_LITERAL = 16, 8
+
+
+def by_alignment(analyse: Callable[[Variant, Workload], _T]) -> Callable[[Variant, Workload], _T]:
+    """Calls that Triton compiles alike share an answer, so a new length costs a lookup."""
+    answers: weakref.WeakKeyDictionary[Variant, dict[Hashable, _T]] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(analyse)
+    def recall(variant: Variant, call: Workload) -> _T:
+        evaluate = Evaluation(call.values)
+        numbers = (evaluate(a.value) for a in variant.arguments if isinstance(a, Integer))
+        key = (call.num_warps, *((n == 1, n % _OF_PARAMETER == 0) for n in numbers))
+        known = answers.setdefault(variant, {})
+
+        if key not in known:
+            known[key] = analyse(variant, call)
+
+        return known[key]
+
+    return recall
+
+
+@by_alignment
+def scalar_accesses(variant: Variant, call: Workload) -> set[Access]:
+    """The blocks that move one element at a time."""
+    return {a for a in variant.kernel.accesses if a.shape and not is_vectorized(a, call.values)}
+
+
+def divisors_of(accesses: Iterable[Access]) -> list[Polynomial]:
+    exprs = (expr for access in accesses for expr in expressions_of(access))
+
+    return lane_divisors(expr.value for expr in exprs if isinstance(expr, Normal))
 
 
 def is_vectorized(access: Access, values: Mapping[str, int]) -> bool:

@@ -6,10 +6,10 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from ninetoothed_spec.guards.tiles import ALIGNMENT
-from ninetoothed_spec.compiler.workload import Workload
-from ninetoothed_spec.passes.lattice import Lattice
 from ninetoothed_spec.compiler.schedule import Axis
+from ninetoothed_spec.compiler.workload import Workload
+from ninetoothed_spec.guards.tiles import ALIGNMENT
+from ninetoothed_spec.passes.lattice import Lattice
 
 SMALL_TILE = 512
 """A GPU cannot start programs fast enough to fill its memory bus with smaller ones."""

@@ -1,173 +1,163 @@
-"""Launches a compiled kernel without Triton's binder, which a known layout does not need."""
+"""The Python side of ``launcher.c``, which launches a known layout without Triton."""
 
 from __future__ import annotations
 
 import functools
-import itertools
-import re
-from collections.abc import Callable
+import importlib.resources
+import struct
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import torch
 import triton
-from triton.compiler import CompiledKernel
+from triton.runtime.build import compile_module_from_src
 
-from ninetoothed_spec.guards.predicates import Gap
-from ninetoothed_spec.ir.signature import Role, Signature
-from ninetoothed_spec.runtime.launch import Plan
-from ninetoothed_spec.runtime.layout import is_operand
-from ninetoothed_spec.tally import TALLY
-from ninetoothed_spec.stock.lifetime import keep_if_captured, unloads
+from ninetoothed_spec.arith.formula import Evaluation
+from ninetoothed_spec.compiler.binary import Parameter, TensorMap
+from ninetoothed_spec.compiler.call import Call
+from ninetoothed_spec.compiler.program import Integer, Program
+from ninetoothed_spec.ir.signature import Signature
+from ninetoothed_spec.recent import Recent
+from ninetoothed_spec.runtime.layout import MAX_LAYOUTS, is_fixed
+from ninetoothed_spec.runtime.loader import Loaded
+from ninetoothed_spec.tally import TALLY, outcome_of
 
-Direct = Callable[[tuple[Any, ...]], bool]
-"""Takes a call's operands. Gives ``False``, and launches nothing, if Triton has to."""
+DRIVER = "libcuda.so.1"
 
-_RUNTIME, _COMPILATION = triton.knobs.runtime, triton.knobs.compilation
+# As in `launcher.c`.
+_FIXED, _ADDRESS, _BUFFER, _INTEGER, _FLOAT32, _TENSOR_MAP = range(6)
+_MAX_PARAMETERS, _MAX_BUFFERS, _MAX_MAPS = 256, 16, 16
 
-
-def is_observed(function: Any) -> bool:
-    """Whether a hook or a debug mode is on."""
-    enter, leave = _RUNTIME.launch_enter_hook, _RUNTIME.launch_exit_hook
-
-    # A hook is a chain of calls, unless someone has put a function in its place.
-    return bool(
-        getattr(enter, "calls", enter)
-        or getattr(leave, "calls", leave)
-        or _RUNTIME.debug
-        or _RUNTIME.add_stages_inspection_hook
-        or _COMPILATION.instrumentation_mode
-        or function.pre_run_hooks
-        or function.debug
-    )
-
-
-def direct_launch(plan: Plan, signature: Signature, values: tuple[Any, ...]) -> Direct | None:
-    """For the layout of ``values``, which Triton has just launched. It holds no tensor."""
-    function, parameters = plan.function, list(signature.parameters.values())
-    varying = [position for position, p in enumerate(parameters) if is_operand(p)]
-
-    if (
-        plan.grid <= 0
-        or plan.selection.padded
-        or not isinstance(function, triton.runtime.JITFunction)
-    ):
-        return None
-
-    if is_observed(function) or not all(_is_plain(values[i], parameters[i].role) for i in varying):
-        return None
-
-    compiled = plan.compile(values)
-
-    # Other backends specialize on more than a layout holds, such as a storage's size.
-    if not isinstance(compiled, CompiledKernel) or compiled.metadata.target.backend != "cuda":
-        return None
-
-    run, settings = _entry(compiled)
-    known = values + plan.numbers
-    fixed = [*settings, *(known[i] for i in plan.positions if i not in varying)]
-    slots = (*[None] * len(settings), *(i if i in varying else None for i in plan.positions))
-    driver = triton.runtime.driver.active
-    stream = (driver.get_current_stream, driver.get_current_device())
-
-    return _binder(tuple(varying), slots, _spacing(plan), unloads(compiled))(
-        function, compiled, run, plan.grid, *stream, plan.outcome, *fixed, *_limits(plan)
-    )
-
-
-def _spacing(plan: Plan) -> str:
-    """A test of the operands that is true where :meth:`Plan.suits` is not."""
-    numbers = itertools.count()
-
-    def any_broken(gaps: tuple[Gap, ...]) -> str:
-        tests = []
-
-        for gap, number in zip(gaps, numbers):
-            first, second = (f"operand_{plan.names.index(n)}" for n in (gap.first, gap.second))
-            test = f"low_{number} <= {second} - {first} < high_{number}"
-            tests.append(f"({test} and {first} != {second})" if gap.allows_zero else test)
-
-        return " or ".join(tests)
-
-    needed, missed = map(any_broken, (plan.selection.gaps, plan.selection.missed_gaps))
-
-    return " or ".join(filter(None, (needed, missed and f"not ({missed})")))
-
-
-def _limits(plan: Plan) -> list[int]:
-    gaps = (*plan.selection.gaps, *plan.selection.missed_gaps)
-
-    return [limit for gap in gaps for limit in (gap.distances.start, gap.distances.stop)]
-
-
-def _entry(compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...]]:
-    """What to call, and what it takes between the stream and the kernel's arguments."""
-    run, rest = compiled.run, (compiled.packed_metadata, None, None, None)
-
-    # `run` is the same in every release. In this one it spends a microsecond on finding
-    # that no scratch memory is needed, and the call below it is known.
-    if (
-        triton.__version__.startswith("3.6.")
-        and type(run).__name__ == "CudaLauncher"
-        and not (run.global_scratch_size or run.profile_scratch_size)
-    ):
-        flags = (run.launch_cooperative_grid, run.launch_pdl)
-
-        return run.launch, (compiled.function, *flags, None, None, *rest)
-
-    return run, (compiled.function, *rest)
-
-
-# Spelling the arguments out is faster than unpacking them. The default of `keep` holds
-# the compiled kernel, which unloads its module when it is freed.
-_TEMPLATE = """
-def bind(function, compiled, run, grid, current_stream, device, outcome, {fixed}):
-    def launch(operands, keep=compiled):
-        ({operands}) = operands
-
-        if is_observed(function){unsuited}:
-            return False
-
-        run(grid, 1, 1, stream := current_stream(device), {arguments})
-        {keeping}
-        TALLY[outcome] += 1
-
-        return True
-
-    return launch
-"""
-
-# The default stream, which is 0, cannot be captured.
-_KEEPING = "if stream: keep_if_captured(keep)"
+Entry = tuple[bytes, tuple[Callable[[], torch.Tensor], ...], str]
+"""A program for one layout: its launches as words, its allocators, and its key in the tally."""
 
 
 @functools.cache
-def _binder(
-    operands: tuple[int, ...], slots: tuple[int | None, ...], spacing: str, may_unload: bool
-) -> Callable[..., Direct]:
-    """:param slots: For each argument its operand, or ``None`` if it is fixed."""
-    names = [f"fixed_{i}" if slot is None else f"operand_{slot}" for i, slot in enumerate(slots)]
-    fixed = [name for name, slot in zip(names, slots) if slot is None]
-    source = _TEMPLATE.format(
-        fixed=", ".join(fixed + re.findall(r"(?:low|high)_\d+", spacing)),
-        unsuited=spacing and f" or {spacing}",
-        operands="".join(f"operand_{position}, " for position in operands),
-        arguments=", ".join(names),
-        keeping=_KEEPING * may_unload,
+def launcher() -> Any:
+    """Built with the compiler that Triton needs for its own, and kept in Triton's cache."""
+    source = importlib.resources.files(__package__).joinpath("launcher.c").read_text()
+    module = compile_module_from_src(source, "ninetoothed_spec_launcher", libraries=["dl"])
+    driver, runtime = triton.runtime.driver.active, triton.knobs.runtime
+    get_device = driver.get_current_device
+    module.configure(
+        DRIVER,
+        getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+        *(torch.Tensor, torch.nn.Parameter),
+        # The wrapper only makes sure that CUDA has started, which making a kernel did.
+        torch._C._cuda_getDevice if get_device is torch.cuda.current_device else get_device,
+        driver.get_current_stream,
+        tuple(
+            (runtime, f"{name}_hook") for name in ("launch_enter", "launch_exit", "kernel_load_end")
+        ),
+        (
+            *((runtime, "debug"), (runtime, "add_stages_inspection_hook")),
+            (triton.knobs.compilation, "instrumentation_mode"),
+        ),
+        TALLY,
     )
-    namespace: dict[str, Any] = {
-        "is_observed": is_observed,
-        "keep_if_captured": keep_if_captured,
-        "TALLY": TALLY,
-    }
-    exec(source, namespace)
-    bind: Callable[..., Direct] = namespace["bind"]
 
-    return bind
+    return module
 
 
-def _is_plain(value: Any, role: Role) -> bool:
-    # Only Triton can tell whether the GPU reaches the memory of a CPU tensor.
-    if isinstance(value, torch.Tensor):
-        return not value.is_cpu
+class Direct:
+    """One kernel's table of layouts. It holds no tensor.
 
-    return role is Role.SCALAR and (value is None or isinstance(value, int | float))
+    A jagged tensor has no layout that C could read, so such a kernel's calls are filed under
+    what the stock launcher makes of them.
+
+    :param hooks: The kernel's pre-run hooks. Triton launches it while there are any.
+    :ivar launch: Takes a call's arguments and keywords, and says whether it launched.
+    """
+
+    def __init__(self, signature: Signature, hooks: list[Any]) -> None:
+        parameters = [p for p in signature.parameters.values() if p.origin]
+        self.is_jagged = any(a.jagged_dim is not None for a in signature.arguments.values())
+        places = [p.origin for p in parameters] if self.is_jagged else signature.launch_names
+        varying = {p.origin for p in parameters if not is_fixed(p, signature)}
+        self._positions = {p.name: places.index(p.origin) for p in parameters if p.origin in places}
+        self._table: Recent[Hashable, Entry] = Recent(MAX_LAYOUTS)
+        names = tuple(places) if self.is_jagged else signature.keywords
+        self._state = (self._table, names, bytes(place not in varying for place in places), hooks)
+        self._module = launcher()
+        self.launch: Callable[..., bool] = functools.partial(self._module.launch, self._state)
+
+    def key(self, call: Call) -> Hashable:
+        """``None`` if only Triton can launch this call."""
+        # Only Triton can tell whether the GPU reaches the memory of a CPU tensor.
+        if any(
+            isinstance(v, torch.Tensor) and v.is_cpu and v.numel() for v in call.values.values()
+        ):
+            return None
+
+        key: Hashable = self._module.key(self._state, self.operands(call), {})
+
+        return key
+
+    def operands(self, call: Call) -> tuple[Any, ...]:
+        return tuple(call.values.values()) if self.is_jagged else call.arguments
+
+    def run(self, entry: Entry, call: Call) -> None:
+        is_launched = self._module.run(self._state, self.operands(call), {}, entry)
+        assert is_launched
+
+    def remember(self, key: Hashable, entry: Entry) -> None:
+        self._table[key] = entry
+
+    def clear(self) -> None:
+        self._table.clear()
+
+    def entry(
+        self, program: Program, loaded: Mapping[int, Loaded], evaluate: Evaluation
+    ) -> Entry | None:
+        """:param loaded: By position, the code of each launch that has programs to start."""
+        buffers = {buffer.name: number for number, buffer in enumerate(program.buffers)}
+        words: list[int] = []
+
+        def place(pointer: str) -> tuple[int, int]:
+            if pointer in buffers:
+                return _BUFFER, buffers[pointer]
+
+            return _ADDRESS, self._positions[pointer]
+
+        def words_of(parameter: Parameter, kind: str) -> Iterator[int]:
+            if isinstance(parameter, Integer):
+                yield from (_FIXED, evaluate(parameter.value))
+            elif isinstance(parameter, TensorMap):
+                data_type, _, swizzle, box = parameter.encoding
+                yield from (_TENSOR_MAP, *place(parameter.pointer), data_type, swizzle, len(box))
+                yield from (*map(evaluate, (*parameter.sizes, *parameter.strides, 0)), *box)
+            elif kind.startswith("*"):
+                yield from place(parameter.name)
+            else:
+                yield from (
+                    _FLOAT32 if kind == "fp32" else _INTEGER,
+                    self._positions[parameter.name],
+                )
+
+        for position, (binary, function) in loaded.items():
+            launch = program.launches[position]
+            parameters = [*binary.parameters(launch), *[(Integer(0), "*")] * 2]
+            grid, count = evaluate(launch.grid), len(parameters)
+
+            if grid >= 2**31 or count > _MAX_PARAMETERS or len(binary.encodings) > _MAX_MAPS:
+                return None
+
+            words += (function, grid, binary.threads, binary.shared_bytes, count)
+            words += (word for parameter in parameters for word in words_of(*parameter))
+
+        if len(buffers) > _MAX_BUFFERS:
+            return None
+
+        device = buffers and triton.runtime.driver.active.get_active_torch_device()
+        allocators = tuple(
+            functools.partial(
+                torch.empty,
+                evaluate(buffer.count),
+                dtype=getattr(torch, buffer.dtype),
+                device=device,
+            )
+            for buffer in program.buffers
+        )
+        packed = struct.pack(f"{len(words)}Q", *(word % 2**64 for word in words))
+
+        return packed, allocators, outcome_of(program.hit)

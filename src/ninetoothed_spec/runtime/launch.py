@@ -1,160 +1,162 @@
-"""Loads variants into Triton and launches kernels."""
+"""A program with the numbers of one layout, ready to launch."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-import linecache
-import weakref
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import torch
 import triton
+from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ninetoothed_spec.runtime.choice import Attempt, Selection
-from ninetoothed_spec.memory import are_spaced
-from ninetoothed_spec.runtime.selection import MAX_VARIANTS
-from ninetoothed_spec.stock.generate import Config, Stock
-from ninetoothed_spec.stock.helpers import globals_of
-from ninetoothed_spec.stock.lifetime import is_capturing as is_capturing
-from ninetoothed_spec.stock.lifetime import keep_if_captured, unloads, unregister
+from ninetoothed_spec.arith.formula import Evaluation, Operation
+from ninetoothed_spec.compiler.call import Call
+from ninetoothed_spec.compiler.program import Argument, Descriptor, Integer, Launch, Program, Scalar
+from ninetoothed_spec.guards.formulas import PROGRAMS
+from ninetoothed_spec.runtime.direct import Direct, Entry
+from ninetoothed_spec.runtime.layout import constant, specialization
+from ninetoothed_spec.runtime.loader import Loader
+from ninetoothed_spec.stock.lifetime import keep_if_captured, unloads
 
-_module_numbers = itertools.count()
 
+class Bound:
+    """It holds no tensor. Its methods take any call of its layout.
 
-@dataclass(frozen=True)
-class Plan:
-    """How to launch one layout. It holds no tensor.
-
-    :param names: The stock kernel's parameters, in the order of a call's values.
-    :param positions: Where each argument is among the call's values, then ``numbers``.
-    :param unpadded: What runs instead if there is no memory for the padded copies.
+    :param direct: The kernel's C launcher, unless Triton is to launch.
+    :param without_buffers: Gives what runs instead if there is no memory for the buffers.
+    :ivar grid: How many programs stock would start.
     """
 
-    selection: Selection
-    config: Config
-    function: Any
-    grid: int
-    names: tuple[str, ...]
-    positions: tuple[int, ...]
-    numbers: tuple[int, ...]
-    unpadded: Plan | None = None
+    def __init__(
+        self,
+        program: Program,
+        call: Call,
+        loader: Loader,
+        direct: Direct | None = None,
+        without_buffers: Callable[[Call], Bound] | None = None,
+    ) -> None:
+        numbers = call.numbers(program.schedule)
+        self.program = program
+        self.grid: int = numbers[PROGRAMS]
+        self._loader = loader
+        self._direct = direct
+        self._without_buffers = without_buffers
+        self._evaluate = Evaluation({n: v for n, v in numbers.items() if isinstance(v, int)})
+        self._entry: Entry | None = None
+        self._launches = {
+            position: launch
+            for position, launch in enumerate(program.launches)
+            if self.grid > 0 and self._evaluate(launch.grid) > 0
+        }
 
-    @property
-    def outcome(self) -> str:
-        return "hits" if self.selection.hit else "fallbacks"
-
-    def suits(self, values: tuple[Any, ...]) -> bool:
-        """Whether a call of this layout has its tensors as far apart as the planned one."""
-        gaps, missed = self.selection.gaps, self.selection.missed_gaps
-        named = dict(zip(self.names, values))
-
-        return are_spaced(gaps, named) and not (missed and are_spaced(missed, named))
-
-    def run(self, values: tuple[Any, ...]) -> None:
-        self._submit(values, warmup=False)
-
-    def compile(self, values: tuple[Any, ...]) -> Any:
-        """Triton's compiled kernel for these arguments, unless the grid is empty."""
-        return self._submit(values, warmup=True)
-
-    def _with_copies(self, values: tuple[Any, ...], warmup: bool) -> tuple[Any, ...]:
-        named = dict(zip(self.names, values))
-
-        for operand in self.selection.padded:
-            tensor = named[operand.pointer]
-            device = "meta" if warmup else "cuda" if tensor.is_pinned() else tensor.device
-            named.update(operand.values, **{operand.pointer: operand.empty(tensor, device)})
-
-            if not warmup:
-                operand.fill(named[operand.pointer], tensor)
-
-        return tuple(named.values())
-
-    def arguments(self, values: tuple[Any, ...], warmup: bool) -> list[Any]:
-        """What ``function`` takes. For a warm-up, padded copies are meta tensors."""
-        if self.unpadded is not None:
-            values = self._with_copies(values, warmup)
-
-        values += self.numbers
-
-        return [values[position] for position in self.positions]
-
-    def _submit(self, values: tuple[Any, ...], warmup: bool) -> Any:
-        if self.grid <= 0:
-            return None
-
+    def run(self, call: Call) -> None:
         try:
-            arguments = self.arguments(values, warmup)
+            if self._direct and self._direct.key(call) and (entry := self.entry(call)):
+                return self._direct.run(entry, call)
+
+            values = self._values(call, self._device_for(call) if self.program.buffers else None)
         except torch.OutOfMemoryError:
-            assert self.unpadded is not None
+            if self._without_buffers is None or not self.program.buffers:
+                raise
 
-            return self.unpadded.run(values)
+            return self._without_buffers(call).run(call)
 
-        compiled = self.function.run(
-            *arguments,
-            grid=(self.grid,),
-            warmup=warmup,
-            num_warps=self.config.num_warps,
-            num_stages=self.config.num_stages,
-        )
+        for launch in self._launches.values():
+            compiled = self._submit(launch, values, warmup=False)
 
-        if not warmup and unloads(compiled):
-            keep_if_captured(compiled)
+            if unloads(compiled):
+                keep_if_captured(compiled)
 
-        return compiled
+    def compile(self, call: Call) -> Any:
+        """Triton's compiled kernel for the application's launch, unless the grid is empty."""
+        values = self._values(call, "meta")
+        compiled = [self._submit(each, values, warmup=True) for each in self._launches.values()]
 
+        return compiled[-1] if compiled else None
 
-class Launcher:
-    def __init__(self, stock: Stock) -> None:
-        self._stock = stock
-        # Keyed on the text, so that variants with equal source compile once.
-        self._load = functools.lru_cache(MAX_VARIANTS)(self._define)
+    def arguments(self, call: Call) -> list[Any]:
+        """Those of the application's launch, with meta tensors for buffers."""
+        return self._arguments(self.program.launches[-1], self._values(call, "meta"))
 
-    @property
-    def is_interpreted(self) -> bool:
-        return not isinstance(self._stock.function, triton.runtime.JITFunction)
+    def entry(self, call: Call) -> Entry | None:
+        """What the C launcher runs, unless Triton has to."""
+        if self._entry is None and self._direct is not None:
+            values, loaded = self._values(call, "meta"), {}
 
-    def plan(self, selection: Selection, config: Config, attempt: Attempt) -> Plan:
-        function, values, grid = self._stock.function, dict(attempt.values), attempt.grid
-        inputs: Sequence[Any] = list(values)
+            for position, launch in self._launches.items():
+                arguments = self._arguments(launch, values)
+                code = self._loader.load(launch, arguments, self._compilation(launch, call))
 
-        for operand in selection.padded:
-            values.update(operand.values)
+                if code is None:
+                    self._direct = None
 
-        if (variant := selection.variant) is not None:
-            function, inputs = self._load(variant.written.definition), variant.written.inputs
-            grid = grid if variant.grid is None else variant.grid.evaluate(values)
+                    return None
 
-        computed = [value for value in inputs if not isinstance(value, str)]
-        numbers = [values[name] for name, _ in config.block_sizes]
-        numbers += [value.evaluate(values) for value in computed]
-        order = {value: position for position, value in enumerate([*values, *computed])}
-        positions = tuple(order[value] for value in inputs)
-        unpadded = self.plan(selection.unpadded, config, attempt) if selection.unpadded else None
+                loaded[position] = code
 
-        return Plan(
-            selection, config, function, grid, tuple(values), positions, tuple(numbers), unpadded
-        )
+            self._entry = self._direct.entry(self.program, loaded, self._evaluate)
 
-    def _define(self, source: str) -> Any:
-        function = define(source, self._stock.function.__name__, globals_of(self._stock.helpers))
-        function.pre_run_hooks = self._stock.function.pre_run_hooks
+        return self._entry
 
-        return function
+    def save_code(self, call: Call) -> None:
+        for launch in self._launches.values() if self._entry else ():
+            self._loader.save(launch, self._compilation(launch, call))
 
+    def _device_for(self, call: Call) -> Any:
+        if not self._loader.stock.is_interpreted:
+            return triton.runtime.driver.active.get_active_torch_device()
 
-def define(source: str, name: str, helpers: Mapping[str, Any]) -> Any:
-    """The Triton kernel ``name`` of a module that exists only as text."""
-    # Triton reads a kernel's text through `inspect`, which finds it in `linecache`.
-    module = f"ninetoothed_spec_{name}_{next(_module_numbers)}"
-    filename = f"{module}.py"
-    linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
-    namespace = {**helpers, "__name__": module}
-    exec(compile(source, filename, "exec", dont_inherit=True), namespace)
-    unregister(namespace.values())
-    weakref.finalize(namespace[name], linecache.cache.pop, filename, None)
+        return next((t.device for t in call.tensors.values() if not t.is_meta), "cpu")
 
-    return namespace[name]
+    def _values(self, call: Call, device: Any) -> dict[str, Any]:
+        return call.named(self.program.schedule) | {
+            buffer.name: torch.empty(
+                self._evaluate(buffer.count), dtype=getattr(torch, buffer.dtype), device=device
+            )
+            for buffer in self.program.buffers
+        }
+
+    def _submit(self, launch: Launch, values: Mapping[str, Any], warmup: bool) -> Any:
+        arguments = self._arguments(launch, values)
+
+        return self._loader.submit(launch, arguments, self._evaluate(launch.grid), warmup)
+
+    def _arguments(self, launch: Launch, values: Mapping[str, Any]) -> list[Any]:
+        def value_of(argument: Argument) -> Any:
+            if isinstance(argument, Descriptor):
+                shape, strides = (
+                    list(map(self._evaluate, n)) for n in (argument.shape, argument.strides)
+                )
+
+                return TensorDescriptor(
+                    values[argument.pointer], shape, strides, list(argument.box)
+                )
+
+            return (
+                self._evaluate(argument.value)
+                if isinstance(argument, Integer)
+                else values[argument.name]
+            )
+
+        return list(map(value_of, launch.arguments))
+
+    def _compilation(self, launch: Launch, call: Call) -> Hashable:
+        """Launches of one source that agree in this take the same compiled code."""
+        values, parameters = self._values(call, "meta"), call.signature.parameters
+
+        def parts() -> Iterator[Hashable]:
+            for argument in launch.arguments:
+                match argument:
+                    case Descriptor(pointer, _, _, box):
+                        yield values[pointer].dtype, box
+                    # The source tells Triton not to specialize on these, which fit int32.
+                    case Integer(Operation(name="shift_for" | "multiplier_for")):
+                        yield None
+                    case Integer(value):
+                        yield specialization(self._evaluate(value))
+                    case Scalar(name) if parameters[name].is_constexpr:
+                        yield constant(values[name])
+                    case _:
+                        yield specialization(values[argument.name])
+
+        return tuple(parts())

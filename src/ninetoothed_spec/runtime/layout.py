@@ -1,92 +1,93 @@
-"""Reads from a call, as cheaply as Python can, all that decides how it is launched."""
+"""A call's layout: all that decides which compiled program it takes.
+
+``launcher.c`` tells calls apart at least as finely.
+"""
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable, Hashable
+import enum
+import itertools
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 import triton
 
-from ninetoothed_spec.ir.signature import Parameter, Role, Signature, launch_call
-from ninetoothed_spec.ir.syntax import dotted
+from ninetoothed_spec.compiler.call import Call
+from ninetoothed_spec.ir.signature import Parameter, Role, Signature
+from ninetoothed_spec.memory import last_offset
 
-Describe = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Hashable, tuple[Any, ...]]]
-"""Takes a call's arguments and keywords, and gives its layout and its operands.
+MAX_LAYOUTS = 4096
+"""Layouts remembered per kernel. The oldest is forgotten, and planned again if it returns."""
 
-Calls with one layout pass the same checks and take the same compiled kernel. Operands
-are what may differ between them: addresses, and the values of run-time scalars.
-"""
-
-# The generated function also holds the application's names, whatever they are.
-_OWN = "ninetoothed_spec_"
+Layout = tuple[Hashable, ...]
 
 
-def is_operand(parameter: Parameter) -> bool:
-    return parameter.role in (Role.POINTER, Role.SCALAR) and not parameter.is_constexpr
+def is_fixed(parameter: Parameter, signature: Signature) -> bool:
+    """Whether calls of one layout agree in its value, unlike in an address or a run-time scalar."""
+    is_operand = parameter.role in (Role.POINTER, Role.SCALAR) and not parameter.is_constexpr
+
+    return not is_operand or parameter.name in signature.in_grid
 
 
-def scalar_class(value: Any) -> Hashable:
-    """What Triton specializes a run-time scalar on, beside its type."""
-    if isinstance(value, int):
-        return value == 1, value % 16 == 0, -(2**31) <= value < 2**31, -(2**63) <= value < 2**63
-
+def specialization(value: Any) -> Hashable:
+    """What Triton compiles a run-time argument for."""
     if isinstance(value, torch.Tensor):
-        return value.dtype, value.device, value.data_ptr() % 16 == 0
+        return value.dtype, value.data_ptr() % 16 == 0
 
-    return None
+    if isinstance(value, int):
+        widths = (-(2**31) <= value < 2**31, -(2**63) <= value < 2**63)
 
+        return isinstance(value, bool), value == 1, value % 16 == 0, *widths
 
-def compile_describe(launcher: ast.FunctionDef, signature: Signature) -> Describe:
-    call = launch_call(launcher)
-    in_grid = {node.id for node in ast.walk(call.func) if isinstance(node, ast.Name)}
-    given = ", ".join(node.arg for node in launcher.args.args)
-    names, args, kwargs = ", ".join(signature.launch_names), f"{_OWN}args", f"{_OWN}kwargs"
-    lines = [f"{names}, = {_OWN}in_order(*{args}, **{kwargs}) if {kwargs} else {args}"]
-    layout, operands, addresses = [f"{_OWN}current_device()"], [], []
+    if isinstance(value, tuple):
+        return tuple(map(specialization, value))
 
-    for index, (parameter, passed) in enumerate(zip(signature.parameters.values(), call.args)):
-        value = parameter.origin
-        argument = signature.arguments.get(parameter.argument or "")
-
-        if parameter.role is Role.POINTER:
-            tensor, address = f"{_OWN}tensor_{index}", f"{_OWN}address_{index}"
-            lines += [f"{tensor} = {value}", f"{address} = {tensor}.data_ptr()"]
-            layout += [f"{tensor}.{field}" for field in ("shape", "stride()", "dtype")]
-            # A GPU's index is cheaper to hash than its `device`.
-            gpu = f"{_OWN}gpu_{index}"
-            layout.append(f"{gpu} if ({gpu} := {tensor}.get_device()) >= 0 else {tensor}.device")
-            addresses.append(address)
-            operands.append(address)
-        elif parameter.role is Role.SCALAR:
-            # `1`, `1.0` and `True` are one key, but not one type.
-            is_fixed = parameter.is_constexpr or dotted(passed) in in_grid
-            layout += [f"{_OWN}type({value})", value if is_fixed else f"{_OWN}class({value})"]
-            operands += [value] * is_operand(parameter)
-        elif argument is not None and argument.jagged_dim is not None:
-            layout.append(value)
-
-    # Nearly always, one test shows that all addresses are aligned. The other answer is a
-    # tuple even for one address, since `False` and that test's 0 are one key.
-    aligned = "".join(f"{address} % 16 == 0, " for address in addresses)
-    layout.append(f"({' | '.join(addresses) or 0}) & 15 and ({aligned})")
-    lines.append(f"return ({', '.join(layout)},), ({''.join(f'{o}, ' for o in operands)})")
-    namespace = {
-        "triton": triton,
-        f"{_OWN}in_order": eval(f"lambda {given}: ({given},)"),
-        f"{_OWN}type": type,
-        f"{_OWN}class": scalar_class,
-        f"{_OWN}current_device": _device_reader(),
-    }
-    exec("\n    ".join([f"def describe({args}, {kwargs}):", *lines]), namespace)
-    describe: Describe = namespace["describe"]
-
-    return describe
+    return "float" if isinstance(value, float) else constant(value)
 
 
-def _device_reader() -> Callable[[], int]:
-    read: Callable[[], int] = triton.runtime.driver.active.get_current_device
+def constant(value: Any) -> Any:
+    """``1``, ``1.0`` and ``True`` are one key, as are ``0.0`` and ``-0.0``, but not to Triton."""
+    if isinstance(value, tuple):
+        return tuple(map(constant, value))
 
-    # The wrapper only makes sure that CUDA has started, which making a kernel did.
-    return torch._C._cuda_getDevice if read is torch.cuda.current_device else read
+    return type(value), repr(value) if isinstance(value, float) else value
+
+
+def layout_of(call: Call) -> Layout:
+    """The current device comes first.
+
+    :raises AttributeError: If a pointer is no tensor.
+    """
+    parts: list[Hashable] = [triton.runtime.driver.active.get_current_device()]
+    spans = []
+
+    for name, value in call.values.items():
+        parameter = call.signature.parameters[name]
+
+        if is_fixed(parameter, call.signature):
+            parts.append(constant(value) if parameter.role is Role.SCALAR else value)
+        elif parameter.role is Role.SCALAR and not isinstance(value, torch.Tensor):
+            parts.append(specialization(value))
+        else:
+            start, end = value.data_ptr(), (last_offset(value) + 1) * value.element_size()
+            spans.append((start, 0 if value.is_meta else start + end))
+            parts.append((value.shape, value.stride(), value.device.type, specialization(value)))
+
+    for (start, end), (other_start, other_end) in itertools.combinations(spans, 2):
+        parts.append((start < other_end and other_start < end) * (1 + (start == other_start)))
+
+    return tuple(parts)
+
+
+def is_portable(key: Any) -> bool:
+    """Whether the ``repr`` of a layout or a specialization means the same in another process."""
+    if isinstance(key, tuple):
+        return all(map(is_portable, key))
+
+    if isinstance(key, enum.Enum):
+        return is_portable(key.value)
+
+    return key is None or isinstance(
+        key, int | float | str | type | torch.dtype | triton.language.dtype
+    )

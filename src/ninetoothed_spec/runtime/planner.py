@@ -1,4 +1,4 @@
-"""The first call of a layout: selecting, tuning, and falling back after a fault."""
+"""The first call of a layout: recalling, selecting, tuning, and falling back after a fault."""
 
 from __future__ import annotations
 
@@ -7,85 +7,145 @@ import functools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import torch
+import triton
 
+from ninetoothed_spec.compiler.call import Call
+from ninetoothed_spec.compiler.program import Program
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.guards.premises import Premises
 from ninetoothed_spec.guards.resolve import check_tiled_dims, resolve
+from ninetoothed_spec.guards.tiles import check_tiles
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.effects import Effects, find_effects, unknown_effects
+from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.read import read_kernel
 from ninetoothed_spec.ir.signature import Signature, UnsupportedKernelError
 from ninetoothed_spec.mode import (
     Mode,
+    RequestError,
     SpecializationWarning,
     TooWideError,
     current_mode,
     warn_of_fault,
 )
+from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.remarks import Remark
-from ninetoothed_spec.runtime.call import Call
-from ninetoothed_spec.runtime.choice import Attempt, Occasion, Selection, stock_selection
-from ninetoothed_spec.runtime.launch import Launcher, Plan, is_capturing
-from ninetoothed_spec.runtime.selection import Selector, check_tiles, reject_wide_tensors
-from ninetoothed_spec.tuning.snapshot import NoUndoError, Snapshot
-from ninetoothed_spec.tuning.growth import Growth
-from ninetoothed_spec.tuning.timing import UNUSABLE
-from ninetoothed_spec.tuning.tuner import Tuner
+from ninetoothed_spec.runtime.direct import Direct
+from ninetoothed_spec.runtime.launch import Bound
+from ninetoothed_spec.runtime.layout import Layout
+from ninetoothed_spec.runtime.loader import Loader
+from ninetoothed_spec.runtime.selection import MAX_VARIANTS, Found, Live, Variants, as_stock
+from ninetoothed_spec.runtime.stored import Stored
 from ninetoothed_spec.runtime.verify import run_verified
-from ninetoothed_spec.stock.generate import Config, Stock
+from ninetoothed_spec.stock.cpu import has_device
+from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.helpers import definitions
 from ninetoothed_spec.stock.identity import Identity
+from ninetoothed_spec.stock.lifetime import is_capturing
+from ninetoothed_spec.tuning.classes import Classifier
+from ninetoothed_spec.tuning.snapshot import NoUndoError, Snapshot
+from ninetoothed_spec.tuning.store import Record
+from ninetoothed_spec.tuning.timing import UNUSABLE
+from ninetoothed_spec.tuning.tuner import Tuner
 
-_Choose = Callable[[Attempt], Selection]
+_Bind = Callable[[Call, Schedule, bool], Bound]
+"""Takes the tuner's part of a schedule, and whether the layout counts as recurring."""
 
 
 class Planner:
+    """It reads the kernel's IR when the first call comes that the disk has no program for.
+
+    :param without: The passes that are switched off.
+    """
+
     def __init__(
-        self, stock: Stock, signature: Signature, hint: TilingHint | None, identity: Identity
+        self,
+        stock: Stock,
+        signature: Signature,
+        hint: TilingHint | None,
+        identity: Identity,
+        without: frozenset[str],
     ) -> None:
         self._stock = stock
         self._signature = signature
         self._hint = hint and resolve(hint, signature.arguments)
+        self._identity = identity
+        self._without = without
         self._has_warned = False
         self._has_guessed = False
         self._obstacle = "a fault in the library"
-        self.launcher = Launcher(stock)
-        self.effects = unknown_effects(signature)
-        self.selector: Selector | None = None
-        self.tuner: Tuner | None = None
-        self._growth = Growth(stock, None)
+        self._classes: Recent[Program, str] = Recent(MAX_VARIANTS)
+        self.loader = Loader(stock)
+        self.stored = Stored(stock, identity.digest, sorted(without))
+
+        if self._hint is not None and self.kernel is not None:
+            check_tiled_dims(self._hint, self.kernel)
+
+    @cached_property
+    def variants(self) -> Variants | None:
+        with self.boundary():
+            try:
+                helpers = definitions(self._stock.helpers)
+
+                return Variants(read_kernel(self._stock.tree, self._signature, helpers), self._hint)
+            except UnsupportedKernelError as error:
+                self._obstacle = str(error)
+
+        return None
+
+    @property
+    def kernel(self) -> Kernel | None:
+        return self.variants.kernel if self.variants else None
+
+    @cached_property
+    def effects(self) -> Effects:
+        with self.boundary():
+            if self.kernel is not None:
+                return find_effects(self.kernel)
+
+        return unknown_effects(self._signature)
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        return Classifier(self._stock, self._signature, self.kernel, self._identity.blocks)
+
+    @cached_property
+    def tuner(self) -> Tuner | None:
+        may_reorder = self._hint is None or self._hint.disjoint_outputs
+        may_grow = may_reorder and self._without.isdisjoint(("growth", "retile"))
 
         with self.boundary():
-            self._read()
+            if len(self._stock.candidates) > 1:
+                return Tuner(self._stock, self.kernel, self._identity, self.classifier, may_grow)
 
-        known = self.selector.kernel if self.selector else None
+        return None
 
-        if known is not None:
-            check_tiled_dims(self._hint or TilingHint(), known)
+    @cached_property
+    def direct(self) -> Direct | None:
+        """Other backends specialize on more than a layout holds, such as a storage's size."""
+        if self._stock.is_interpreted or not has_device():
+            return None
 
         with self.boundary():
-            self._growth = Growth(stock, known if hint is None or hint.disjoint_outputs else None)
+            if triton.runtime.driver.active.get_current_target().backend == "cuda":
+                return Direct(self._signature, self._stock.hooks)
 
-        if len(stock.configs) > 1:
-            with self.boundary():
-                self.tuner = Tuner(stock, signature, known, identity, self._growth.configs)
+        return None
 
-    def _read(self) -> None:
-        try:
-            kernel = read_kernel(
-                self._stock.tree, self._signature, definitions(self._stock.helpers)
-            )
-        except UnsupportedKernelError as error:
-            self._obstacle = str(error)
-        else:
-            self.effects, self.selector = find_effects(kernel), Selector(kernel, self._hint)
+    @property
+    def schedules(self) -> tuple[Schedule, ...]:
+        """Those that stock's own tuner would time."""
+        return self.tuner.own if self.tuner else self._stock.configs
 
     @contextlib.contextmanager
     def boundary(self) -> Iterator[None]:
         """A fault within ends the block, with one warning for the kernel."""
         try:
             yield
-        except TooWideError:
+        except (TooWideError, RequestError):
             raise
         except Exception as error:
             self._fault(error)
@@ -93,57 +153,111 @@ class Planner:
     def effects_of(self, call: Call) -> Effects:
         """Of the code that the call's constants leave, whatever the block sizes."""
         with self.boundary():
-            if self.selector is not None:
-                return self.selector.live(
-                    dict(zip(self._signature.parameters, call.values))
-                ).effects
+            if self.variants is not None:
+                return self.variants.live(call.values).effects
 
         return self.effects
 
-    def preview(self, call: Call, occasion: Occasion) -> tuple[Plan, bool]:
-        """The plan for the tuned configuration, or else the first, and whether it is that."""
-        tuned = self.tuner.recall(call) if self.tuner else self._stock.configs[0]
+    def recall(self, call: Call, layout: Layout, recurs: bool) -> Bound | None:
+        """What an earlier process ran for this layout, if its tuning result still stands."""
+        with self.boundary():
+            if current_mode() is Mode.VERIFY or not (found := self.stored.by_layout(layout)):
+                return None
 
-        return self.plan(call, occasion, tuned or self._stock.configs[0]), tuned is None
+            program, kind = found
+            tuned = program.schedule.as_tuned()
+            result = (
+                tuned if kind is None else Record(self._stock.name, self._identity, kind).load()
+            )
+            is_current = result is not None and tuned == self._off(result)
 
-    def plan(self, call: Call, occasion: Occasion, config: Config) -> Plan:
-        self._check_tiles(call)
+            if is_current and not (recurs and program.is_provisional):
+                return None if self._breaks(call, program) else self.bind(program, call)
 
-        return self._plan(call, self._select, occasion, config)
+        return None
 
-    def stock_plan(self, call: Call, config: Config) -> Plan:
-        """Stock's kernel, with the barriers and the 64-bit indices that it needs to be right."""
-        return self._plan(call, functools.partial(self._fall_back, ""), Occasion.RARE, config)
+    def preview(self, call: Call, recurs: bool) -> tuple[Bound, bool]:
+        """What the tuned schedule gives, or else the first, and whether it is the first."""
+        tuned = self.tuner.recall(call) if self.tuner else self.schedules[0]
+        self.check_tiles(call)
 
-    def run(self, call: Call, occasion: Occasion) -> tuple[Plan, bool]:
-        """Launch ``call`` once. Gives the plan, and whether its configuration is settled."""
-        self._check_tiles(call)
+        return self.specialized(call, tuned or self.schedules[0], recurs), tuned is None
+
+    def bind(self, program: Program, call: Call) -> Bound:
+        def without_buffers(call: Call) -> Bound:
+            old = program.schedule
+            off = old.without | {"padding"}
+            tuned = Schedule(old.block_sizes, old.num_warps, old.num_stages, old.tiles, off)
+
+            return self.specialized(call, tuned, False)
+
+        return Bound(program, call, self.loader, self.direct, without_buffers)
+
+    def select(self, call: Call, schedule: Schedule, recurs: bool, may_recall: bool) -> Found:
+        """:param may_recall: Whether a stored program may save running the passes."""
+        schedule = self._off(schedule)
+
+        def through(
+            live: Live, premises: Premises, is_built: bool, run: Callable[[], Found]
+        ) -> Found:
+            def accepts(program: Program) -> bool:
+                return not (recurs and program.is_provisional) and not self._breaks(call, program)
+
+            kind = self.classifier.classify(call)
+            name = self.stored.class_name(call, live, premises, schedule, kind)
+            stored = None if is_built else self.stored.by_class(name, call, accepts)
+            program, variant = (stored, None) if stored else run()
+            self._classes[program] = name
+
+            return program, variant
+
+        if self.variants is None:
+            return self._as_stock(call, schedule, self._obstacle), None
+
+        try:
+            return self.variants.select(call, schedule, recurs, through if may_recall else None)
+        except TooWideError:
+            raise
+        except Exception as error:
+            return self._corrected(call, schedule, self._fault(error)), None
+
+    def specialized(self, call: Call, schedule: Schedule, recurs: bool) -> Bound:
+        return self.bind(self.select(call, schedule, recurs, may_recall=True)[0], call)
+
+    def reference(self, call: Call, schedule: Schedule) -> Bound:
+        """Stock's kernel with the corrections that it needs, as Triton launches it."""
+        return Bound(self._corrected(call, schedule, ""), call, self.loader)
+
+    def run(self, call: Call, layout: Layout, recurs: bool) -> tuple[Bound, bool]:
+        """Launch ``call`` once. Gives what ran, and whether its schedule is settled."""
+        self.check_tiles(call)
 
         # The interpreter can fail halfway through a kernel; a compiler fails before it.
-        at_risk = call.named(self._signature, self._stock.configs[0])
-        snapshot = Snapshot(at_risk if self.launcher.is_interpreted else {}, self.effects, ())
+        snapshot = Snapshot(call.values if self._stock.is_interpreted else {}, self.effects, ())
         failures: list[Exception] = []
 
-        def after_failure(choose: Callable[[str, Attempt], Selection]) -> _Choose:
-            def reason(error: Exception) -> str:
-                return f"the variant failed ({type(error).__name__}: {error})"
+        def after_failure(make: Callable[[Call, Schedule, str], Program]) -> _Bind:
+            def bind(call: Call, schedule: Schedule, recurs: bool) -> Bound:
+                reason = f"the variant failed ({type(failures[0]).__name__}: {failures[0]})"
 
-            return lambda attempt: choose(reason(failures[0]), attempt)
+                return Bound(make(call, schedule, reason), call, self.loader)
+
+            return bind
 
         # Each is the next best way, if the one before it fails.
         ways = [
-            (choose, launch)
-            for choose in (
-                self._select,
-                after_failure(self._fall_back),
-                after_failure(self._stock_as_is),
+            (bind, launch)
+            for bind in (
+                self.specialized,
+                after_failure(self._corrected),
+                after_failure(self._as_stock),
             )
             for launch in [self._tune_and_run] * bool(self.tuner) + [self._guess_and_run]
         ]
 
-        for choose, launch in ways:
+        for bind, launch in ways:
             try:
-                plan, is_settled = launch(call, choose, occasion)
+                bound, is_settled = launch(call, bind, recurs)
             except Exception as error:
                 is_fault = not isinstance(error, UNUSABLE)
 
@@ -156,17 +270,51 @@ class Planner:
                 for fault in (error for error in failures if not isinstance(error, UNUSABLE)):
                     self._fault(fault)
 
-                return plan, is_settled
+                if self.variants is not None:
+                    self.variants.keep_constants(bound.program)
+
+                if is_settled and not failures and not self._has_warned:
+                    with self.boundary():
+                        self._save(call, layout, bound)
+
+                return bound, is_settled
 
         # Stock's own kernel fails too, so the error is the application's.
         raise failures[-1]
 
-    def _tune_and_run(self, call: Call, choose: _Choose, occasion: Occasion) -> tuple[Plan, bool]:
-        assert self.tuner is not None
-        run = functools.partial(self._run, call, choose, occasion)
+    def forget(self) -> None:
+        self.stored.forget()
+        self.loader.forget()
 
-        if call.programs(self._stock.configs[0]) <= 0:
-            return run(self._stock.configs[0]), True
+        # Those that were never needed know nothing.
+        if direct := vars(self).get("direct"):
+            direct.clear()
+
+        if tuner := vars(self).get("tuner"):
+            tuner.results.clear()
+
+    def check_tiles(self, call: Call) -> None:
+        if self.kernel is not None:
+            check_tiles(self.kernel, call.named(self.schedules[0]), self.effects_of(call).indexed)
+
+    def _save(self, call: Call, layout: Layout, bound: Bound) -> None:
+        program = bound.program
+        bound.save_code(call)
+
+        if program.hit and (name := self._classes.get(program)):
+            self.stored.save_class(name, call, program)
+
+        if not any(remark.pass_name in ("tuning", "limit") for remark in program.remarks):
+            is_timed = self.tuner is not None and self.tuner.may_time and bound.grid > 0
+            kind = self.classifier.classify(call) if is_timed else None
+            self.stored.save_layout(layout, program, kind)
+
+    def _tune_and_run(self, call: Call, bind: _Bind, recurs: bool) -> tuple[Bound, bool]:
+        assert self.tuner is not None
+        run = functools.partial(self._run, call, bind, recurs)
+
+        if call.programs(self.schedules[0]) <= 0:
+            return run(self.schedules[0]), True
 
         # What suits the call's class may still be too large for this call.
         with contextlib.suppress(*UNUSABLE):
@@ -174,12 +322,12 @@ class Planner:
                 return run(known), True
 
         # Timing waits for the GPU, which a graph that is being captured forbids.
-        if is_capturing():
-            return self._guess_and_run(call, choose, occasion)[0], False
+        if is_capturing() or not self.tuner.may_time:
+            return self._guess_and_run(call, bind, recurs)[0], not self.tuner.may_time
 
         try:
-            plan_for = functools.partial(self._plan, call, choose, Occasion.TUNING)
-            tuned = self.tuner.tune(call, self.effects_of(call), plan_for)
+            # A candidate is timed as it will run once the layout recurs.
+            tuned = self.tuner.tune(call, self.effects_of(call), lambda s: bind(call, s, True))
         except NoUndoError as error:
             cause = f"a run cannot be undone: {error}"
         except torch.OutOfMemoryError:
@@ -187,10 +335,21 @@ class Planner:
         else:
             return run(tuned), True
 
-        return self._guess_and_run(call, self._untuned(choose, cause), occasion)
+        reason = f"`{self._stock.name}` takes its first guess instead of tuning, since {cause}"
 
-    def _guess_and_run(self, call: Call, choose: _Choose, occasion: Occasion) -> tuple[Plan, bool]:
-        guesses = self._stock.configs
+        if not self._has_guessed:
+            self._has_guessed = True
+            warnings.warn(f"{reason}.", SpecializationWarning, stacklevel=1)
+
+        bound, _ = self._guess_and_run(call, bind, recurs)
+        bound.program = bound.program.noting(
+            Remark("tuning", False, reason, "block sizes given as integers")
+        )
+
+        return bound, True
+
+    def _guess_and_run(self, call: Call, bind: _Bind, recurs: bool) -> tuple[Bound, bool]:
+        guesses = self.schedules
 
         with self.boundary():
             guesses = (*self.tuner.guesses(call), *guesses) if self.tuner else guesses
@@ -199,72 +358,39 @@ class Planner:
 
         for guess in others:
             with contextlib.suppress(*UNUSABLE):
-                return self._run(call, choose, occasion, guess), True
+                return self._run(call, bind, recurs, guess), True
 
-        return self._run(call, choose, occasion, last), True
+        return self._run(call, bind, recurs, last), True
 
-    def _untuned(self, choose: _Choose, cause: str) -> _Choose:
-        reason = f"`{self._stock.name}` takes its first guess instead of tuning, since {cause}"
-        remark = Remark("tuning", False, reason, "block sizes given as integers")
+    def _run(self, call: Call, bind: _Bind, recurs: bool, schedule: Schedule) -> Bound:
+        bound = bind(call, schedule, recurs)
 
-        if not self._has_guessed:
-            self._has_guessed = True
-            warnings.warn(f"{reason}.", SpecializationWarning, stacklevel=1)
-
-        def noting(attempt: Attempt) -> Selection:
-            selection = choose(attempt)
-
-            return replace(selection, remarks=(*selection.remarks, remark))
-
-        return noting
-
-    def _run(self, call: Call, choose: _Choose, occasion: Occasion, config: Config) -> Plan:
-        plan = self._plan(call, choose, occasion, config)
-
-        if plan.selection.hit and current_mode() is Mode.VERIFY:
-            reference = self.stock_plan(call, config)
+        if bound.program.hit and current_mode() is Mode.VERIFY:
             run_verified(
-                self._stock.name, self._signature, self.effects, plan, reference, call.values
+                self._stock.name, self.effects, bound, self.reference(call, schedule), call
             )
         else:
-            plan.run(call.values)
+            bound.run(call)
 
-        return plan
+        return bound
 
-    def _check_tiles(self, call: Call) -> None:
-        if self.selector is not None:
-            values = call.named(self._signature, self._stock.configs[0])
-            check_tiles(self.selector.kernel, values, self.effects_of(call).indexed)
+    def _off(self, schedule: Schedule) -> Schedule:
+        return replace(schedule, without=schedule.without | self._without)
 
-    def _plan(self, call: Call, choose: _Choose, occasion: Occasion, config: Config) -> Plan:
-        base, tiles = self._growth.split(config)
-        values = call.named(self._signature, base)
-        attempt = Attempt(values, call.programs(base), config.num_warps, tiles, occasion)
+    def _breaks(self, call: Call, program: Program) -> bool:
+        return program.first_broken(call.numbers(program.schedule)) is not None
 
-        return self.launcher.plan(choose(attempt), config, attempt)
-
-    def _select(self, attempt: Attempt) -> Selection:
-        if self.selector is None:
-            return self._stock_as_is(self._obstacle, attempt)
-
-        try:
-            return self.selector.select(attempt)
-        except TooWideError:
-            raise
-        except Exception as error:
-            return self._fall_back(self._fault(error), attempt)
-
-    def _fall_back(self, reason: str, attempt: Attempt) -> Selection:
+    def _corrected(self, call: Call, schedule: Schedule, reason: str) -> Program:
         with self.boundary():
-            if self.selector is not None:
-                return self.selector.fall_back(attempt.values, attempt.grid, reason)
+            if self.variants is not None:
+                return self.variants.fall_back(call, self._off(schedule), reason)[0]
 
-        return self._stock_as_is(reason or self._obstacle, attempt)
+        return self._as_stock(call, schedule, reason or self._obstacle)
 
-    def _stock_as_is(self, reason: str, attempt: Attempt) -> Selection:
-        reject_wide_tensors(self._signature, attempt.values, reason)
-
-        return stock_selection(self._hint, reason)
+    def _as_stock(self, call: Call, schedule: Schedule, reason: str) -> Program:
+        return as_stock(
+            self._stock.entry, call, schedule, self._hint, Remark("guard", False, reason)
+        )
 
     def _fault(self, error: Exception) -> str:
         if current_mode().raises_faults:

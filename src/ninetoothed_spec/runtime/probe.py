@@ -1,4 +1,4 @@
-"""One call of a kernel, looked at under any configuration without tuning it."""
+"""One call of a kernel, looked at under any schedule without tuning it."""
 
 from __future__ import annotations
 
@@ -8,60 +8,65 @@ from typing import Any
 
 import torch
 
+from ninetoothed_spec.compiler.build import Variant
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.ir.signature import Role
-from ninetoothed_spec.runtime.choice import Occasion
 from ninetoothed_spec.runtime.handle import Handle
-from ninetoothed_spec.runtime.launch import Plan
-from ninetoothed_spec.stock.generate import Config
+from ninetoothed_spec.runtime.launch import Bound
 
 
 class Probe:
+    """:param recurs: Of its methods, whether the layout counts as recurring."""
+
     def __init__(self, handle: Handle, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-        planner = handle.planner
         self.handle = handle
-        self.call = handle.check(args, dict(kwargs))
-        self.effects = planner.effects
-        self.kernel = planner.selector.kernel if planner.selector else None
+        self.planner = handle.runner.planner
+        self.call = handle.runner.check(args, dict(kwargs))
+        self.effects = self.planner.effects
+        self.kernel = self.planner.kernel
 
     @cached_property
-    def tuned(self) -> Config | None:
-        planner = self.handle.planner
+    def tuned(self) -> Schedule | None:
+        tuner = self.planner.tuner
 
-        if planner.tuner is None:
-            return self.handle.stock.configs[0]
+        if tuner is None:
+            return self.planner.schedules[0]
 
         # On the interpreter a search times nothing, and its winner says nothing.
-        return None if planner.launcher.is_interpreted else planner.tuner.recall(self.call)
+        return None if self.handle.stock.is_interpreted else tuner.recall(self.call)
 
     @cached_property
-    def configs(self) -> list[Config]:
-        """The tuned configuration, and then those from which a search would start."""
-        tuner = self.handle.planner.tuner
-        seeds = tuner.space(self.call).seeds() if tuner else []
+    def schedules(self) -> list[Schedule]:
+        """The tuned one, and then those from which a search would start."""
+        seeds = self.planner.tuner.space(self.call).seeds() if self.planner.tuner else []
 
-        return list(dict.fromkeys(filter(None, [self.tuned, *seeds, self.handle.stock.configs[0]])))
+        return list(dict.fromkeys(filter(None, [self.tuned, *seeds, self.planner.schedules[0]])))
 
-    def plan(self, config: Config | None = None, recurs: bool = False) -> Plan:
-        occasion = Occasion.TUNING if recurs else Occasion.RARE
+    def bound(self, schedule: Schedule | None = None, recurs: bool = False) -> Bound:
+        self.planner.check_tiles(self.call)
+        found = self.planner.select(self.call, schedule or self.schedules[0], recurs, False)
 
-        return self.handle.planner.plan(self.call, occasion, config or self.configs[0])
+        return self.planner.bind(found[0], self.call)
 
-    def stock_plan(self, config: Config | None = None) -> Plan:
-        return self.handle.planner.stock_plan(self.call, config or self.configs[0])
+    def variant(self, schedule: Schedule | None = None, recurs: bool = False) -> Variant | None:
+        return self.planner.select(self.call, schedule or self.schedules[0], recurs, False)[1]
 
-    def values(self, plan: Plan) -> dict[str, Any]:
-        """Every parameter of the stock kernel, with the block sizes that ``plan`` passes."""
-        return dict(zip(plan.names, self.call.values + plan.numbers))
+    def stock(self, schedule: Schedule | None = None) -> Bound:
+        return self.planner.reference(self.call, schedule or self.schedules[0])
+
+    def values(self, bound: Bound) -> dict[str, Any]:
+        """Every parameter of the stock kernel, with the block sizes that ``bound`` has."""
+        return self.call.named(bound.program.schedule)
 
     def tensors(self, among: frozenset[str]) -> dict[str, torch.Tensor]:
         """By the application's names."""
-        pairs = zip(self.handle.signature.parameters.values(), self.call.values)
+        parameters = self.handle.signature.parameters
 
         return {
-            parameter.label: value
-            for parameter, value in pairs
-            if parameter.name in among
-            and parameter.role in (Role.POINTER, Role.SCALAR)
+            parameters[name].label: value
+            for name, value in self.call.values.items()
+            if name in among
+            and parameters[name].role in (Role.POINTER, Role.SCALAR)
             and isinstance(value, torch.Tensor)
             and not value.is_meta
         }

@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 import triton
 
+from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.ir.effects import Effects
-from ninetoothed_spec.ir.signature import Signature
-from ninetoothed_spec.mode import VerificationError
-from ninetoothed_spec.runtime.launch import Plan, is_capturing
 from ninetoothed_spec.memory import bytes_around, distinct_elements, overlap, tensors_among
+from ninetoothed_spec.mode import VerificationError
+from ninetoothed_spec.runtime.launch import Bound
+from ninetoothed_spec.stock.lifetime import is_capturing
 from ninetoothed_spec.tally import TALLY
 
 
 def run_verified(
     kernel_name: str,
-    signature: Signature,
     effects: Effects,
-    plan: Plan,
-    reference: Plan,
-    values: tuple[Any, ...],
+    bound: Bound,
+    reference: Bound,
+    call: Call,
 ) -> None:
-    """:raises VerificationError: After ``plan`` has run, if ``reference`` disagrees."""
-    named = dict(zip(signature.parameters, values))
+    """:raises VerificationError: After ``bound`` has run, if ``reference`` disagrees."""
+    named, signature = call.values, call.signature
     written = tensors_among(named, effects.writes)
 
     if not _can_compare(written, tensors_among(named, effects.reads | effects.writes)):
-        plan.run(values)
+        bound.run(call)
 
         return
 
@@ -43,17 +44,15 @@ def run_verified(
         return value.new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
 
     def fail(name: str, how: str) -> VerificationError:
-        assert plan.selection.variant is not None
-
         return VerificationError(
-            f"Variant `{plan.selection.variant.name}` of `{kernel_name}` and the stock kernel "
+            f"Variant `{bound.program.name}` of `{kernel_name}` and the stock kernel "
             f"differ {how} `{signature.parameters[name].label}` "
             f"(shape {tuple(named[name].shape)}, strides {named[name].stride()})."
         )
 
     with torch.inference_mode():
-        reference.run(tuple(map(twin, values)))
-        plan.run(values)
+        reference.run(replace(call, values={name: twin(value) for name, value in named.items()}))
+        bound.run(call)
 
         for name, tensor in written.items():
             if count := _count_differences(tensor.data, twin(tensor)):

@@ -31,7 +31,7 @@ class AbsentDevice:
         return GPUTarget("cuda", 90, 32)
 
     def get_device_properties(self, device: int) -> dict[str, int]:
-        return {"max_num_regs": 65536, "max_shared_mem": 232448}
+        return {"max_num_regs": 65536, "max_shared_mem": 232448, "multiprocessor_count": 132}
 
     def get_benchmarker(self) -> Callable[..., list[float]]:
         return _time_nothing

@@ -9,15 +9,18 @@ import inspect
 import keyword
 import pathlib
 import re
+import sys
 import textwrap
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 from unittest import mock
 
-from triton.runtime.interpreter import InterpretedFunction
+import triton
 
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import Argument, launch_call
 from ninetoothed_spec.mode import RequestError, no_fault
@@ -26,6 +29,8 @@ from ninetoothed_spec.stock.naming import renamed, unused_name
 
 # Generation edits the application's annotations and the tensors that they hold.
 LOCK = threading.RLock()
+
+_T = TypeVar("_T")
 
 _DECORATORS = re.compile(r"\A.*?(?=^def\s)", re.DOTALL | re.MULTILINE)
 
@@ -52,37 +57,65 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Config:
-    block_sizes: tuple[tuple[str, int], ...]
-    num_warps: int
-    num_stages: int
-
-
-@dataclass(frozen=True)
 class Stock:
-    """A kernel as NineToothed makes it.
+    """A kernel as NineToothed makes it. Its module is parsed and run only when it is needed.
 
-    :param name: The user's name for it. ``function`` has another if that one was taken.
+    :param name: The user's name for it. ``entry`` is another if that one was taken.
     :param module: The module of the application.
-    :param function: The Triton kernel, below any tuner.
+    :param outline: ``text`` without the kernel's statements, its tuner and its helpers.
+    :param configs: Those that stock's own tuner times.
+    :param candidates: All that the user allows, of which ``max_num_configs`` takes a sample.
     :param has_open_warps: Whether the user left ``num_warps`` open.
     :param has_open_stages: Whether the user left ``num_stages`` open.
     :param helpers: ``@triton.jit`` functions that the kernel may call but its source lacks.
     """
 
     name: str
+    entry: str
     module: str
-    path: str
     text: str
-    tree: ast.Module
-    function: Any
-    launch: Callable[..., None]
+    outline: str
     arguments: tuple[Argument, ...]
-    configs: tuple[Config, ...]
+    configs: tuple[Schedule, ...]
+    candidates: tuple[Schedule, ...]
     has_open_warps: bool
     has_open_stages: bool
     max_num_configs: int | None
+    is_interpreted: bool
     helpers: Mapping[str, Any]
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        return ast.parse(self.text)
+
+    @cached_property
+    def path(self) -> str:
+        return str(cache_source(self.text))
+
+    @cached_property
+    def hooks(self) -> list[Any]:
+        """The pre-run hooks of the kernel and of its variants."""
+        return []
+
+    @cached_property
+    def _globals(self) -> dict[str, Any]:
+        module = importlib.import_module("ninetoothed.jit").import_from_path(self.path, self.path)
+
+        for name, helper in self.helpers.items():
+            vars(module).setdefault(name, helper)
+
+        getattr(module, self.entry).pre_run_hooks = self.hooks
+
+        return dict(vars(module))
+
+    @property
+    def function(self) -> Any:
+        """The Triton kernel, below any tuner."""
+        return self._globals[self.entry]
+
+    @property
+    def launch(self) -> Any:
+        return self._globals[f"launch_{self.entry}"]
 
 
 @contextlib.contextmanager
@@ -118,43 +151,51 @@ def generate(request: Request) -> Stock:
 
     with LOCK:
         arguments = tuple(_describe(inspect.get_annotations(func)))
-        text = _run_generator(func, num_warps, num_stages, request.max_num_configs)
+        text, candidates = _run_generator(func, num_warps, num_stages, request.max_num_configs)
         tree = ast.parse(text)
-        configs = list(_configs(tree))
+        is_open = _has_tuned_sizes(tree) or tuple in map(type, (num_warps, num_stages))
 
         # Given one configuration, stock writes no tuner and so loses the block sizes.
-        if not configs and (_has_tuned_sizes(tree) or tuple in map(type, (num_warps, num_stages))):
+        if not candidates and is_open:
             twice = (num_warps if isinstance(num_warps, tuple) else (num_warps,)) * 2
-            configs = list(_configs(ast.parse(_run_generator(func, twice, num_stages, 2))))[:1]
+            candidates = _run_generator(func, twice, num_stages, None)[1][:1]
 
-    helpers = _interpreted_helpers(func)
-    defined = unused_name(name, ast.parse(text + pasted(helpers)) if helpers else tree, helpers)
+    helpers = interpreted_helpers(func)
+    entry = unused_name(name, ast.parse(text + pasted(helpers)) if helpers else tree, helpers)
 
-    if defined != func.__name__:
-        text = renamed(text, tree, defined)
+    if entry != func.__name__:
+        text = renamed(text, tree, entry)
         tree = ast.parse(text)
 
-    path = str(cache_source(text))
-    module = vars(importlib.import_module("ninetoothed.jit").import_from_path(path, path))
-
-    for helper_name, helper in helpers.items():
-        module.setdefault(helper_name, helper)
-
-    return Stock(
+    function, launcher, _ = find_functions(tree)
+    candidates = candidates or [Schedule((), num_warps, num_stages)]
+    stock = Stock(
         name,
+        entry,
         func.__module__,
-        path,
         text,
-        tree,
-        module[defined],
-        module[f"launch_{defined}"],
+        f"def {entry}({ast.unparse(function.args)}): pass\n{ast.unparse(launcher)}",
         arguments,
-        tuple(configs or [Config((), num_warps, num_stages)]),
+        tuple(_sample(candidates, request.max_num_configs) or candidates[:1]),
+        tuple(candidates),
         request.num_warps is None,
         request.num_stages is None,
         request.max_num_configs,
+        triton.knobs.runtime.interpret,
         helpers,
     )
+    # Stock raises here if its module does not run.
+    assert stock.function is not None
+
+    return stock
+
+
+def _sample(configs: list[_T], count: int | None) -> list[_T]:
+    """As stock takes it."""
+    if count is None or len(configs) <= count:
+        return configs
+
+    return [configs[i * len(configs) // count] for i in range(count)]
 
 
 def _describe(tensors: Mapping[str, Any]) -> Iterator[Argument]:
@@ -176,22 +217,36 @@ def _describe(tensors: Mapping[str, Any]) -> Iterator[Argument]:
 
 def _run_generator(
     func: Callable[..., Any], num_warps: Any, num_stages: Any, max_num_configs: int | None
-) -> str:
+) -> tuple[str, list[Schedule]]:
+    """Stock's text, and its configurations before it samples them, if there are several."""
     generation = importlib.import_module("ninetoothed.generation")
+    generator = generation.CodeGenerator()
+    candidates: list[Schedule] = []
+    find_all = generator._generate_autotune
+
+    def find_and_sample(*names: list[str]) -> ast.Call | None:
+        if (decorator := find_all(*names)) is None:
+            return None
+
+        configs = decorator.keywords[0].value
+        candidates.extend(map(_schedule, configs.elts))
+        configs.elts = _sample(configs.elts, max_num_configs)
+
+        return decorator if len(configs.elts) > 1 else None
+
+    generator._generate_autotune = find_and_sample
 
     # Stock renames a kernel with `str.replace`, so it is given the name that it has.
     try:
         with no_fault(), mock.patch.object(generation, "cache_source", cache_source):
-            path = generation.CodeGenerator()(
-                func, "torch", func.__name__, num_warps, num_stages, max_num_configs, False
-            )
+            path = generator(func, "torch", func.__name__, num_warps, num_stages, None, False)
     except AttributeError as error:
         if error.name == "upper_bound":
             _reject_unbounded_tiles(inspect.get_annotations(func))
 
         raise
 
-    return pathlib.Path(path).read_text(encoding="utf-8")
+    return pathlib.Path(path).read_text(encoding="utf-8"), candidates
 
 
 def _reject_unbounded_tiles(tensors: Mapping[str, Any]) -> None:
@@ -219,22 +274,19 @@ def _has_tuned_sizes(tree: ast.Module) -> bool:
     return len(kernel.args.args) > len(launch_call(launcher).args)
 
 
-def _configs(tree: ast.Module) -> Iterator[Config]:
-    for statement in tree.body:
-        match statement:
-            case ast.Assign(
-                _, ast.Call(ast.Call(_, _, [ast.keyword("configs", ast.List(calls)), _]))
-            ):
-                for call in calls:
-                    assert isinstance(call, ast.Call)
-                    options = (ast.literal_eval(option.value) for option in call.keywords)
+def _schedule(config: ast.Call) -> Schedule:
+    sizes, *options = map(ast.literal_eval, (config.args[0], *(k.value for k in config.keywords)))
 
-                    yield Config(tuple(ast.literal_eval(call.args[0]).items()), *options)
+    return Schedule(tuple(sizes.items()), *options)
 
 
-def _interpreted_helpers(func: Callable[..., Any]) -> dict[str, Any]:
+def interpreted_helpers(func: Callable[..., Any]) -> dict[str, Any]:
     """Stock pastes compiled helpers into the source, but overlooks interpreted ones."""
-    return {n: v for n, v in func.__globals__.items() if isinstance(v, InterpretedFunction)}
+    # Importing the interpreter takes time, and without it there are none.
+    module = sys.modules.get("triton.runtime.interpreter")
+    kind = module.InterpretedFunction if module else ()
+
+    return {name: value for name, value in func.__globals__.items() if isinstance(value, kind)}
 
 
 def pasted(helpers: Mapping[str, Any]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.guards.tiles import find_tilings
 from ninetoothed_spec.ir.expr import Evaluator, Expr, Param
 from ninetoothed_spec.ir.kernel import Kernel
@@ -32,6 +33,7 @@ class Classifier:
         )
         self._spans: dict[str, list[Expr]] = {name: [] for name in blocks}
         self._bounds = {}
+        self._smallest = stock.configs[0]
         self._reads_sizes = kernel is None
 
         for tiling in find_tilings(kernel) if kernel else ():
@@ -51,8 +53,9 @@ class Classifier:
             for name, spans in self._spans.items()
         }
 
-    def classify(self, values: Mapping[str, Any], grid: int) -> tuple[Any, ...]:
-        """:param grid: The number of programs under the smallest block sizes."""
+    def classify(self, call: Call) -> tuple[Any, ...]:
+        """Stored results are filed under this, so it must stay as it is."""
+        values, grid = call.named(self._smallest), call.programs(self._smallest)
         parts: list[Any] = [4 ** ((_log2(grid, _FEW_PROGRAMS, _MANY_PROGRAMS) + 1) // 2)]
         parts += [2 ** _log2(n, *self._bounds[name]) for name, n in self.spans(values).items()]
 

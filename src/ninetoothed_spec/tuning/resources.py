@@ -1,4 +1,4 @@
-"""Estimates, before it compiles, whether a configuration fits the device."""
+"""Estimates, before it compiles, whether a schedule fits the device."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from typing import Any
 
 import triton
 
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.compiler.workload import WARP_SIZE
 from ninetoothed_spec.ir.dots import dot_operands, dots_in
 from ninetoothed_spec.ir.expr import Evaluator, Lane, walk
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, expressions_of
 from ninetoothed_spec.memory import is_vectorizable
-from ninetoothed_spec.stock.generate import Config
-
-_WARP_SIZE = 32
 
 _REGISTERS_PER_THREAD = 255
 
@@ -29,7 +28,7 @@ class Resources:
         self._values = values
         self._lanes = {access: _lanes(access) for access in (kernel.accesses if kernel else ())}
         self._operands = [set(dot_operands(loop)) for loop in loops]
-        self._elements = functools.cache(self._count_elements)
+        self.elements = functools.cache(self._count_elements)
 
         # Triton pipelines only the loads of a loop with a `dot`.
         self.has_stages = kernel is None or bool(dots_in(kernel.flow, loops))
@@ -38,6 +37,7 @@ class Resources:
 
         driver = triton.runtime.driver.active
         properties = driver.utils.get_device_properties(driver.get_current_device())
+        self.multiprocessors: int = properties.get("multiprocessor_count", 1)
         self._shared_bytes = properties["max_shared_mem"]
         target = None if triton.knobs.runtime.interpret else driver.get_current_target()
         # From Hopper on, a step's operands stay in their buffer while it multiplies.
@@ -45,9 +45,9 @@ class Resources:
             target.backend == "cuda" and target.arch >= 90
         )
 
-    def fits(self, config: Config) -> bool:
-        elements = self._elements(config.block_sizes)
-        buffers = max(1, config.num_stages - self._spare_stages)
+    def fits(self, schedule: Schedule) -> bool:
+        elements = self.elements(schedule.block_sizes)
+        buffers = max(1, schedule.num_stages - self._spare_stages)
 
         def size(load: Access) -> int:
             tensor = self._values[load.pointer]
@@ -55,9 +55,11 @@ class Resources:
 
             return int(elements[load] * tensor.element_size() * (buffers if is_pipelined else 1))
 
-        registers = _REGISTERS_PER_THREAD * _WARP_SIZE * config.num_warps
+        registers = _REGISTERS_PER_THREAD * WARP_SIZE * schedule.num_warps
 
-        return max(elements.values(), default=0) <= registers and all(
+        largest = max(elements.values(), default=0) * (schedule.tiles or 1)
+
+        return largest <= registers and all(
             sum(map(size, loads)) <= self._shared_bytes for loads in self._operands
         )
 

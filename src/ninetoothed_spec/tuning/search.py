@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.tuning.space import Space
-from ninetoothed_spec.stock.generate import Config
 
 # A smaller gain is noise. Ignoring it also lets classes of calls share compiled kernels.
 _MIN_GAIN, _MIN_GAIN_MS = 0.005, 0.0004
@@ -19,34 +19,36 @@ _MAX_FINALISTS = 4
 
 
 class Stopwatch(Protocol):
-    def __call__(self, configs: Sequence[Config], is_final: bool = False) -> list[float]:
+    def __call__(self, schedules: Sequence[Schedule], is_final: bool = False) -> list[float]:
         """Milliseconds for each, or infinity if it cannot run."""
 
 
 def search(
     space: Space,
-    seeds: Sequence[Config],
-    reserves: Sequence[Config],
+    seeds: Sequence[Schedule],
+    reserves: Sequence[Schedule],
     budget: int | None,
     stopwatch: Stopwatch,
-) -> tuple[Config, float]:
+    switches: Callable[[Schedule], Sequence[Schedule]],
+) -> tuple[Schedule, float]:
     """The winner and its time, which is infinite if nothing can run.
 
     :param reserves: Tried one by one if no seed can run.
-    :param budget: How many configurations may be timed.
+    :param budget: How many schedules may be timed.
+    :param switches: Gives a schedule with each of the passes that chose something switched off.
     """
-    times: dict[Config, float] = {}
+    times: dict[Schedule, float] = {}
 
-    def time(configs: Sequence[Config]) -> None:
-        new = [config for config in dict.fromkeys(configs) if config not in times]
+    def time(schedules: Sequence[Schedule]) -> None:
+        new = [schedule for schedule in dict.fromkeys(schedules) if schedule not in times]
         new = new if budget is None else new[: max(budget - len(times), 0)]
         times.update(zip(new, stopwatch(new)))
 
     time(seeds)
 
-    for config in reserves:
-        if min(times.values(), default=math.inf) == math.inf and config not in times:
-            (times[config],) = stopwatch([config])
+    for schedule in reserves:
+        if min(times.values(), default=math.inf) == math.inf and schedule not in times:
+            (times[schedule],) = stopwatch([schedule])
 
     best, previous = _winner(times, next(iter(times))), None
 
@@ -58,7 +60,7 @@ def search(
         time(space.neighbours(best))
 
         if _winner(times, best) == best:
-            time(space.outskirts(best))
+            time(space.far_neighbours(best))
 
         best = _winner(times, best)
 
@@ -66,14 +68,21 @@ def search(
     rivals = [c for c in sorted(times, key=times.__getitem__) if times[c] <= times[best] + margin]
     finalists = list(dict.fromkeys([best, *rivals]))[:_MAX_FINALISTS]
 
-    if len(finalists) > 1 and margin > 2 * _MIN_GAIN_MS:
+    if margin <= 2 * _MIN_GAIN_MS:
+        return best, times[best]
+
+    # A pass's choice holds for calls that were not timed too, so it yields only to a clear gain.
+    time(others := switches(best))
+    finalists += (other for other in others if times.get(other, math.inf) < times[best] - margin)
+
+    if len(finalists) > 1:
         times = dict(zip(finalists, stopwatch(finalists, is_final=True)))
-        best = _winner(times, best)
+        best = _winner({s: t + margin * (s in others) for s, t in times.items()}, best)
 
     return best, times[best]
 
 
-def _winner(times: dict[Config, float], holder: Config) -> Config:
+def _winner(times: dict[Schedule, float], holder: Schedule) -> Schedule:
     fastest = min(times, key=times.__getitem__)
     handicap = max(_MIN_GAIN * times[fastest], _MIN_GAIN_MS)
 

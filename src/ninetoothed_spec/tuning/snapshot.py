@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec import memory
+from ninetoothed_spec.ir.effects import Effects
 
 MAX_RAW_BYTES = 2**28
 """A larger storage is likely a cache, of which a call writes too little to be worth a copy."""

@@ -6,9 +6,7 @@ import contextlib
 import functools
 import hashlib
 import json
-import os
 import pathlib
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,23 +14,27 @@ import torch
 import triton
 from triton.backends.driver import DriverBase
 
-from ninetoothed_spec.mode import SpecializationWarning
-from ninetoothed_spec.stock.cache import stock_folder, write_whole
-from ninetoothed_spec.stock.generate import Config
+from ninetoothed_spec.compiler import cache
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.stock.cache import write_whole
+from ninetoothed_spec.stock.identity import Identity
 from ninetoothed_spec.stock.support import SUPPORTED_VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks ``without``. Both name a file alike, so an older result is found."""
 
 
 def folder() -> pathlib.Path:
-    given = os.environ.get("NINETOOTHED_SPEC_CACHE_DIR")
+    return cache.root() / "tuning"
 
-    return (pathlib.Path(given).expanduser() if given else stock_folder() / "spec") / "tuning"
+
+def results() -> list[pathlib.Path]:
+    """Nothing else that the folder may hold."""
+    return list(folder().glob(f"*-{'[0-9a-f]' * 32}.json"))
 
 
 def clear() -> int:
-    """Delete the results, and nothing else that the folder may hold."""
-    paths = list(folder().glob(f"*-{'[0-9a-f]' * 32}.json"))
+    paths = results()
 
     for path in paths:
         path.unlink(missing_ok=True)
@@ -43,52 +45,58 @@ def clear() -> int:
 class Record:
     """The place of one result.
 
-    :param blocks: The tuned parameters, in the order in which their sizes are stored.
+    :param kind: The class of calls.
     """
 
-    def __init__(self, name: str, digest: str, blocks: Sequence[str], call: Sequence[Any]) -> None:
-        self._blocks = blocks
+    def __init__(self, name: str, identity: Identity, kind: Sequence[Any]) -> None:
+        self._blocks = identity.blocks
         self._key = {
-            "format_version": FORMAT_VERSION,
             "kernel": name,
-            "digest": digest,
+            "digest": identity.digest,
             "gpu": gpu_name(),
             "versions": {"ninetoothed": SUPPORTED_VERSION, "triton": triton.__version__},
-            "class": list(call),
+            "class": list(kind),
         }
-        suffix = hashlib.sha256(json.dumps(self._key).encode()).hexdigest()[:32]
-        self._path = folder() / f"{name[:48]}-{suffix}.json"
+        named = json.dumps({"format_version": 1} | self._key)
+        self._path = (
+            folder() / f"{name[:48]}-{hashlib.sha256(named.encode()).hexdigest()[:32]}.json"
+        )
 
-    def load(self) -> Config | None:
-        """``None`` if the file is missing or damaged. The caller checks the numbers."""
+    def load(self) -> Schedule | None:
+        """``None`` if the file is missing or damaged. The caller checks the choices."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             document = json.loads(self._path.read_bytes())
-            numbers = (*document["block_sizes"], document["num_warps"], document["num_stages"])
+            sizes, warps, stages = (document[n] for n in ("block_sizes", "num_warps", "num_stages"))
+            is_known = document["format_version"] in (1, FORMAT_VERSION)
 
-            if _matches(document, self._key) and all(type(n) is int for n in numbers):
-                sizes = sorted(zip(self._blocks, numbers[:-2], strict=True))
+            if (
+                is_known
+                and _matches(document, self._key)
+                and all(type(n) is int for n in (*sizes, warps, stages))
+            ):
+                named = tuple(sorted(zip(self._blocks, sizes, strict=True)))
 
-                return Config(tuple(sizes), *numbers[-2:])
+                return Schedule(
+                    named, warps, stages, without=frozenset(document.get("without", ()))
+                )
 
         return None
 
-    def save(self, config: Config, milliseconds: float) -> None:
-        document = self._key | {
-            "block_sizes": [dict(config.block_sizes)[name] for name in self._blocks],
-            "num_warps": config.num_warps,
-            "num_stages": config.num_stages,
+    def save(self, schedule: Schedule, milliseconds: float) -> None:
+        document = {
+            "format_version": FORMAT_VERSION,
+            **self._key,
+            "block_sizes": [dict(schedule.block_sizes)[name] for name in self._blocks],
+            "num_warps": schedule.num_warps,
+            "num_stages": schedule.num_stages,
+            "without": sorted(schedule.without),
             "runtime_ms": milliseconds,
         }
 
         try:
             write_whole(self._path, json.dumps(document, indent=2).encode() + b"\n")
         except OSError as error:
-            warnings.warn(
-                f"ninetoothed_spec cannot keep tuning results in {folder()} ({error.strerror}). "
-                "Set NINETOOTHED_SPEC_CACHE_DIR to a folder that it may write to.",
-                SpecializationWarning,
-                stacklevel=1,
-            )
+            cache.warn_of_folder(error)
 
 
 def _matches(document: Mapping[str, Any], key: Mapping[str, Any]) -> bool:

@@ -9,18 +9,17 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import triton
-from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from ninetoothed_spec.compiler.call import Call
+from ninetoothed_spec.compiler.program import Program
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.pool import Pool
-from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.tuning.snapshot import Snapshot
-from ninetoothed_spec.stock.generate import Config
 
 UNUSABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 """The errors for which Triton's own tuner skips a configuration."""
@@ -30,46 +29,54 @@ SECONDS_BEFORE_PROGRESS = 1.0
 _SHORT_RUN_MS = {"warmup": 3, "rep": 15}
 
 
+class Candidate(Protocol):
+    program: Program
+
+    def run(self, call: Call) -> None: ...
+
+    def compile(self, call: Call) -> Any: ...
+
+
 class Timer:
-    """:param own: Stock's configurations. An error in any other is not the user's to see.
+    """:param own: Stock's schedules. An error in any other is not the user's to see.
     :param on_timed: Called after each candidate.
     """
 
     def __init__(
         self,
-        plan_for: Callable[[Config], Plan],
-        values: tuple[Any, ...],
+        bind: Callable[[Schedule], Candidate],
+        call: Call,
         snapshot: Snapshot,
-        own: Collection[Config],
+        own: Collection[Schedule],
         on_timed: Callable[[], None],
     ) -> None:
-        self._plan_for = functools.cache(plan_for)
-        self._values = values
+        self._bind = bind
+        self._call = call
         self._snapshot = snapshot
         self._own = own
         self._on_timed = on_timed
 
-    def __call__(self, configs: Sequence[Config], is_final: bool = False) -> list[float]:
+    def __call__(self, schedules: Sequence[Schedule], is_final: bool = False) -> list[float]:
         benchmark = triton.runtime.driver.active.get_benchmarker()
 
         if benchmark is triton.testing.do_bench and not is_final:
             benchmark = functools.partial(benchmark, **_SHORT_RUN_MS)
 
         # A context of its own, since Triton allows one asynchronous mode in each.
-        if len(configs) > 1 and not triton.knobs.runtime.interpret:
-            contextvars.Context().run(self._compile, configs)
+        if len(schedules) > 1 and not triton.knobs.runtime.interpret:
+            contextvars.Context().run(self._compile, schedules)
 
-        return [self._time(benchmark, config) for config in configs]
+        return [self._time(benchmark, schedule) for schedule in schedules]
 
-    def _compile(self, configs: Sequence[Config]) -> None:
+    def _compile(self, schedules: Sequence[Schedule]) -> None:
         """A candidate that fails here fails again when it is timed, and is judged then."""
         with Pool() as pool, triton.AsyncCompileMode(pool, ignore_errors=True):
-            for config in configs:
-                self._plan_for(config).compile(self._values)
+            for schedule in schedules:
+                self._bind(schedule).compile(self._call)
 
-    def _time(self, benchmark: Callable[..., Any], config: Config) -> float:
+    def _time(self, benchmark: Callable[..., Any], schedule: Schedule) -> float:
         def run() -> None:
-            self._plan_for(config).run(self._values)
+            self._bind(schedule).run(self._call)
             self._snapshot.restore()
 
         try:
@@ -77,7 +84,7 @@ class Timer:
         except UNUSABLE:
             return math.inf
         except Exception:
-            if config in self._own:
+            if schedule in self._own:
                 raise
 
             self._snapshot.restore()
@@ -94,6 +101,10 @@ def progress(kernel_name: str) -> Iterator[Callable[[], None]]:
         yield lambda: None
 
         return
+
+    # Importing these takes time that a process with nothing to tune should not spend.
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     text = TextColumn("Tuning {task.description}: {task.completed} timed", markup=False)
     display = Progress(

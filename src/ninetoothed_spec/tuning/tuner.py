@@ -2,90 +2,118 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Hashable
-from typing import Any
+from dataclasses import replace
 
 import triton
 
 from ninetoothed_spec.compiler import workload
+from ninetoothed_spec.compiler.call import Call
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.kernel import Kernel
-from ninetoothed_spec.ir.signature import Signature
+from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.passes.branches import live_kernel
-from ninetoothed_spec.runtime.call import Call
-from ninetoothed_spec.runtime.launch import Plan
-from ninetoothed_spec.tuning.snapshot import NoUndoError, Snapshot
+from ninetoothed_spec.passes.pipeline import PIPELINE
+from ninetoothed_spec.recent import Recent
+from ninetoothed_spec.stock.generate import Stock
+from ninetoothed_spec.stock.identity import Identity
 from ninetoothed_spec.tally import TALLY
 from ninetoothed_spec.tuning.classes import Classifier
+from ninetoothed_spec.tuning.cost import Cost
 from ninetoothed_spec.tuning.footprint import steady_outputs
-from ninetoothed_spec.tuning.growth import DEFAULT_BOUND
 from ninetoothed_spec.tuning.resources import Resources
 from ninetoothed_spec.tuning.search import search
-from ninetoothed_spec.tuning.space import Space, is_allowed
+from ninetoothed_spec.tuning.snapshot import NoUndoError, Snapshot
+from ninetoothed_spec.tuning.space import STAGE_COUNTS, WARP_COUNTS, Space
 from ninetoothed_spec.tuning.store import Record
-from ninetoothed_spec.tuning.timing import Timer, progress
-from ninetoothed_spec.stock.generate import Config, Stock
-from ninetoothed_spec.stock.identity import Identity
+from ninetoothed_spec.tuning.timing import Candidate, Timer, progress
 
 MAX_RESULTS = 4096
 """Classes of calls remembered per kernel. The oldest is read from disk if it returns."""
 
+DEFAULT_BOUND = 1024
+"""NineToothed's, for a block size. Past it a lane-wise program takes several tiles."""
+
+TILE_COUNTS = (2, 4, 8)
+
 
 class Tuner:
-    """:param grown: Configurations beside stock's that a large call may take."""
+    """:param may_grow: Whether the order of a lane-wise kernel's accesses may change.
+    :ivar own: The schedules that stock's own tuner would time.
+    :ivar may_time: ``False`` if the user allows one configuration, which leaves nothing to compare.
+    """
 
     def __init__(
         self,
         stock: Stock,
-        signature: Signature,
         kernel: Kernel | None,
         identity: Identity,
-        grown: tuple[Config, ...],
+        classifier: Classifier,
+        may_grow: bool,
     ) -> None:
-        self._grown = grown
+        sizes = [size for schedule in stock.candidates for _, size in schedule.block_sizes]
+        grows = (
+            may_grow
+            and kernel is not None
+            and len(identity.blocks) == 1
+            and min(sizes) < max(sizes) == DEFAULT_BOUND
+            and not lanewise_obstacle(kernel)
+        )
         self._stock = stock
-        self._signature = signature
         self._kernel = kernel
         self._identity = identity
-        self._classifier = Classifier(stock, signature, kernel, identity.blocks)
-        self.results: dict[Hashable, Config] = {}
+        self._classifier = classifier
+        self.own, self._bases = (
+            tuple(replace(schedule, tiles=1 if grows else None) for schedule in schedules)
+            for schedules in (stock.configs, stock.candidates)
+        )
+        largest = [s for s in self._bases if grows and s.block_sizes[0][1] == DEFAULT_BOUND]
+        self._grown = tuple(replace(s, tiles=count) for count in TILE_COUNTS for s in largest)
+        self.may_time = stock.max_num_configs is None or stock.max_num_configs > 1
+        self.results: Recent[Hashable, Schedule] = Recent(MAX_RESULTS)
 
-    def recall(self, call: Call) -> Config | None:
-        key = self._key(call)
+    def recall(self, call: Call) -> Schedule | None:
+        kind = self._classifier.classify(call)
+        key = (triton.runtime.driver.active.get_current_device(), kind)
 
         if key not in self.results:
-            stored = self._record(key).load()
+            stored = Record(self._stock.name, self._identity, kind).load()
 
-            if stored is None or not is_allowed(self._stock, self._grown, stored):
-                return None
+            if allowed := stored and self._as_allowed(stored):
+                self.results[key] = allowed
 
-            self._remember(key, stored)
+        return self.results.get(key)
 
-        return self.results[key]
-
-    def guesses(self, call: Call) -> list[Config]:
-        """Configurations for a call that may not be timed, the likeliest first."""
+    def guesses(self, call: Call) -> list[Schedule]:
+        """Schedules for a call that may not be timed, the likeliest first."""
         return self._seeds(self.space(call))
 
-    def tune(self, call: Call, effects: Effects, plan_for: Callable[[Config], Plan]) -> Config:
+    def tune(self, call: Call, effects: Effects, bind: Callable[[Schedule], Candidate]) -> Schedule:
         """One run of the winner then leaves what a single run would.
 
-        :param effects: Of the code that any configuration may run.
+        :param effects: Of the code that any schedule may run.
         :raises NoUndoError: Before anything has run.
         """
         if effects.writes_anywhere:
             raise NoUndoError("it stores through a pointer that it casts")
 
-        stock, space = self._stock, self.space(call)
+        stock, space, bind = self._stock, self.space(call), functools.cache(bind)
         unsteady = effects.raw_writes | (effects.writes - self._steady_outputs(call, effects))
-        snapshot = Snapshot(self._values(call), effects, unsteady)
+        snapshot = Snapshot(call.values, effects, unsteady)
+
+        def switches(tuned: Schedule) -> list[Schedule]:
+            filled = bind(tuned).program.schedule
+
+            return [other for step in PIPELINE for other in step.neighbours(tuned, filled)]
 
         try:
             with progress(stock.name) as advance:
-                timer = Timer(plan_for, call.values, snapshot, set(stock.configs), advance)
+                timer = Timer(bind, call, snapshot, set(self.own), advance)
                 best, milliseconds = search(
-                    space, self._seeds(space), stock.configs, stock.max_num_configs, timer
+                    space, self._seeds(space), self.own, stock.max_num_configs, timer, switches
                 )
         finally:
             snapshot.undo()
@@ -93,52 +121,50 @@ class Tuner:
         TALLY["tunings"] += 1
 
         if milliseconds < math.inf:
-            self._remember(key := self._key(call), best)
+            kind = self._classifier.classify(call)
+            self.results[triton.runtime.driver.active.get_current_device(), kind] = best
 
             # Without a GPU nothing was timed.
             if milliseconds > 0:
-                self._record(key).save(best, milliseconds)
+                Record(stock.name, self._identity, kind).save(best.as_tuned(), milliseconds)
 
         return best
 
-    def _seeds(self, space: Space) -> list[Config]:
-        # Where all times are equal stock takes its first configuration, and so must this.
-        return [*self._stock.configs[: triton.knobs.runtime.interpret], *space.seeds()]
-
     def space(self, call: Call) -> Space:
-        values = self._values(call)
-        spans = self._classifier.spans(values)
-        is_large = call.programs(self._stock.configs[-1]) * DEFAULT_BOUND >= workload.LARGE_CALL
+        values = call.named(self.own[0])
+        is_large = call.programs(self._bases[-1]) * DEFAULT_BOUND >= workload.LARGE_CALL
+        resources, bases = Resources(self._kernel, values), self._bases + self._grown * is_large
+        cost = Cost(self._kernel, call, resources)
 
-        return Space(self._stock, Resources(self._kernel, values), spans, self._grown * is_large)
+        return Space(self._stock, bases, resources, self._classifier.spans(values), cost)
 
-    def _values(self, call: Call) -> dict[str, Any]:
-        return call.named(self._signature, self._stock.configs[0])
+    def _seeds(self, space: Space) -> list[Schedule]:
+        # Where all times are equal stock takes its first configuration, and so must this.
+        return [*self.own[: self._stock.is_interpreted], *space.seeds()]
 
-    def _key(self, call: Call) -> tuple[int, tuple[Any, ...]]:
-        grid = call.programs(self._stock.configs[0])
-        device = triton.runtime.driver.active.get_current_device()
+    def _as_allowed(self, stored: Schedule) -> Schedule | None:
+        """Unless it departs from something that the user fixed, or switches off a correction."""
+        stock, warps, stages = self._stock, stored.num_warps, stored.num_stages
+        optional = {step.name for step in PIPELINE if step.field}
+        allowed = (
+            replace(base, num_warps=warps, num_stages=stages, without=stored.without)
+            for base in (*self._bases, *self._grown)
+            if base.as_tuned().block_sizes == stored.block_sizes
+            and warps in (base.num_warps, *WARP_COUNTS * stock.has_open_warps)
+            and stages in (base.num_stages, *STAGE_COUNTS * stock.has_open_stages)
+        )
 
-        return device, self._classifier.classify(self._values(call), grid)
-
-    def _record(self, key: tuple[int, tuple[Any, ...]]) -> Record:
-        return Record(self._stock.name, self._identity.digest, self._identity.blocks, key[1])
-
-    def _remember(self, key: Hashable, config: Config) -> None:
-        if len(self.results) >= MAX_RESULTS:
-            del self.results[next(iter(self.results))]
-
-        self.results[key] = config
+        return next(allowed, None) if stored.without <= optional else None
 
     def _steady_outputs(self, call: Call, effects: Effects) -> set[str]:
-        configs = {config.block_sizes: config for config in self._stock.configs}.values()
+        schedules = {schedule.block_sizes: schedule for schedule in self._bases}.values()
 
-        if len(configs) == 1:
+        if len(schedules) == 1:
             return set(effects.writes)
 
         if self._kernel is None or self._kernel.obstacle:
             return set()
 
-        named = ((call.named(self._signature, c), call.programs(c)) for c in configs)
+        named = ((call.named(schedule), call.programs(schedule)) for schedule in schedules)
 
         return steady_outputs((live_kernel(self._kernel, v), v, grid) for v, grid in named)

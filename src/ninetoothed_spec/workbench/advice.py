@@ -8,33 +8,31 @@ from typing import Any
 
 import torch
 
-from ninetoothed_spec.guards.tiles import ALIGNMENT, find_tilings
-from ninetoothed_spec.passes.vectors import is_vectorized
 from ninetoothed_spec.compiler.workload import WARP_SIZE
+from ninetoothed_spec.guards.tiles import ALIGNMENT, find_tilings
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.kernel import Kernel
-from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.passes.vectors import is_vectorized
 from ninetoothed_spec.runtime.probe import Probe
 
 # Their misses already name something that the author can change.
 _PLAIN_SPOKEN = ("guard", "schedule", "constants", "limit")
 
 
-def advise(probe: Probe, plan: Plan) -> list[str]:
-    selection, values = plan.selection, probe.values(plan)
+def advise(probe: Probe, recurs: bool) -> list[str]:
+    bound, variant = probe.bound(recurs=recurs), probe.variant(recurs=recurs)
+    program, values = bound.program, probe.values(bound)
     advice = [
         f"{remark.reason[0].upper()}{remark.reason[1:]}"
         + (f"; it needs {remark.needs}" if remark.needs else "")
-        for remark in selection.remarks
+        for remark in program.remarks
         if not remark.fired and remark.pass_name in _PLAIN_SPOKEN
     ]
 
-    if selection.hit and selection.variant is not None:
-        kernel = selection.variant.kernel
-        copied = {operand.pointer for operand in selection.padded}
-        seen = values | {k: v for operand in selection.padded for k, v in operand.values.items()}
+    if program.hit and variant is not None:
+        copied = {copy.pointer for copy in program.schedule.copies}
 
-        for access in kernel.accesses:
+        for access in variant.kernel.accesses:
             name, tensor = access.argument, values[access.pointer]
             gain = f"would allow vector {'stores' if access.is_store else 'loads'}"
 
@@ -42,10 +40,10 @@ def advise(probe: Probe, plan: Plan) -> list[str]:
                 advice += _on_strides(name, tensor, "would save a padded copy at each call")
             elif access.shape and not access.spreads:
                 advice += _on_start(name, tensor, gain)
-                advice += _on_threads(math.prod(access.shape), plan.config.num_warps)
-                advice += [] if is_vectorized(access, seen) else _on_strides(name, tensor, gain)
+                advice += _on_threads(math.prod(access.shape), program.schedule.num_warps)
+                advice += [] if is_vectorized(access, values) else _on_strides(name, tensor, gain)
 
-        advice += _on_tails(selection.variant.original, kernel, values)
+        advice += _on_tails(variant.original, variant.kernel, values)
 
     return list(dict.fromkeys(advice))
 

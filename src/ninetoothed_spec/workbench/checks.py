@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.ir.expr import evaluate
-from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.tuning.timing import UNUSABLE
-from ninetoothed_spec.stock.generate import Config
 from ninetoothed_spec.workbench import interpreter
 from ninetoothed_spec.workbench.comparison import distance, tolerance_for
 from ninetoothed_spec.workbench.compiler import Compiler
@@ -77,64 +77,65 @@ class _Check:
         self._outcome = outcome
         self._subject = cell.build()
 
-        with self._blaming("cannot be generated", lambda: self._subject.probe().stock_plan()):
+        with self._blaming("cannot be generated", lambda: self._subject.probe().stock()):
             self._probe = self._subject.probe()
 
     def run(self) -> None:
         """The estimate of what fits the GPU can be wrong, so a configuration may give way."""
-        for config in self._probe.configs[:-1]:
+        for schedule in self._probe.schedules[:-1]:
             with contextlib.suppress(*UNUSABLE):
-                return self._run_at(config)
+                return self._run_at(schedule)
 
-        return self._run_at(self._probe.configs[-1])
+        return self._run_at(self._probe.schedules[-1])
 
-    def _run_at(self, config: Config) -> None:
+    def _run_at(self, schedule: Schedule) -> None:
         probe, outcome = self._probe, self._outcome
 
-        with self._blaming("cannot be generated", lambda: probe.stock_plan(config)):
+        with self._blaming("cannot be generated", lambda: probe.stock(schedule)):
             # A layout that recurs may get a second variant, with constant sizes.
-            plans = {self._source(p): p for p in (probe.plan(config, r) for r in (False, True))}
+            distinct = {
+                self._source(p): p for p in (probe.bound(schedule, r) for r in (False, True))
+            }
 
-        first = next(iter(plans.values()))
-        variant = first.selection.variant
-        outcome.status, outcome.variant_name = "generated", variant.name if variant else "stock"
-        outcome.code = dict.fromkeys(plans, "")
+        first = next(iter(distinct.values()))
+        outcome.status, outcome.variant_name = "generated", first.program.name
+        outcome.code = dict.fromkeys(distinct, "")
         self._reject_missing_tiles(first)
 
         if self._compiler is not None:
-            outcome.code = {text: self._ptx(self._compiler, p) for text, p in plans.items()}
+            outcome.code = {
+                text: self._ptx(self._compiler, p, schedule) for text, p in distinct.items()
+            }
             outcome.status = "compiled"
 
         is_varied = self._cell.shape in (LAUNCHED, "ragged") and self._cell.layout != LAUNCHED
         budget = _MAX_VARIED_SECONDS if is_varied else interpreter.MAX_SECONDS
 
-        if obstacle := interpreter.obstacle(probe, probe.stock_plan(config), budget):
+        if obstacle := interpreter.obstacle(probe, probe.stock(schedule), budget):
             raise _StopError(outcome.status, obstacle)
 
-        for recurs in (False, True)[: len(plans)]:
-            self._compare(config, recurs)
+        for recurs in (False, True)[: len(distinct)]:
+            self._compare(schedule, recurs)
 
         outcome.status = "passed"
 
-    def _source(self, plan: Plan) -> str:
-        variant = plan.selection.variant
+    def _source(self, bound: Bound) -> str:
+        return bound.program.listing or self._probe.handle.stock.text
 
-        return variant.written.source if variant else self._probe.handle.stock.text
-
-    def _reject_missing_tiles(self, plan: Plan) -> None:
-        values, kernel = self._probe.values(plan), self._probe.kernel
+    def _reject_missing_tiles(self, bound: Bound) -> None:
+        values, kernel = self._probe.values(bound), self._probe.kernel
         divisors = (division.right for division in (kernel.divisions if kernel else ()))
 
-        if plan.grid > 0 and any(d.is_uniform and evaluate(d, values) == 0 for d in divisors):
+        if bound.grid > 0 and any(d.is_uniform and evaluate(d, values) == 0 for d in divisors):
             raise UnfitError("a tensor has no tiles at this shape, so stock would divide by zero")
 
-    def _ptx(self, compiler: Compiler, plan: Plan) -> str:
-        assembly = compiler.compile(self._probe, plan)
+    def _ptx(self, compiler: Compiler, bound: Bound, schedule: Schedule) -> str:
+        assembly = compiler.compile(self._probe, bound)
 
         if assembly.error is None:
             return assembly.ptx
 
-        if compiler.compile(self._probe, self._probe.stock_plan(plan.config)).error:
+        if compiler.compile(self._probe, self._probe.stock(schedule)).error:
             raise self._rejection("does not compile", assembly.error)
 
         raise _StopError("failed", f"the variant does not compile ({assembly.error})")
@@ -165,14 +166,14 @@ class _Check:
 
         return _StopError("failed" if self._cell.is_required else "skipped", cause)
 
-    def _compare(self, config: Config, recurs: bool) -> None:
+    def _compare(self, schedule: Schedule, recurs: bool) -> None:
         subject, probe = self._subject, self._probe
 
         def with_stock() -> Replay:
-            return Replay(subject, lambda probe: probe.stock_plan(config))
+            return Replay(subject, lambda probe: probe.stock(schedule))
 
         with self._blaming(_DOES_NOT_RUN, with_stock):
-            ours = Replay(subject, lambda probe: probe.plan(config, recurs))
+            ours = Replay(subject, lambda probe: probe.bound(schedule, recurs))
 
         try:
             stock = with_stock()
@@ -200,7 +201,7 @@ class _Check:
             if difference := self._difference(ours, outputs, tolerance, "pytorch"):
                 raise _StopError("failed", "the result differs from PyTorch's", difference)
         elif self._cell.layout not in (LAUNCHED, "contiguous") and not self._draws_at_random():
-            plain = Replay(contiguous_twin(subject), lambda probe: probe.plan(config))
+            plain = Replay(contiguous_twin(subject), lambda probe: probe.bound(schedule))
 
             if difference := self._difference(ours, plain.outputs, tolerance):
                 cause = "the result depends on the layout"

@@ -1,4 +1,4 @@
-"""Compiles a plan for the GPU in use, or for an H100 where Triton interprets."""
+"""Compiles a program for the GPU in use, or for an H100 where Triton interprets."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from unittest import mock
 import torch
 import triton
 
-from ninetoothed_spec.runtime.launch import Plan, define
+from ninetoothed_spec.compiler.binary import define
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.stock.cpu import AbsentDevice
-from ninetoothed_spec.stock.generate import Config, pasted
+from ninetoothed_spec.stock.generate import pasted
 from ninetoothed_spec.workbench.errors import one_line
 
 
@@ -43,17 +45,17 @@ class Compiler:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
 
-    def compile(self, probe: Probe, plan: Plan) -> Assembly:
-        if plan.grid <= 0:
+    def compile(self, probe: Probe, bound: Bound) -> Assembly:
+        if bound.grid <= 0:
             return Assembly()
 
-        if not probe.handle.planner.launcher.is_interpreted:
-            return _assembly(lambda: plan.compile(probe.call.values))
+        if not probe.handle.stock.is_interpreted:
+            return _assembly(lambda: bound.compile(probe.call))
 
-        stock, variant = probe.handle.stock, plan.selection.variant
-        source = variant.written.definition if variant else stock.text + pasted(stock.helpers)
-        arguments = list(map(_portable, plan.arguments(probe.call.values, warmup=True)))
-        job = (source, stock.function.__name__, arguments, plan.config)
+        stock = probe.handle.stock
+        source = bound.program.launches[-1].source or stock.text + pasted(stock.helpers)
+        arguments = list(map(_portable, bound.arguments(probe.call)))
+        job = (source, stock.entry, arguments, bound.program.schedule)
         context = multiprocessing.get_context("spawn")
         self._pool = self._pool or concurrent.futures.ProcessPoolExecutor(1, context)
 
@@ -74,9 +76,9 @@ def _portable(value: Any) -> Any:
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
-def _compile_for_h100(source: str, name: str, arguments: list[Any], config: Config) -> Assembly:
+def _compile_for_h100(source: str, name: str, arguments: list[Any], schedule: Schedule) -> Assembly:
     triton.runtime.driver.set_active(AbsentDevice())
-    options = {"grid": (1,), "num_warps": config.num_warps, "num_stages": config.num_stages}
+    options = {"grid": (1,), "num_warps": schedule.num_warps, "num_stages": schedule.num_stages}
     tensors = (
         torch.empty(16, dtype=a.dtype)[a.misalignment // a.dtype.itemsize :]
         if isinstance(a, _Pointer)

@@ -7,7 +7,7 @@ import ast
 import torch
 
 from ninetoothed_spec.ir.expr import Counter, evaluate
-from ninetoothed_spec.runtime.launch import Plan
+from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
 
 MAX_SECONDS = 30
@@ -15,9 +15,9 @@ MAX_SECONDS = 30
 _SECONDS_PER_OPERATION = 5e-5
 
 
-def obstacle(probe: Probe, plan: Plan, max_seconds: float) -> str | None:
+def obstacle(probe: Probe, bound: Bound, max_seconds: float) -> str | None:
     """:param max_seconds: Compared with an estimate, so that the answer is always the same."""
-    if not probe.handle.planner.launcher.is_interpreted:
+    if not probe.handle.stock.is_interpreted:
         return None
 
     tensors = probe.tensors(probe.effects.reads | probe.effects.writes).values()
@@ -28,19 +28,19 @@ def obstacle(probe: Probe, plan: Plan, max_seconds: float) -> str | None:
     if "libdevice." in probe.handle.stock.text:
         return "the interpreter has no libdevice"
 
-    if _operations(probe, plan) * _SECONDS_PER_OPERATION > max_seconds:
+    if _operations(probe, bound) * _SECONDS_PER_OPERATION > max_seconds:
         return "it is too large for the interpreter"
 
     return None
 
 
-def _operations(probe: Probe, plan: Plan) -> int:
+def _operations(probe: Probe, bound: Bound) -> int:
     """As if the whole kernel were inside its longest loop."""
-    variant, values = plan.selection.variant, probe.values(plan)
-    tree = ast.parse(variant.written.definition) if variant else probe.handle.stock.tree
+    source, values = bound.program.launches[-1].source, probe.values(bound)
+    tree = ast.parse(source) if source else probe.handle.stock.tree
     function = next(node for node in tree.body if isinstance(node, ast.FunctionDef))
     count = sum(isinstance(n, ast.BinOp | ast.Compare | ast.Call) for n in ast.walk(function))
     counters = (e for e in (probe.kernel.parts if probe.kernel else ()) if isinstance(e, Counter))
     steps = ((evaluate(c.stop, values) or 1) // (evaluate(c.step, values) or 1) for c in counters)
 
-    return plan.grid * count * max([1, *steps])
+    return bound.grid * count * max([1, *steps])

@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.report import report_of
 from ninetoothed_spec.runtime.probe import Probe
-from ninetoothed_spec.runtime.recurrence import CALLS_BEFORE_CONSTANTS
-from ninetoothed_spec.tuning.snapshot import Snapshot
+from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
 from ninetoothed_spec.tuning.resources import Resources
+from ninetoothed_spec.tuning.snapshot import Snapshot
 from ninetoothed_spec.tuning.space import Space
 from ninetoothed_spec.tuning.timing import Timer
-from ninetoothed_spec.stock.generate import Config
 from ninetoothed_spec.workbench import timing, work
 from ninetoothed_spec.workbench.compiler import Compiler
 from ninetoothed_spec.workbench.errors import one_line
@@ -40,7 +40,7 @@ def measure(subject: Subject, compiler: Compiler, sweeps: bool) -> dict[str, Any
 
     times = {name: _timed(run) for name, run in runs.items()}
     probe, dtype = subject.probe(), main_dtype(subject)
-    report = report_of(handle, probe.plan(recurs=True))
+    report = report_of(handle, probe.bound(recurs=True).program)
     size, flops = work.bytes_moved(probe), work.product_flops(subject, compiler)
     is_rated = flops is not None and dtype in _PRODUCT_DTYPES
     ceilings = {
@@ -86,25 +86,25 @@ def _timed(run: Callable[[], Any]) -> dict[str, Any]:
 
 def _sweep(probe: Probe) -> list[dict[str, Any]]:
     """Each block size in turn, with the others as tuned, by each number of warps."""
-    best, handle = probe.configs[0], probe.handle
-    stock = dataclasses.replace(handle.stock, has_open_warps=True, has_open_stages=False)
-    sizes = handle.planner.tuner.space(probe.call).configs if handle.planner.tuner else []
-    near = (c for c in (best, *sizes) if len(set(c.block_sizes) - set(best.block_sizes)) <= 1)
-    bases = dict.fromkeys(dataclasses.replace(best, block_sizes=c.block_sizes) for c in near)
-    resources = Resources(probe.kernel, probe.call.named(handle.signature, best))
-    stock = dataclasses.replace(stock, configs=tuple(bases))
-    configs = Space(stock, resources, dict(best.block_sizes)).configs
+    best, tuner = probe.schedules[0], probe.planner.tuner
+    stock = dataclasses.replace(probe.handle.stock, has_open_warps=True, has_open_stages=False)
+    others = tuner.space(probe.call).schedules if tuner else []
+    sizes = set(best.as_tuned().block_sizes)
+    near = (s for s in (best, *others) if len(set(s.as_tuned().block_sizes) - sizes) <= 1)
+    bases = [dataclasses.replace(best, block_sizes=s.block_sizes, tiles=s.tiles) for s in near]
+    resources = Resources(probe.kernel, probe.values(probe.bound()))
+    schedules = Space(stock, bases, resources, dict(best.block_sizes), lambda _: 0).schedules
 
-    def row(config: Config, milliseconds: float) -> dict[str, Any]:
-        parameters = handle.signature.parameters
+    def row(schedule: Schedule, milliseconds: float) -> dict[str, Any]:
+        parameters, tuned = probe.handle.signature.parameters, schedule.as_tuned()
 
         return {
-            "block_sizes": {parameters[name].label: size for name, size in config.block_sizes},
-            "num_warps": config.num_warps,
+            "block_sizes": {parameters[name].label: size for name, size in tuned.block_sizes},
+            "num_warps": schedule.num_warps,
             "gpu_ms": milliseconds if milliseconds < math.inf else None,
         }
 
-    plan_for = functools.partial(probe.plan, recurs=True)
-    timer = Timer(plan_for, probe.call.values, Snapshot({}, probe.effects, ()), (), lambda: None)
+    bind = functools.cache(functools.partial(probe.bound, recurs=True))
+    timer = Timer(bind, probe.call, Snapshot({}, probe.effects, ()), (), lambda: None)
 
-    return list(map(row, configs, timer(configs)))
+    return list(map(row, schedules, timer(schedules)))

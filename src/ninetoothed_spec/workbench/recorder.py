@@ -10,10 +10,11 @@ from unittest import mock
 
 from triton.runtime.errors import InterpreterError
 
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.runtime.handle import Handle
-from ninetoothed_spec.runtime.launch import is_capturing
+from ninetoothed_spec.runtime.layout import layout_of
 from ninetoothed_spec.runtime.probe import Probe
-from ninetoothed_spec.stock.generate import Config
+from ninetoothed_spec.stock.lifetime import is_capturing
 from ninetoothed_spec.workbench import interpreter
 from ninetoothed_spec.workbench.errors import one_line
 from ninetoothed_spec.workbench.subject import Subject
@@ -30,7 +31,7 @@ class Recorder:
         self._limit = limit
         self._kept: dict[str, dict[Hashable, Subject]] = collections.defaultdict(dict)
         self._notes: dict[str, None] = {}
-        self._configs: dict[Hashable, Config] = {}
+        self._schedules: dict[Hashable, Schedule] = {}
         self.names: dict[str, None] = {}
 
     @property
@@ -47,14 +48,14 @@ class Recorder:
 
         def record_and_launch(handle: Handle, args: tuple[Any, ...], kwargs: Any) -> None:
             try:
-                layout, _ = handle.describe(args, kwargs)
+                hash(layout := layout_of(handle.runner.binder.bind(args, kwargs)))
             except Exception:
                 # The launch itself says what is wrong with the call, or hands it to stock.
                 return launch(handle, args, kwargs)
 
             self._record(handle, layout, args, kwargs)
 
-            if handle.planner.launcher.is_interpreted:
+            if handle.stock.is_interpreted:
                 self._interpret(Probe(handle, args, kwargs), layout)
             else:
                 launch(handle, args, kwargs)
@@ -70,27 +71,27 @@ class Recorder:
         if self._wanted not in name:
             return
 
-        layouts = self._kept[handle.digest]
+        layouts = self._kept[handle.runner.identity.digest]
 
         if layout in layouts:
             layouts[layout].calls = (layouts[layout].calls or 0) + 1
         elif len(layouts) >= self._limit:
             self._notes[f"`{name}` has over {self._limit} layouts; --limit takes more."] = None
         elif not is_capturing():
-            arguments = copies(handle.check(args, kwargs).arguments)
+            arguments = copies(handle.runner.check(args, kwargs).arguments)
             layouts[layout] = Subject(name, handle, arguments, calls=1)
 
     def _interpret(self, probe: Probe, layout: Hashable) -> None:
         """At a likely configuration: the first one has many times as many programs."""
         key = (probe.handle, layout)
-        self._configs[key] = self._configs.get(key) or probe.configs[0]
-        plan = probe.plan(self._configs[key])
+        self._schedules[key] = self._schedules.get(key) or probe.schedules[0]
+        bound = probe.bound(self._schedules[key])
 
-        obstacle = interpreter.obstacle(probe, plan, interpreter.MAX_SECONDS)
+        obstacle = interpreter.obstacle(probe, bound, interpreter.MAX_SECONDS)
 
         try:
             if obstacle is None:
-                return plan.run(probe.call.values)
+                return bound.run(probe.call)
         except InterpreterError as error:
             if not isinstance(error.__cause__, NotImplementedError):
                 raise

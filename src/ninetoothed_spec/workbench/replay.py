@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ninetoothed_spec.runtime.launch import Plan
 from ninetoothed_spec.memory import bytes_around, distinct_elements
+from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.workbench.document import has_gpu
 from ninetoothed_spec.workbench.subject import Subject
@@ -17,15 +17,15 @@ from ninetoothed_spec.workbench.tensors import copies
 
 
 class Replay:
-    """Copies of a call's tensors, after a run of ``plan_of`` if there is one."""
+    """Copies of a call's tensors, after a run of ``bind`` if there is one."""
 
-    def __init__(self, subject: Subject, plan_of: Callable[[Probe], Plan] | None) -> None:
+    def __init__(self, subject: Subject, bind: Callable[[Probe], Bound] | None) -> None:
         args = copies(subject.args if has_gpu() else map(_off_meta, subject.args))
         self._probe = probe = dataclasses.replace(subject, args=args).probe()
         self.outputs = probe.tensors(probe.effects.writes)
 
-        if plan_of is not None:
-            plan_of(probe).run(probe.call.values)
+        if bind is not None:
+            bind(probe).run(probe.call)
 
         if has_gpu():
             torch.cuda.synchronize()

@@ -10,7 +10,7 @@ import torch
 
 from ninetoothed_spec.runtime.handle import Handle
 from ninetoothed_spec.runtime.probe import Probe
-from ninetoothed_spec.runtime.recurrence import CALLS_BEFORE_CONSTANTS
+from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
 from ninetoothed_spec.workbench.notation import dtype_text, shape_text
 
 

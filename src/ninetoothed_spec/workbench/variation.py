@@ -139,7 +139,7 @@ def _fixed_sizes(subject: Subject) -> set[int]:
     """Those that are integers or ``constexpr`` in the kernel, where tiles may depend on them."""
     signature, values = subject.handle.signature, subject.probe().call.values
     declared = (size for argument in signature.arguments.values() for size in argument.sizes)
-    pairs = zip(signature.parameters.values(), values)
+    pairs = zip(signature.parameters.values(), values.values())
 
     return {int(size) for size in declared if size.isdigit()} | {
         value

@@ -11,8 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.flow import Step
-from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.memory import distinct_elements
+from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.workbench.compiler import Compiler
 from ninetoothed_spec.workbench.subject import Subject
@@ -45,20 +45,20 @@ def product_flops(subject: Subject, compiler: Compiler) -> int | None:
         return None
 
     # Stock's kernel has each `dot` once. Triton knows their shapes, and the loops their counts.
-    plan = probe.stock_plan()
-    values = probe.values(plan)
+    bound = probe.stock()
+    values = probe.values(bound)
     parameters = probe.handle.signature.parameters
     constants = {name: value for name, value in values.items() if parameters[name].is_constexpr}
     kernel = live_kernel(probe.kernel, constants)
     repeats = list(_repeats(kernel.flow.steps, values))
-    shapes = _DOT.findall(compiler.compile(probe, plan).ttir) if repeats else []
+    shapes = _DOT.findall(compiler.compile(probe, bound).ttir) if repeats else []
 
     if not repeats or not all(repeats) or len(shapes) != len(repeats):
         return None
 
     sizes = (math.prod(map(int, left.split("x"))) * int(columns) for left, columns in shapes)
 
-    return 2 * plan.grid * sum(size * count for size, count in zip(sizes, repeats))
+    return 2 * bound.grid * sum(size * count for size, count in zip(sizes, repeats))
 
 
 def _repeats(steps: list[Step], values: Mapping[str, Any]) -> Iterator[int]:

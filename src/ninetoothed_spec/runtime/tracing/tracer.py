@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.runtime.tracing.operator import KERNELS, Launchable
 
 
 class Tracer:
-    """:param keywords: The names that the kernel's arguments may be passed by."""
+    """:param written: The arguments that the kernel may write."""
 
     def __init__(
         self,
         kernel: Launchable,
         name: str,
         digest: str,
-        keywords: Sequence[str],
         signature: Signature,
-        effects: Effects,
+        written: frozenset[str],
     ) -> None:
-        written = {signature.parameters[parameter].argument for parameter in effects.writes}
         self._token = f"{name}-{digest[:32]}"
         self._usage = f"{name}({', '.join(signature.launch_names)})"
-        self._keywords = tuple(keywords)
+        self._keywords = signature.keywords
         self._is_written = tuple(label in written for label in signature.launch_names)
         self._is_jagged = any(a.jagged_dim is not None for a in signature.arguments.values())
         KERNELS[self._token].add(kernel)

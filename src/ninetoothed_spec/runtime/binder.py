@@ -6,33 +6,15 @@ import ast
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import triton
 
+from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.signature import Argument, Role, Signature, launch_call
 from ninetoothed_spec.ir.syntax import map_children, name
-from ninetoothed_spec.stock.generate import Config
-
-
-class Call(NamedTuple):
-    """:param arguments: The launcher's arguments, in order.
-    :param values: The stock kernel's arguments, less the tuned ones.
-    :param grid: Gives the grid for some tuned block sizes.
-    """
-
-    arguments: tuple[Any, ...]
-    values: tuple[Any, ...]
-    grid: Callable[[Mapping[str, int]], tuple[int]]
-
-    def named(self, signature: Signature, config: Config) -> dict[str, Any]:
-        """Every parameter of the stock kernel in order, with the tuned ones last."""
-        return dict(zip(signature.parameters, self.values), **dict(config.block_sizes))
-
-    def programs(self, config: Config) -> int:
-        return self.grid(dict(config.block_sizes))[0]
 
 
 class Binder:
@@ -43,30 +25,29 @@ class Binder:
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
         try:
-            return Call(*self._bind(*args, **kwargs))
+            arguments, values, grid = self._bind(*args, **kwargs)
         except (TypeError, AttributeError, IndexError):
             self._check_tensors(self._name_arguments(args, kwargs), ())
 
             raise
 
+        return Call(self._signature, arguments, dict(zip(self._signature.parameters, values)), grid)
+
     def has_foreign_values(self, call: Call) -> bool:
         """Whether a pointer is no tensor, or a constant cannot be part of a key."""
         try:
-            hash(call.values)
+            hash(tuple(call.values.values()))
         except TypeError:
             return True
 
-        return any(
-            parameter.role is Role.POINTER and not isinstance(value, torch.Tensor)
-            for parameter, value in zip(self._signature.parameters.values(), call.values)
-        )
+        return not all(isinstance(value, torch.Tensor) for value in call.tensors.values())
 
     def check(self, call: Call, effects: Effects, needs_device: bool) -> None:
         """:param effects: Of the code that this call runs. The other arguments may be dummies."""
         parameters = self._signature.parameters
         self._check_tensors(call.arguments, {parameters[name].argument for name in effects.indexed})
 
-        for parameter, value in zip(self._signature.parameters.values(), call.values):
+        for parameter, value in zip(parameters.values(), call.values.values()):
             if not isinstance(value, torch.Tensor):
                 continue
 

@@ -1,0 +1,57 @@
+"""One call of a JIT kernel, as the stock launcher binds it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from ninetoothed_spec.compiler import workload
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.guards.formulas import PROGRAMS, last_of
+from ninetoothed_spec.ir.signature import Role, Signature
+from ninetoothed_spec.memory import address_of, last_offset
+
+
+@dataclass(frozen=True)
+class Call:
+    """:param arguments: The launcher's arguments, in order.
+    :param values: The stock kernel's arguments by name, less the tuned ones.
+    :param grid: Gives the grid for some tuned block sizes.
+    """
+
+    signature: Signature
+    arguments: tuple[Any, ...]
+    values: Mapping[str, Any]
+    grid: Callable[[Mapping[str, int]], tuple[int]]
+
+    def named(self, schedule: Schedule) -> dict[str, Any]:
+        """Every parameter of the stock kernel."""
+        return {**self.values, **dict(schedule.block_sizes)}
+
+    def programs(self, schedule: Schedule) -> int:
+        """How many stock would start."""
+        return self.grid(dict(schedule.block_sizes))[0]
+
+    def numbers(self, schedule: Schedule) -> dict[str, Any]:
+        """What the parameters of a program's formulas stand for."""
+        return {**self.named(schedule), **self._places, PROGRAMS: self.programs(schedule)}
+
+    @cached_property
+    def tensors(self) -> dict[str, torch.Tensor]:
+        parameters = self.signature.parameters
+
+        return {n: v for n, v in self.values.items() if parameters[n].role is Role.POINTER}
+
+    @property
+    def is_large(self) -> bool:
+        return any(tensor.numel() >= workload.LARGE_CALL for tensor in self.tensors.values())
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        places = {last_of(name): last_offset(tensor) for name, tensor in self.tensors.items()}
+
+        return places | {n: address_of(t, i) for i, (n, t) in enumerate(self.tensors.items())}

@@ -1,1 +1,0 @@
-"""Chooses a schedule from the numbers of a call. No result depends on these choices."""

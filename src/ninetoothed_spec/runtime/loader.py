@@ -1,0 +1,162 @@
+"""Gives a launch its Triton function, and its compiled code on the current GPU."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import triton
+from triton._C import libtriton
+
+from ninetoothed_spec.compiler import cache
+from ninetoothed_spec.compiler.binary import Binary, Encoding, define
+from ninetoothed_spec.compiler.program import Launch
+from ninetoothed_spec.recent import Recent
+from ninetoothed_spec.runtime.layout import is_portable
+from ninetoothed_spec.stock.generate import Stock
+from ninetoothed_spec.stock.helpers import globals_of
+
+MAX_FUNCTIONS = 1024
+
+# A CUDA graph holds only the address of its code, so none is unloaded. Equal code loads once.
+_MODULES: dict[tuple[int, bytes], tuple[Any, ...]] = {}
+
+
+class Loaded(NamedTuple):
+    """:param function: The driver's handle."""
+
+    binary: Binary
+    function: int
+
+
+class Loader:
+    """A ``compilation`` is what Triton specializes each of a launch's arguments on."""
+
+    def __init__(self, stock: Stock) -> None:
+        self.stock = stock
+        # Keyed on the text, so that programs with equal source compile once.
+        self._functions: Recent[str, Any] = Recent(MAX_FUNCTIONS)
+        self._loaded: Recent[Hashable, Loaded | None] = Recent(MAX_FUNCTIONS)
+        self._unsaved: Recent[Hashable, tuple[str, Binary]] = Recent(MAX_FUNCTIONS)
+
+    def function(self, launch: Launch) -> Any:
+        if launch.source is None:
+            return self.stock.function
+
+        if (function := self._functions.get(launch.source)) is None:
+            function = define(launch.source, launch.entry, globals_of(self.stock.helpers))
+            self._functions[launch.source] = function
+
+            if launch.entry == self.stock.entry:
+                function.pre_run_hooks = self.stock.hooks
+
+        return function
+
+    def submit(self, launch: Launch, arguments: Sequence[Any], grid: int, warmup: bool) -> Any:
+        """Through Triton, which gives its compiled kernel. A warm-up only compiles."""
+        options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages}
+
+        return self.function(launch).run(*arguments, grid=(grid,), warmup=warmup, **options)
+
+    def load(
+        self, launch: Launch, arguments: Sequence[Any], compilation: Hashable
+    ) -> Loaded | None:
+        """``None`` if only Triton can launch it, or say why it cannot run."""
+        key = self._key(launch, compilation)
+
+        if key not in self._loaded:
+            name = self._name(launch, compilation)
+            binary = name and cache.load(name, (Binary, Encoding))
+
+            if binary is None:
+                compiled = self.submit(launch, arguments, 1, warmup=True)
+
+                try:
+                    binary = Binary.of(compiled)
+                except NotImplementedError:
+                    binary = None
+
+                if name and binary:
+                    self._unsaved[key] = (name, binary)
+
+            self._loaded[key] = _onto_device(binary) if binary else None
+
+        return self._loaded[key]
+
+    def save(self, launch: Launch, compilation: Hashable) -> None:
+        """Not called for a tuner's losers."""
+        if unsaved := self._unsaved.pop(self._key(launch, compilation), None):
+            cache.save(*unsaved)
+
+    def forget(self) -> None:
+        """After the files were deleted, so that the code is saved again."""
+        self._loaded.clear()
+
+    def _key(self, launch: Launch, compilation: Hashable) -> Hashable:
+        device = triton.runtime.driver.active.get_current_device()
+
+        return device, launch.source, launch.num_warps, launch.num_stages, compilation
+
+    def _name(self, launch: Launch, compilation: Hashable) -> str | None:
+        knobs = triton.knobs.compilation
+
+        # Whoever asks for these wants the compiler to run.
+        if knobs.always_compile or knobs.override or knobs.dump_ir or not is_portable(compilation):
+            return None
+
+        options = (launch.entry, launch.num_warps, launch.num_stages, compilation)
+
+        return cache.name_for("binary", launch.source or self.stock.text, options, _settings())
+
+
+def _settings() -> tuple[Any, ...]:
+    """All but the source that decides a cubin. Triton's own key takes a second to compute."""
+    knobs, target = triton.knobs, triton.runtime.driver.active.get_current_target()
+    ptxas = knobs.nvidia.ptxas_blackwell if target.arch >= 100 else knobs.nvidia.ptxas
+    groups = (knobs.language, knobs.compilation, knobs.nvidia)
+    # Reading a tool's setting runs that tool, and the driver lies elsewhere in each container.
+    plain = (
+        (name, getattr(group, name))
+        for group in groups
+        for name, knob in sorted(group.knob_descriptors.items())
+        if not isinstance(knob, knobs.env_nvidia_tool) and name != "libcuda_path"
+    )
+    variables = sorted(libtriton.get_cache_invalidating_env_vars().items())
+
+    return (
+        target,
+        ptxas.version,
+        _size_of(libtriton.__file__),
+        knobs.runtime.override_arch,
+        variables,
+        *plain,
+    )
+
+
+_size_of = functools.cache(os.path.getsize)
+
+
+def _onto_device(binary: Binary) -> Loaded | None:
+    driver = triton.runtime.driver.active
+    device = driver.get_current_device()
+    key = (device, hashlib.sha256(binary.image).digest())
+
+    if key not in _MODULES:
+        if binary.shared_bytes > shared_bytes_of(device):
+            return None
+
+        _MODULES[key] = driver.utils.load_binary(
+            binary.entry, binary.image, binary.shared_bytes, device
+        )
+
+    _, function, _, _, max_threads = _MODULES[key]
+
+    return Loaded(binary, function) if binary.threads <= max_threads else None
+
+
+@functools.cache
+def shared_bytes_of(device: int) -> int:
+    return int(triton.runtime.driver.active.utils.get_device_properties(device)["max_shared_mem"])

@@ -1,0 +1,62 @@
+"""Makes a JIT kernel, from an equal one in this process or on disk if there is one."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable
+from dataclasses import replace
+
+from ninetoothed_spec.compiler import cache
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.hint import TilingHint
+from ninetoothed_spec.ir.signature import Argument
+from ninetoothed_spec.mode import current_mode
+from ninetoothed_spec.recent import Recent
+from ninetoothed_spec.runtime.handle import Handle
+from ninetoothed_spec.runtime.runner import Runner
+from ninetoothed_spec.stock.fingerprint import fingerprint
+from ninetoothed_spec.stock.generate import LOCK, Request, Stock, generate, interpreted_helpers
+from ninetoothed_spec.stock.identity import Identity, identity_of
+
+MAX_KEPT = 64
+"""Kernels that were made more than once, and so are kept after their last handle is gone."""
+
+_alive: weakref.WeakValueDictionary[Hashable, Runner] = weakref.WeakValueDictionary()
+
+_written: Recent[Hashable, frozenset[str]] = Recent(4096)
+
+_kept: Recent[Hashable, Runner] = Recent(MAX_KEPT)
+
+
+def make_handle(request: Request, hint: TilingHint | None) -> Handle:
+    if (digest := fingerprint(request)) is None:
+        return Handle(*_generated(request, hint))
+
+    name, helpers = cache.name_for("kernel", digest, hint), interpreted_helpers(request.func)
+    # An interpreted helper reads its own module's globals, which its text does not show.
+    key = (name, cache.root(), current_mode(), *map(id, helpers.values()))
+
+    with LOCK:
+        if (runner := _alive.get(key)) is not None and key in _written:
+            written = _written[key]
+        elif stored := cache.load(name, (Stock, Argument, Schedule, Identity)):
+            stock, identity, written = stored
+            runner = Runner(replace(stock, helpers=helpers), hint, identity)
+        else:
+            runner, written = _generated(request, hint)
+            cache.save(name, (replace(runner.stock, helpers={}), runner.identity, written))
+
+        if key in _written:
+            _kept[key] = runner
+
+        _alive[key], _written[key] = runner, written
+
+    return Handle(runner, written)
+
+
+def _generated(request: Request, hint: TilingHint | None) -> tuple[Runner, frozenset[str]]:
+    stock = generate(request)
+    runner = Runner(stock, hint, identity_of(stock, hint))
+    written = (runner.signature.parameters[name].argument for name in runner.planner.effects.writes)
+
+    return runner, frozenset(filter(None, written))

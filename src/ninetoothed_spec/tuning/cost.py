@@ -1,0 +1,71 @@
+"""A rough time for a schedule, which only has to put the candidates in order."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+
+from ninetoothed_spec.compiler.call import Call
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.compiler.workload import WARP_SIZE
+from ninetoothed_spec.ir.dots import dots_in
+from ninetoothed_spec.ir.expr import Evaluator
+from ninetoothed_spec.ir.flow import Step
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.tuning.resources import Resources
+
+# In microseconds, for one multiprocessor of a recent GPU.
+_PER_PROGRAM, _PER_STEP, _PER_BYTE = 0.5, 0.2, 1 / 40_000
+
+# Past this many elements of a tile a thread spills registers. Two products keep two tiles.
+_ELEMENTS_PER_THREAD = 128
+
+_SPILLING = 4
+
+
+class Cost:
+    def __init__(self, kernel: Kernel | None, call: Call, resources: Resources) -> None:
+        self._call = call
+        self._resources = resources
+        flow = kernel.flow if kernel else None
+        self._touches = [value for value in (flow.touches if flow else ()) if value.access]
+        self._loops = flow.loops if flow else []
+        self._dots = max((len(dots_in(flow, [loop])) for loop in self._loops if flow), default=0)
+        self._work = functools.cache(self._count_work)
+
+    def __call__(self, schedule: Schedule) -> float:
+        """In microseconds: the programs of the busiest multiprocessor, one after another."""
+        programs, time, largest = self._work(schedule.block_sizes)
+        tiles, threads = schedule.tiles or 1, schedule.num_warps * WARP_SIZE
+        rounds = math.ceil(programs / tiles / self._resources.multiprocessors)
+        spills = largest * tiles * max(self._dots, 1) > _ELEMENTS_PER_THREAD * threads
+
+        return rounds * (_PER_PROGRAM + time * tiles * (_SPILLING if spills else 1))
+
+    def _count_work(self, block_sizes: tuple[tuple[str, int], ...]) -> tuple[int, float, int]:
+        """The programs, the time of each, and the elements of the largest tile."""
+        schedule = Schedule(block_sizes)
+        evaluate, elements = (
+            Evaluator(self._call.named(schedule)),
+            self._resources.elements(block_sizes),
+        )
+
+        def repeats(step: Step) -> int:
+            counters = (outer.statement.counter for outer in (*step.ancestors, step))
+
+            return math.prod(max(evaluate(c.stop) or 1, 1) for c in counters if c)
+
+        time = _PER_STEP * sum(map(repeats, self._loops))
+
+        for value in self._touches:
+            assert value.access and value.step
+            size = elements[value.access] * self._call.values[value.access.pointer].element_size()
+            time += _PER_BYTE * size * repeats(value.step)
+
+        # Attention's scores are a tile that no access shows.
+        pairs = (
+            a * b for (_, a), (_, b) in itertools.combinations(block_sizes, 2) if self._dots > 1
+        )
+
+        return self._call.programs(schedule), time, max((*elements.values(), *pairs), default=1)
