@@ -300,3 +300,10 @@ def test_a_constant_that_has_no_hash_is_left_to_stock(tmp_path):
     call = kernel.check((counting(4), strided((4,)), (1, [2])), {})
 
     assert kernel._binder.has_foreign_values(call)
+
+
+@pytest.mark.interpreter
+def test_an_index_that_is_only_deleted_stays_bound(tmp_path):
+    application, y = application_of(tmp_path, "x, y", "n = 3", "del n", "y = x"), strided((4,))
+
+    Pair(tiled(4), application, tensors(1, 1))(counting(4), y)

@@ -59,6 +59,19 @@ def node_of(value: Value) -> Node:
     return value.node
 
 
+def callee_of(call: Value) -> Node:
+    assert isinstance(call.node, ast.Call)
+
+    return call.node.func
+
+
+def unannotated(statement: Statement) -> Statement:
+    node = statement.node
+    assert isinstance(node, ast.AnnAssign) and node.value
+
+    return replace(statement, node=ast.Assign([node.target], node.value, lineno=0))
+
+
 def edit(statement: Statement, edits: Mapping[Node, Node]) -> Statement:
     """Apply ``edits``, also within indices from data, and drop the unused sites."""
     sites: dict[Site, int] = {}

@@ -132,6 +132,7 @@ class Step:
     :param values: Those that it computes itself, in order, without those of its blocks.
     :param result: What it assigns, evaluates, returns or branches on.
     :param merges: Its merges that are read.
+    :param is_annotated: Whether it assigns with an annotation other than ``constexpr``.
     """
 
     statement: Statement
@@ -143,6 +144,7 @@ class Step:
     bindings: list[Binding] = field(default_factory=list)
     reads: list[Binding] = field(default_factory=list)
     merges: list[Binding] = field(default_factory=list)
+    is_annotated: bool = False
 
     @property
     def is_loop(self) -> bool:

@@ -22,6 +22,7 @@ from ninetoothed_spec.ir.operations import OPERATORS
 from ninetoothed_spec.ir.scopes import Scope, names_bound_by
 from ninetoothed_spec.ir.shapes import infer_shapes
 from ninetoothed_spec.ir.statements import Block, Statement
+from ninetoothed_spec.ir.syntax import bound_names
 
 _FORMS: Mapping[type[ast.stmt], Form] = {
     **dict.fromkeys((ast.Assign, ast.AnnAssign, ast.AugAssign), Form.ASSIGNMENT),
@@ -84,6 +85,7 @@ class _Builder:
                 if step.result and is_constant and isinstance(target, ast.Name):
                     self._scope.bind(target.id, step.result, step)
                 elif step.result:
+                    step.is_annotated = not is_constant
                     self._assign(target, step.result, value, values, step)
             case ast.AugAssign(ast.Name(name) as target, operator, value) if (
                 type(operator) in OPERATORS
@@ -96,7 +98,9 @@ class _Builder:
                 step.result = values.read(value)
             case ast.Return(value):
                 step.result = values.read(value) if value else None
-                values.add(Kind.CONTROL, "return", filter(None, [step.result]))
+                values.add(
+                    Kind.CONTROL, "return", filter(None, [step.result]), operand_nodes=[value]
+                )
             case ast.If(test):
                 step.result = values.read(test)
                 values.add(Kind.CONTROL, "if", [step.result])
@@ -108,6 +112,10 @@ class _Builder:
             case ast.Pass():
                 pass
             case _:
+                # `del` needs its names bound.
+                for name in bound_names(node) if isinstance(node, ast.Delete) else ():
+                    self._scope.read(name, step)
+
                 unknown = values.opaque(node)
                 is_known = not statement.obstacle and isinstance(node, (*_HARMLESS, ast.AugAssign))
                 unknown.touch = Touch.NONE if is_known else Touch.BOTH

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from ninetoothed_spec.ir.flow import Flow, Helper, Touch
+from ninetoothed_spec.ir.flow import Flow, Helper, Kind, Touch, Value
 from ninetoothed_spec.ir.flow_builder import build_flow
 from ninetoothed_spec.ir.statements import Block, Statement
 from ninetoothed_spec.ir.syntax import COMPOUND, header_of
@@ -41,6 +41,18 @@ def read_helpers(
 
 def helper_flow(helper: Helper, helpers: Mapping[str, Helper]) -> Flow:
     return build_flow(helper.body, helper.parameters, helpers)
+
+
+def returns_of(flow: Flow) -> list[Value]:
+    """The ``return`` statements that have a value."""
+    return [v for v in flow.values if (v.kind, v.name) == (Kind.CONTROL, "return") and v.operands]
+
+
+def renamed(helper: Helper, name: str, body: Block) -> Helper:
+    definition = header_of(helper.node)
+    definition.name = name
+
+    return replace(helper, node=definition, body=body)
 
 
 def helper_source(helper: Helper) -> str:

@@ -57,6 +57,9 @@ PARAMETERS: Mapping[str, tuple[str, ...]] = {
     "zeros": ("shape", "dtype"),
     "full": ("shape", "value", "dtype"),
     "arange": ("start", "end"),
+    "make_block_ptr": ("base", "shape", "strides"),
+    "make_tensor_descriptor": ("base", "shape", "strides"),
+    "advance": ("base",),
     "load": ("pointer",),
     "store": ("pointer", "value"),
 }

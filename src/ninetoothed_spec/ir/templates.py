@@ -6,7 +6,7 @@ import ast
 import functools
 from typing import Any
 
-from ninetoothed_spec.ir.expr import Binary, Const, Expr, Param
+from ninetoothed_spec.ir.expr import Binary, Const, Expr, Lane, Param, walk
 from ninetoothed_spec.ir.indices import IndexReader, Scope
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.ir.statements import Access, Comparison, Hole, Index, Site, Statement
@@ -59,7 +59,7 @@ class TemplateReader:
         if isinstance(node, ast.BinOp) and self._is_memory_offset(node):
             index = self._indices.read_partly(node, scope, lambda n: self._template(n, scope))
 
-            if index.is_tensor:
+            if index.is_tensor and not self._has_hash(index):
                 return self._hole(Index(index, index))
 
         match node:
@@ -86,6 +86,33 @@ class TemplateReader:
                 return self._signature.parameters[factor].role is Role.STRIDE
 
         return False
+
+    def _has_hash(self, index: Expr) -> bool:
+        """Whether the application divides a product of its own, which may be meant to wrap.
+
+        Stock scales the index of a level and then adds the lanes.
+        """
+
+        def is_extent(factor: Expr) -> bool:
+            parameters = self._signature.parameters
+
+            return isinstance(factor, Param) and parameters[factor.name].role is not Role.SCALAR
+
+        def own(root: Expr, *symbols: str) -> list[Binary]:
+            return [
+                part
+                for part in walk([root])
+                if isinstance(part, Binary) and part.symbol in symbols and not part.is_uniform
+                if part.is_opaque or self._indices.flattened(part) not in self.generated
+            ]
+
+        return any(
+            any(isinstance(f, Binary) and Lane in f.kinds for f in product.operands)
+            or (product.is_opaque and Lane not in division.kinds)
+            for division in own(index, "//", "%")
+            for product in own(division.left, "*")
+            if not any(map(is_extent, product.operands))
+        )
 
     def _address(self, call: ast.Call) -> tuple[str, ast.expr] | None:
         """The base and the offset, if ``call`` has the form of a generated access."""
