@@ -7,7 +7,7 @@ import pytest
 import torch
 from kernels import add, tensors
 from ninetoothed import block_size
-from support import DEVICE, application_of, flat, tensor
+from support import DEVICE, application_of, flat, strided, tensor
 
 from ninetoothed_spec import SpecializationWarning, explain, make
 from ninetoothed_spec.operators import OPERATORS
@@ -213,3 +213,96 @@ def test_only_a_plain_append_is_left_as_the_candidates_made_it(timed, applicatio
     kernel(tensor([0]), cache, tensor([1] * 128), cache)
 
     assert cache.sum() == total
+
+
+ADD_AT = """
+@triton.jit
+def add_at(address, like, value):
+    triton.language.atomic_add(address.to(like.dtype), value)
+"""
+
+
+def tuned(folder, arrangement, parameters, lines, *ranks):
+    application = application_of(folder, parameters, *lines, before=ADD_AT)
+
+    return make(arrangement, application, tensors(*ranks, other=0), num_warps=8)
+
+
+def blocks_and_one():
+    block = block_size(32, 128)
+
+    return lambda y, other: (y.tile((block,)), other.tile((1,)))
+
+
+def test_tuning_undoes_an_output_that_a_raw_load_reaches_past_its_view(tmp_path, timed):
+    lines = ["y = ntl.load(first.source.data_ptr() + 1 + y.offsets(0)) + 1"]
+    buffer = tensor([0] * 129)
+    tuned(tmp_path, blocks_and_one(), "y, first", lines, 1, 1)(buffer[1:], buffer[:1])
+
+    assert buffer[1:].tolist() == [1] * 128
+
+
+ADDRESS = "ntl.load(table.source.data_ptr())"
+
+
+@pytest.mark.filterwarnings("ignore::ninetoothed_spec.SpecializationWarning")
+def test_tuning_undoes_an_output_that_is_read_through_a_table(tmp_path, timed):
+    lines = [f"y = ntl.load({ADDRESS}.to(ntl.pointer_type(ntl.float32)) + y.offsets(0)) + 1"]
+    y = tensor([0] * 128)
+    table = tensor([y.data_ptr()], dtype=torch.int64)
+    tuned(tmp_path, blocks_and_one(), "y, table", lines, 1, 1)(y, table)
+
+    assert y.tolist() == [1] * 128
+
+
+@pytest.mark.filterwarnings("ignore::ninetoothed_spec.SpecializationWarning")
+def test_tuning_minds_a_pointer_that_a_helper_casts(tmp_path, timed):
+    lines = [f"add_at({ADDRESS}, x.source.data_ptr(), ntl.sum(x))"]
+    total = tensor([0])
+    table = tensor([total.data_ptr()], dtype=torch.int64)
+    tuned(tmp_path, blocks_and_one(), "x, table", lines, 1, 1)(tensor([1] * 128), table)
+
+    assert total.item() == 128
+
+
+def test_tuning_undoes_partial_sums_beside_a_column_that_is_read(tmp_path, timed):
+    block, columns = block_size(32, 128), tensor([[0, 1]] * 8)
+
+    def arrangement(x, y, sums, scales):
+        return x.tile((block,)), y.tile((block,)), sums.tile((1,)), scales.tile((1,))
+
+    lines = ["sums = ntl.sum(x)", "y = x * scales"]
+    kernel = tuned(tmp_path, arrangement, "x, y, sums, scales", lines, 1, 1, 1, 1)
+    kernel(tensor([1] * 256), strided((256,)), columns[:, 0], columns[:, 1])
+
+    assert columns[:, 0].tolist() == [64] * 4 + [0] * 4
+
+
+@pytest.mark.parametrize(("size", "count"), [(128, 2 * 64 * 64), (65, 64 * 64 + 1)])
+def test_tuning_undoes_the_diagonal_blocks_of_other_sizes(tmp_path, timed, size, count):
+    block, y = block_size(32, 128), tensor([[0] * size] * size)
+
+    def arrangement(x, y):
+        return x.tile((1,)), y.tile((block, block)).tile((-1, -1))
+
+    lines = ["for i in range(y.shape[0]):", "    y[i, i] = 1.0"]
+    tuned(tmp_path, arrangement, "x, y", lines, 1, 2)(tensor([0] * 4), y)
+
+    assert y.sum() == count
+
+
+@pytest.mark.parametrize(
+    ("part", "whole", "expected"),
+    [
+        (lambda t: t[:, 5:6], lambda t: t[:, :6], True),
+        (lambda t: t[:, -1], lambda t: t.transpose(0, 1)[None].expand(3, -1, -1, -1), True),
+        (lambda t: t[1].flatten(), lambda t: t, True),
+        (lambda t: t[:, 5:7], lambda t: t[:, :6], False),
+        (lambda t: t[..., 0], lambda t: t[..., 1:], False),
+        (lambda t: t[..., 1::2], lambda t: t[..., ::2], False),
+    ],
+)
+def test_an_append_goes_to_a_slice_of_what_is_read(part, whole, expected):
+    cache = torch.empty(2, 8, 4)
+
+    assert snapshot._is_within(part(cache), whole(cache)) == expected

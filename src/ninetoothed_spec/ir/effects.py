@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ninetoothed_spec.ir.calls import Inlined, is_data
 from ninetoothed_spec.ir.flow import (
     Form,
     Kind,
@@ -87,6 +88,12 @@ def find_effects(kernel: Kernel) -> Effects:
     mentioned = used(any(u.kind is not Kind.ATTRIBUTE for u in p.users) for p in parameters)
     numbers = used(any(map(_takes_numbers, _final_users(p))) for p in parameters)
     has_pointer_type = any(f".{name}".endswith(_POINTER_TYPES) for name in flow.names)
+    graph = Inlined(flow)
+    casts = [
+        access
+        for access in graph.raw_accesses
+        if any(map(_may_make_pointer, graph.parts(addresses_of(access))))
+    ]
 
     return Effects(
         reads=whole.reads | raw_reads,
@@ -96,8 +103,8 @@ def find_effects(kernel: Kernel) -> Effects:
         raw_writes=raw_writes,
         mentioned=mentioned,
         numbers=numbers - raw_reads - raw_writes,
-        casts_pointers=has_pointer_type or any(map(_may_make_pointer, (*read, *written))),
-        writes_anywhere=any(map(_may_make_pointer, written))
+        casts_pointers=has_pointer_type or bool(casts),
+        writes_anywhere=any(access.touch & Touch.WRITE for access in casts)
         or (has_pointer_type and any(v.kind is Kind.HELPER and v.touch & Touch.WRITE for v in own)),
         stages=() if own else tuple(_stage([step]) for step in flow.steps),
     )
@@ -105,13 +112,9 @@ def find_effects(kernel: Kernel) -> Effects:
 
 def address_parts(accesses: Iterable[Value]) -> list[Value]:
     """The values that the addresses of the application's own accesses are computed from."""
+    addresses = (part for access in accesses for part in addresses_of(access))
 
-    def sources(value: Value) -> list[Value]:
-        is_data = value.site is not None or value.calls("load") or value.kind is Kind.ATTRIBUTE
-
-        return [] if is_data else value.inputs
-
-    return reachable((part for access in accesses for part in addresses_of(access)), sources)
+    return reachable(addresses, lambda value: [] if is_data(value) else value.inputs)
 
 
 def _arguments(kernel: Kernel, values: Iterable[Value]) -> frozenset[str]:

@@ -29,17 +29,18 @@ class Snapshot:
     def __init__(
         self, values: Mapping[str, Any], effects: Effects, unsteady: Collection[str]
     ) -> None:
-        def reach(name: str, tensor: torch.Tensor) -> torch.Tensor:
-            return memory.bytes_around(tensor) if unsteady and name in effects.raw else tensor
+        def reach(names: Collection[str], raw: Collection[str]) -> dict[str, torch.Tensor]:
+            tensors = memory.tensors_among(values, names).items()
 
-        written, read = (
-            {name: reach(name, t) for name, t in memory.tensors_among(values, names).items()}
-            for names in (effects.writes, effects.reads)
-        )
+            return {name: memory.bytes_around(t) if name in raw else t for name, t in tensors}
+
+        written = reach(effects.writes, effects.raw if unsteady else ())
+        read = reach(effects.reads, effects.raw)
         pairs = [(w, r) for w in written for r in read if memory.overlap(written[w], read[r])]
         settled = _settled(effects, {r for _, r in pairs})
-        rewritten = {w for w, _ in pairs} - settled
-        appended = settled & {w for w, r in pairs if w != r}
+        # A pointer that it casts may lead to any of them.
+        rewritten = set(written) if effects.casts_pointers else {w for w, _ in pairs} - settled
+        appended = settled & {w for w, r in pairs if w != r and _is_within(written[w], read[r])}
         views = {
             name: memory.distinct_elements(tensor)
             for name, tensor in written.items()
@@ -79,6 +80,33 @@ class Snapshot:
     def _wait(self) -> None:
         if self._waits:
             torch.cuda.current_stream().synchronize()
+
+
+def _is_within(part: torch.Tensor, whole: torch.Tensor) -> bool:
+    """Whether ``part`` is a slice of ``whole``, and does not only lie between its elements."""
+
+    def dims(tensor: torch.Tensor) -> list[tuple[int, int]]:
+        """The bytes of a step and the number of steps, the longest step first."""
+        steps = (stride * tensor.element_size() for stride in tensor.stride())
+
+        return sorted(
+            ((s, n - 1) for s, n in zip(steps, tensor.shape) if s and n > 1), reverse=True
+        )
+
+    start, outer = part.data_ptr() - whole.data_ptr(), dims(whole)
+
+    if whole.is_contiguous():
+        outer = dims(whole.view(-1))
+
+    moves = [(start, 1), *dims(part)]
+
+    for step, room in outer:
+        if sum(distance // step * count for distance, count in moves) > room:
+            return False
+
+        moves = [(distance % step, count) for distance, count in moves]
+
+    return start >= 0 and not any(distance for distance, _ in moves)
 
 
 def _settled(effects: Effects, changing: set[str]) -> set[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -110,9 +111,39 @@ def _box(kernel: Kernel, store: Access, evaluate: Evaluator, grid: int) -> _Box 
 
     # Each coordinate was taken alone. With too few lanes they cannot fill their box together.
     is_whole = all(indices(term.left) for term in terms) and lanes >= math.prod(map(len, box))
+    is_whole = is_whole and _vary_alone(filter(None, store.coordinates), evaluate)
     tiles = math.prod(evaluate(size) or 0 for size in kernel.outer_sizes[store.argument])
 
     return box if len(box) == len(found) and is_whole and grid >= tiles else None
+
+
+def _vary_alone(coordinates: Iterable[Expr], evaluate: Evaluator) -> bool:
+    """Whether no two share a lane or a counter, except as different digits of one index."""
+    digits = [list(_digits(coordinate, evaluate)) for coordinate in coordinates]
+
+    return all(
+        _running(first).isdisjoint(_running(second))
+        or (first is second and (high <= other_low or other_high <= low))
+        for one, other in itertools.combinations(digits, 2)
+        for (first, low, high), (second, other_low, other_high) in itertools.product(one, other)
+    )
+
+
+def _digits(expr: Expr, evaluate: Evaluator) -> Iterator[tuple[Expr, float, float]]:
+    """``(index, low, high)`` for each ``index % high // low`` that ``expr`` is made of."""
+    if isinstance(expr, Binary) and expr.symbol in ("//", "%"):
+        divisor, inner = evaluate(expr.right) or 1, list(_digits(expr.left, evaluate))
+        index, low, high = inner[0] if len(inner) == 1 else (expr.left, 1, math.inf)
+
+        if expr.symbol == "//":
+            yield index, low * divisor, high
+        else:
+            yield index, low, min(high, low * divisor)
+    elif isinstance(expr, Lane | Counter):
+        yield expr, 1, math.inf
+    else:
+        for operand in filter(_running, expr.operands):
+            yield from _digits(operand, evaluate)
 
 
 def _running(expr: Expr) -> set[Expr]:
