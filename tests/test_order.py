@@ -9,7 +9,19 @@ from aot_support import menu_of, needs_nvcc, typed, values_of
 from fuzz.compare import treated_as
 from kernels import add, copy, tensors
 from ninetoothed import Tensor
-from support import DEVICE, Pair, body_of, counting, flat, meta, strided, tensor, tiled
+from support import (
+    DEVICE,
+    Pair,
+    application_of,
+    body_of,
+    counting,
+    flat,
+    meta,
+    run_script,
+    strided,
+    tensor,
+    tiled,
+)
 
 from ninetoothed_spec import TilingHint, explain, make
 from ninetoothed_spec.operators import OPERATORS
@@ -275,6 +287,97 @@ def test_the_applications_own_accesses_are_ordered(application, barriers, expect
     kernel(x, y)
 
     assert y.tolist() == expected and explain(kernel, x, y).source.count(BARRIER) == barriers
+
+
+WRITERS = """
+@triton.jit
+def put(pointer, values):
+    triton.language.store(pointer + triton.language.arange(0, 8), values)
+
+@triton.jit
+def put_pair(pointer, pair):
+    triton.language.store(pointer + triton.language.arange(0, pair[1]), pair[0])
+
+@triton.jit
+def put_ones(pointer, SIZE: triton.language.constexpr):
+    triton.language.store(pointer + triton.language.arange(0, SIZE), 1.0)
+
+@triton.jit
+def put_either(pointer, FLAG: triton.language.constexpr):
+    put(pointer, 1.0) if FLAG else put(pointer, 2.0)
+
+@triton.jit
+def take(pointer):
+    old: triton.language.tensor = triton.language.atomic_add(pointer, 1.0)
+    return old
+"""
+
+OUTPUT = "y.source.data_ptr()"
+
+ORDERED = {
+    "constant in a tuple": [f"put_pair({OUTPUT}, (x + 1, 8))"],
+    "shape of a value": [f"put_ones({OUTPUT}, (x + 1).shape[0])"],
+    "strides of a descriptor": [
+        f"d = ntl.make_tensor_descriptor({OUTPUT}, [8, 8], [ntl.max(x).to(ntl.int64), 1], [8, 8])",
+        "x = ntl.sum(d.load([0, 0]), 0)",
+    ],
+    "helper without a result": [f"put_either({OUTPUT}, True)"],
+}
+
+
+def written(folder, *lines, hint=None):
+    application = application_of(folder, "x, y", *lines, before=WRITERS)
+
+    return make(tiled(8), application, tensors(1, 1), hint=hint)
+
+
+def test_a_kernel_still_compiles_with_its_barriers(tmp_path):
+    script = """
+        import pathlib
+
+        import offline
+        import torch
+        from test_order import ORDERED, written
+
+        for lines in ORDERED.values():
+            kernel = written(pathlib.Path(__file__).parent, *lines)
+            offline.compiled(kernel, torch.zeros(8), torch.zeros(8))
+    """
+
+    run_script(tmp_path, script, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.mark.parametrize("hint", [None, TilingHint()])
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"v: ntl.tensor = ntl.atomic_add({OUTPUT}, 1.0)",
+        f"v: ntl.tensor = take({OUTPUT}) + 1",
+        f"v = take({OUTPUT})",
+    ],
+)
+def test_an_assignment_that_writes_memory_loses_its_annotation(tmp_path, line, hint):
+    """Triton's compiler would evaluate its value twice."""
+    kernel, args = written(tmp_path, line, hint=hint), (counting(8), counting(8))
+    kernel(*args)
+    report = explain(kernel, *args)
+
+    assert args[1][0] == 2 and ".tensor = " not in report.source
+    assert any(r.pass_name == "order" and "twice" in r.reason for r in report.remarks)
+
+
+def test_other_annotations_stay(tmp_path):
+    kernel = written(tmp_path, "n: ntl.constexpr = 2", "v: ntl.tensor = x * n", "y = v")
+    source = explain(kernel, counting(8), counting(8)).source
+
+    assert "n: tl.constexpr" in source and "v: tl.tensor" in source
+
+
+def test_a_store_in_a_loop_waits_for_a_load_that_only_a_later_step_uses(tmp_path):
+    lines = ["v = x", "for i in range(2):", "    w = ntl.zeros((8,), ntl.float32)"]
+    kernel = written(tmp_path, *lines, "    if i == 1:", "        w = v", "    x = w")
+
+    assert order_of(explain(kernel, counting(8), counting(8))).startswith("L|f")
 
 
 def waits_itself(total, out):

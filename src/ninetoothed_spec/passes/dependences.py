@@ -150,6 +150,12 @@ def _feeds(load: Value, store: Value) -> bool:
     if load.touch is not Touch.READ or store.touch is not Touch.WRITE:
         return False
 
+    # In a loop, a step that does not use the load may store before one that does.
+    assert load.step and store.step
+
+    if any(outer.is_loop and outer not in load.step.ancestors for outer in store.step.ancestors):
+        return False
+
     _, *affected = reachable([load], onward)
 
     return (

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.edit import Edits, assignment, barrier, code, edit
-from ninetoothed_spec.ir.flow import Flow, Form, Step, Touch, Value, reachable, values_of
-from ninetoothed_spec.ir.helpers import helper_flow
+from ninetoothed_spec.ir.edit import Edits, assignment, barrier, code, edit, unannotated
+from ninetoothed_spec.ir.flow import Flow, Form, Kind, Step, Touch, Value, reachable, values_of
+from ninetoothed_spec.ir.helpers import helper_flow, returns_of
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.statements import Block, Statement
@@ -34,15 +34,18 @@ class Order:
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         depends = Dependences(kernel, facts) if self.trusts_facts else may_depend
         barriers = _Barriers(kernel.flow, depends, Names(kernel.names))
-        reasons, helpers = barriers.reasons, dict(kernel.helpers)
+        reasons, helpers = [*barriers.reasons, *barriers.repeats], dict(kernel.helpers)
 
         for name, helper in kernel.helpers.items():
             flow = helper_flow(helper, kernel.helpers)
             inner = _Barriers(flow, may_depend, None)
 
             if inner.reasons:
-                helpers[name] = replace(helper, body=inner.body)
                 reasons.append(f"barriers order the accesses within `{name}`")
+
+            if inner.reasons or inner.repeats:
+                helpers[name] = replace(helper, body=inner.body)
+                reasons += inner.repeats
 
         if not reasons:
             return kernel, []
@@ -56,10 +59,12 @@ class _Barriers:
     """:param names: For temporaries. Without them, a barrier may stand within an expression."""
 
     def __init__(self, flow: Flow, depends: _Depends, names: Names | None) -> None:
+        self._flow = flow
         self._depends = depends
         self._names = names
         self._writes = any(value.touch & Touch.WRITE for value in flow.touches)
         self.reasons: list[str] = []
+        self.repeats: list[str] = []
         self.body, _ = self._block(flow.steps, [])
 
     def _block(self, steps: list[Step], pending: _Pending) -> tuple[Block, _Pending]:
@@ -81,6 +86,12 @@ class _Barriers:
 
     def _statement(self, step: Step, pending: _Pending) -> tuple[list[Statement], _Pending]:
         (*before, statement), pending = self._within(step, pending)
+        writes = [value for value in step.touches if value.touch & Touch.WRITE]
+
+        # Triton's compiler evaluates the value of an annotated assignment twice.
+        if step.is_annotated and writes:
+            statement = unannotated(statement)
+            self.repeats.append(f"an annotation is dropped, or {_text(writes[0])} would run twice")
 
         if step.form is Form.EXIT or (step.result and step.result.calls("debug_barrier")):
             return [*before, statement], []
@@ -144,7 +155,7 @@ class _Barriers:
         statement, last = step.statement, step.touches[-1:]
         edits: Edits = {}
 
-        if waits and self._names and _can_split(step, waits):
+        if waits and self._names and _can_split(step, waits, self._flow):
             for operand, node in zip(last[0].operands, last[0].operand_nodes):
                 if node and operand.step is step and _has_access(operand, step):
                     owner = f"{last[0].access.argument}_" if last[0].access else ""
@@ -154,8 +165,12 @@ class _Barriers:
 
             yield barrier()
         else:
-            for node in (value.node for value in waits if value.node):
-                edits[node] = code("(access, tl.debug_barrier())[0]", access=node)
+            for value in waits:
+                # Triton cannot put `None` in a tuple.
+                item = "access" if _results(value, self._flow) else "access is None"
+
+                if value.node:
+                    edits[value.node] = code(f"({item}, tl.debug_barrier())[0]", access=value.node)
 
         yield edit(statement, edits) if edits else statement
 
@@ -170,7 +185,7 @@ class _Barriers:
         return False
 
 
-def _can_split(step: Step, waits: list[Value]) -> bool:
+def _can_split(step: Step, waits: list[Value], flow: Flow) -> bool:
     """Whether one barrier will do, between a last access and the operands that it takes."""
     *others, last = step.touches
 
@@ -181,8 +196,40 @@ def _can_split(step: Step, waits: list[Value]) -> bool:
         and all(value.is_certain for value in others)
         and not any(_has_access(value, step) for value in last.inputs[len(last.operands) :])
         and all(last.operand_nodes)
+        and all(_is_tensor(value, flow) for value in last.operands if _has_access(value, step))
         and len(step.bindings) <= (step.form is Form.ASSIGNMENT)
     )
+
+
+def _is_tensor(value: Value, flow: Flow) -> bool:
+    """Whether a local can hold it as it is. Triton makes tensors of the constants in one."""
+    if value.kind is Kind.HELPER:
+        results = _results(value, flow)
+
+        return bool(results) and all(_is_tensor(result, flow) for result in results)
+
+    if value.calls("tuple", "list", "select", "and", "or", "is_", "is_not"):
+        return False
+
+    if value.kind is not Kind.CALL:
+        return value.access is not None or value.kind is Kind.MERGE
+
+    operands = value.operands[:1] if value.calls("getitem") else value.operands
+
+    return bool(value.touch) or any(_is_tensor(operand, flow) for operand in operands)
+
+
+def _results(value: Value, flow: Flow, callers: tuple[str, ...] = ()) -> list[Value]:
+    """What it may be, through the helpers that return it."""
+    if value.kind is not Kind.HELPER:
+        return [value]
+
+    if value.name in callers:
+        return []
+
+    ends = returns_of(helper_flow(flow.helpers[value.name], flow.helpers))
+
+    return [v for end in ends for v in _results(end.operands[0], flow, (*callers, value.name))]
 
 
 def _has_access(value: Value, step: Step) -> bool:
