@@ -191,9 +191,14 @@ class Statements(Expressions):
         constants = [*self.names("constant"), *["flag"] * ("flag" in self.extras), "2"]
         constant = self.rng.choice(constants)
         dead_end = [f"if {constant} == 7:", '    raise ValueError("unreachable")']
+        name = self.fresh()
+        deleted = [f"{name} = 3", f"del {name}"]
         others = ["pass", f"assert {constant} < 7", f"ntl.static_assert({constant} < 7)"]
 
-        return self.rng.choice([dead_end, [self.rng.choice(others)]])
+        # Only the interpreter runs `del`.
+        choices = [dead_end, [self.rng.choice(others)], *[deleted] * (not self.target.is_parallel)]
+
+        return self.rng.choice(choices)
 
     def unpacking(self):
         a, b, item = self.block(1), self.block(0), self.fresh(["item"])
@@ -251,7 +256,7 @@ class Statements(Expressions):
         def read(text):
             return self.bind("block", self.cast(text))
 
-        def call(kind):
+        def call(kind, value=value):
             return f"{self.helper(kind)}({pointers}, {value}, {mask})"
 
         return self.pick(
@@ -259,6 +264,9 @@ class Statements(Expressions):
             (1, lambda: read(f"{self.helper('loading')}({pointers}, mask={mask})")),
             (2 * writes, lambda: [f"ntl.store({pointers}, {value}, {mask})"]),
             (writes, lambda: [call("storing")]),
+            (writes / 2, lambda: [call("storing a pair", f"({value}, 2)")]),
+            (writes / 2, lambda: [f"{call('storing')} if 2 > 1 else {call('storing')}"]),
+            (writes * has_atomics, lambda: [f"{self.fresh()}: ntl.tensor = {atomic}"]),
             (2 * writes, lambda: read(call(self.rng.choice(["reading back", "swapping"])))),
             (3 * writes * has_atomics, lambda: [atomic]),
             (writes * has_atomics, lambda: read(f"ntl.where({mask}, {atomic}, 0)")),

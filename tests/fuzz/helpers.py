@@ -28,6 +28,11 @@ COMPILED = {
         def {name}(pointers, value, mask):
             triton.language.store(pointers, value, mask=mask)
     """,
+    "storing a pair": """
+        def {name}(pointers, pair, mask):
+            zeros = triton.language.zeros((pair[1],), pair[0].dtype)
+            triton.language.store(pointers, pair[0] + triton.language.max(zeros), mask=mask)
+    """,
     "reading back": """
         def {name}(pointers, value, mask):
             triton.language.store(pointers, value, mask=mask)
