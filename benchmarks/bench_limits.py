@@ -22,11 +22,11 @@ from rich.progress import track
 import ninetoothed_spec
 from ninetoothed_spec.operators import OPERATORS, Launch, add, attention
 from ninetoothed_spec.runtime.handle import Handle
-from ninetoothed_spec.runtime.runner import Runner
-from ninetoothed_spec.stock.identity import identity_of
 from ninetoothed_spec.runtime.launch import Bound
+from ninetoothed_spec.runtime.runner import Runner
 from ninetoothed_spec.stock import cpu, hook
 from ninetoothed_spec.stock.generate import generate
+from ninetoothed_spec.stock.identity import identity_of
 from ninetoothed_spec.workbench.document import header
 
 
@@ -85,7 +85,11 @@ def first_variant(launch: Launch, make: Any) -> dict[str, Any]:
 
     for _ in range(3):
         start = time.perf_counter()
-        report = ninetoothed_spec.explain(Handle(Runner(stock, None, identity_of(stock, None)), frozenset()), *launch.args, **launch.kwargs)
+        report = ninetoothed_spec.explain(
+            Handle(Runner(stock, None, identity_of(stock, None)), frozenset()),
+            *launch.args,
+            **launch.kwargs,
+        )
         times.append(time.perf_counter() - start)
 
     return {"source_bytes": len(stock.text), "seconds": min(times), "hit": report.hit}

@@ -10,9 +10,9 @@ import ninetoothed_spec
 from ninetoothed_spec.operators import OPERATORS
 from ninetoothed_spec.runtime.handle import Handle
 from ninetoothed_spec.runtime.runner import Runner
-from ninetoothed_spec.stock.identity import identity_of
 from ninetoothed_spec.stock import cpu, hook
 from ninetoothed_spec.stock.generate import generate
+from ninetoothed_spec.stock.identity import identity_of
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -26,6 +26,10 @@ def test_first_variant(benchmark: Any, name: str) -> None:
         stock = launch.build(ninetoothed.make, *launch.build_args)
 
     def specialize() -> ninetoothed_spec.Report:
-        return ninetoothed_spec.explain(Handle(Runner(stock, None, identity_of(stock, None)), frozenset()), *launch.args, **launch.kwargs)
+        return ninetoothed_spec.explain(
+            Handle(Runner(stock, None, identity_of(stock, None)), frozenset()),
+            *launch.args,
+            **launch.kwargs,
+        )
 
     assert benchmark.pedantic(specialize, rounds=7).hit

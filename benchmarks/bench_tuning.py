@@ -22,12 +22,12 @@ from rich.console import Console
 
 import ninetoothed_spec
 from ninetoothed_spec import operators
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.operators import linear
 from ninetoothed_spec.tally import TALLY
 from ninetoothed_spec.tuning import tuner
 from ninetoothed_spec.tuning.search import Stopwatch
 from ninetoothed_spec.tuning.space import Space
-from ninetoothed_spec.compiler.schedule import Schedule
 
 WIDTH, SIDE = 2048, 4096
 

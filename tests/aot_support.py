@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import pathlib
 import shutil
 import subprocess
@@ -10,20 +11,19 @@ from unittest import mock
 import ninetoothed
 import pytest
 import support
+import torch
 import triton
 from ninetoothed import Tensor
 
 from ninetoothed_spec.aot.blueprint import draw_up
 from ninetoothed_spec.aot.cubins import type_of
-from ninetoothed_spec.compiler.binary import Binary, define
-from ninetoothed_spec.arith.formula import Evaluation
-from ninetoothed_spec.compiler.program import Integer
-from ninetoothed_spec.guards.formulas import PROGRAMS
-from ninetoothed_spec.ir.expr import evaluate
-import functools
-import torch
 from ninetoothed_spec.aot.dispatcher import write_files
 from ninetoothed_spec.aot.variants import Dispatch
+from ninetoothed_spec.arith.formula import Evaluation
+from ninetoothed_spec.compiler.binary import Binary, define
+from ninetoothed_spec.compiler.program import Descriptor, Integer
+from ninetoothed_spec.guards.formulas import PROGRAMS
+from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.operators import OPERATORS, elementwise, linear, rows, windows
 from ninetoothed_spec.stock.aot import write_header
@@ -94,7 +94,9 @@ def interpret(program, values):
     }
 
     for launch in program.launches:
-        arguments = (value_of(a.value) if isinstance(a, Integer) else given[a.name] for a in launch.arguments)
+        arguments = (
+            value_of(a.value) if isinstance(a, Integer) else given[a.name] for a in launch.arguments
+        )
         defined(launch.source, launch.entry)[value_of(launch.grid),](*arguments)
 
 
@@ -127,7 +129,7 @@ def image_of(menu, program):
     return f"{program.name} {list(menu.programs.values()).index(program)}".encode()
 
 
-def compile_dispatchers(folder, menus, shared_bytes=lambda name: 0):
+def compile_dispatchers(folder, menus, shared_bytes=lambda name: 0, encoding=None):
     """One library for all. In place of its cubin, each variant has its name."""
     write_header()
 
@@ -137,6 +139,7 @@ def compile_dispatchers(folder, menus, shared_bytes=lambda name: 0):
                 Binary(
                     *(image_of(menu, program), "entry", 32, shared_bytes(program.name)),
                     tuple(type_of(menu, program, argument) for argument in launch.arguments),
+                    (encoding,) * sum(isinstance(a, Descriptor) for a in launch.arguments),
                 )
                 for launch in program.launches
             ]

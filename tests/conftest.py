@@ -82,3 +82,12 @@ def terminal(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("COLUMNS", "200")
 
     return Terminal(tmp_path, capfd)
+
+
+@pytest.fixture
+def large():
+    """Small calls get the rewrites that wait for a large one."""
+    from fuzz.compare import treated_as
+
+    with treated_as("large"):
+        yield

@@ -11,8 +11,7 @@ from kernels import add, block_sum, copy, tensors
 from ninetoothed import Symbol, Tensor, block_size
 from support import DEVICE, counting, flat, meta, run_script, strided, tensor, tiled
 
-from ninetoothed_spec import TilingHint, explain, make
-from ninetoothed_spec import memory
+from ninetoothed_spec import TilingHint, explain, make, memory
 
 HINTS = [None, TilingHint(), TilingHint(known_sizes={("x", 0): 7}), TilingHint(index_width=32)]
 

@@ -17,11 +17,11 @@ from support import DEVICE, counting, flat, run_script, strided, tiled
 from triton.compiler import CompiledKernel
 
 import ninetoothed_spec
-from ninetoothed_spec import SpecializationWarning, TilingHint, api, explain, make
+from ninetoothed_spec import SpecializationWarning, TilingHint, explain, make
 from ninetoothed_spec.pool import Pool
-from ninetoothed_spec.runtime import handle
-from ninetoothed_spec.tuning import timing
+from ninetoothed_spec.runtime import making, runner
 from ninetoothed_spec.stock import generate
+from ninetoothed_spec.tuning import timing
 
 CROWDED = """
 import triton
@@ -156,8 +156,9 @@ with ninetoothed_spec.enable():
 
 import crowded, ninetoothed
 from kernels import copy, tensors
+from support import forget_kernels
 
-from ninetoothed_spec.runtime import launch
+from ninetoothed_spec.runtime import planner
 from ninetoothed_spec.stock.cpu import AbsentDevice
 
 
@@ -203,7 +204,12 @@ if not hasattr(triton.compiler.CompiledKernel, "__del__"):
     triton.compiler.CompiledKernel.__del__ = lambda self: unloaded.append(self.module)
 
 
+# As on a backend other than CUDA, where Triton launches.
+planner.Planner.direct = None
+
+
 def stays_loaded(*captures):
+    forget_kernels()
     kernel = ninetoothed_spec.make(tiled(32), crowded.twice, tensors(1, 1))
 
     for state["is_capturing"] in captures:
@@ -211,7 +217,8 @@ def stays_loaded(*captures):
         kernel(x, x)
 
     state.update(stream=0, is_capturing=False)
-    helper = weakref.ref(kernel.preview((x, x), {})[0].function.__globals__["doubled"])
+    launch = kernel.runner.preview((x, x), {})[0].program.launches[-1]
+    helper = weakref.ref(kernel.runner.planner.loader.function(launch).__globals__["doubled"])
     del kernel
     gc.collect()
 
@@ -408,7 +415,7 @@ def make_under_enable(*args, **kwargs):
 
 @pytest.mark.parametrize("maker", [make, make_under_enable])
 @pytest.mark.parametrize(
-    "place", [(generate, "_describe"), (handle, "read_signature"), (api, "Handle")]
+    "place", [(generate, "_describe"), (runner, "read_signature"), (making, "Handle")]
 )
 def test_a_fault_in_making_gives_stocks_kernel(monkeypatch, maker, place):
     monkeypatch.setattr(*place, fail)

@@ -124,7 +124,9 @@ def take_16_for_the_block_size(monkeypatch):
 
 
 def remember_layouts_by_shape_alone(monkeypatch):
-    monkeypatch.setattr(runner, "layout_of", lambda call: (0, *(t.shape for t in call.tensors.values())))
+    monkeypatch.setattr(
+        runner, "layout_of", lambda call: (0, *(t.shape for t in call.tensors.values()))
+    )
 
 
 def first_finding():

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import ninetoothed
 
 from ninetoothed_spec import archive
-from ninetoothed_spec.aot import entry
-from ninetoothed_spec.aot.members import Configuration
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.mode import SpecializationWarning, or_stock
@@ -23,6 +22,9 @@ from ninetoothed_spec.stock import hook
 from ninetoothed_spec.stock.generate import LOCK, Request, arranged
 from ninetoothed_spec.stock.support import prepare
 from ninetoothed_spec.tuning import store
+
+if TYPE_CHECKING:
+    from ninetoothed_spec.aot.members import Configuration
 
 _patches: contextlib.ExitStack | None = None
 
@@ -40,7 +42,9 @@ def enable() -> contextlib.AbstractContextManager[Any]:
     with LOCK:
         if prepare() and _patches is None:
             _patches = hook.install(functools.partial(_create, hint=None))
-            _patches.enter_context(hook.redirected("aot", entry.aot))
+            _patches.enter_context(
+                hook.redirected("aot", lambda **keywords: _entry().aot(**keywords))
+            )
             _patches.enter_context(hook.redirected("build", build))
             on_exit.callback(disable)
 
@@ -82,7 +86,7 @@ def make(
     if caller != "torch":
         annotate = functools.partial(arranged, arrangement, application, tuple(tensors))
 
-        return entry.aot(
+        return _entry().aot(
             application, caller, kernel_name, output_dir, *options[:2], hint, target, annotate
         )
 
@@ -115,7 +119,7 @@ def build(
     :param hint: One or more layouts to add variants for, in every configuration.
     :param target: The architecture to build for, such as ``"sm_90"``.
     """
-    return entry.build(
+    return _entry().build(
         premake, configs, meta_parameters, caller, kernel_name, output_dir, lazy, hint, target
     )
 
@@ -177,6 +181,11 @@ def load_cache(path: str | os.PathLike[str]) -> dict[str, int]:
     :raises ValueError: If it is damaged, or was saved for another GPU or version.
     """
     return archive.load(path)
+
+
+def _entry() -> Any:
+    """A process that builds nothing ahead of time does not spend time on importing this."""
+    return importlib.import_module("ninetoothed_spec.aot.entry")
 
 
 def _specializes(hint: object, is_jit: bool) -> bool:

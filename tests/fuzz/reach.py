@@ -3,10 +3,10 @@
 import itertools
 import weakref
 
-from ninetoothed_spec.compiler.schedule import Schedule
-from ninetoothed_spec.runtime.probe import Probe
-from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.compiler.build import sources_by_pass
+from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.passes import pipeline
+from ninetoothed_spec.runtime.probe import Probe
 
 _changes = weakref.WeakKeyDictionary()
 

@@ -35,6 +35,7 @@ TORCH_DTYPES = {
     **{f"fp{bits}": getattr(torch, f"float{bits}") for bits in (16, 32, 64)},
     "bf16": torch.bfloat16,
     "fp8e4nv": torch.float8_e4m3fn,
+    "fp8e5": torch.float8_e5m2,
     "i1": torch.bool,
     "u1": torch.bool,
 }

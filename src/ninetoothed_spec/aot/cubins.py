@@ -6,13 +6,12 @@ from collections.abc import Container
 from types import SimpleNamespace
 from typing import Any
 
-import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.compiler.compiler import get_cache_invalidating_env_vars, get_cache_key
-from triton.runtime.jit import canonicalize_dtype
 
+from ninetoothed_spec.aot.blueprint import TORCH_DTYPES
 from ninetoothed_spec.aot.variants import PARTLY_WIDE, Dispatch, width_of
 from ninetoothed_spec.compiler.binary import Binary, define
 from ninetoothed_spec.compiler.program import (
@@ -89,7 +88,7 @@ def type_of(dispatch: Dispatch, program: Program, argument: Argument) -> str:
 
     def dtype(name: str) -> str:
         for buffer in (buffer for buffer in program.buffers if buffer.name == name):
-            return str(canonicalize_dtype(getattr(torch, buffer.dtype)))
+            return next(k for k, v in TORCH_DTYPES.items() if str(v) == f"torch.{buffer.dtype}")
 
         return blueprint.dtypes[str(parameters[name].argument)]
 

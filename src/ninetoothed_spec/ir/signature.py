@@ -73,7 +73,7 @@ class Parameter:
 class Signature:
     """:param launch_names: The launcher's parameters, in the application's names.
     :param keywords: Those in the launcher's own names.
-    :param in_grid: The parameters whose values the launcher's grid takes as they are.
+    :param in_grid: The scalars whose values the launcher's grid takes as they are.
     """
 
     arguments: Mapping[str, Argument]
@@ -123,13 +123,14 @@ def read_signature(
         _classify(node, value, by_launch_name, readable)
         for node, value in zip(kernel.args.args, passed)
     ] + [Parameter(n.arg, Role.TUNED, True, _block_label(n.arg), "") for n in tuned]
+    scalars = ((p.name, node) for p, node in zip(parameters, call.args) if p.role is Role.SCALAR)
 
     return Signature(
         {argument.name: argument for argument in arguments},
         {parameter.name: parameter for parameter in parameters},
         tuple(readable.values()),
         tuple(readable),
-        frozenset(p.name for p, node in zip(parameters, call.args) if ast.unparse(node) in in_grid),
+        frozenset(name for name, node in scalars if ast.unparse(node) in in_grid),
     )
 
 

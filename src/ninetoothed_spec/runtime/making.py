@@ -21,6 +21,8 @@ from ninetoothed_spec.stock.identity import Identity, identity_of
 MAX_KEPT = 64
 """Kernels that were made more than once, and so are kept after their last handle is gone."""
 
+RECORDS = (Stock, Argument, Schedule, Identity)
+
 _alive: weakref.WeakValueDictionary[Hashable, Runner] = weakref.WeakValueDictionary()
 
 _written: Recent[Hashable, frozenset[str]] = Recent(4096)
@@ -39,7 +41,7 @@ def make_handle(request: Request, hint: TilingHint | None) -> Handle:
     with LOCK:
         if (runner := _alive.get(key)) is not None and key in _written:
             written = _written[key]
-        elif stored := cache.load(name, (Stock, Argument, Schedule, Identity)):
+        elif stored := cache.load(name, RECORDS):
             stock, identity, written = stored
             runner = Runner(replace(stock, helpers=helpers), hint, identity)
         else:

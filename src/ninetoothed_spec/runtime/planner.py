@@ -77,7 +77,7 @@ class Planner:
         self._has_warned = False
         self._has_guessed = False
         self._obstacle = "a fault in the library"
-        self._classes: Recent[Program, str] = Recent(MAX_VARIANTS)
+        self._classes: Recent[Program, str | None] = Recent(MAX_VARIANTS)
         self.loader = Loader(stock)
         self.stored = Stored(stock, identity.digest, sorted(without))
 
@@ -203,9 +203,13 @@ class Planner:
             def accepts(program: Program) -> bool:
                 return not (recurs and program.is_provisional) and not self._breaks(call, program)
 
-            kind = self.classifier.classify(call)
-            name = self.stored.class_name(call, live, premises, schedule, kind)
-            stored = None if is_built else self.stored.by_class(name, call, accepts)
+            name = stored = None
+
+            with self.boundary():
+                kind = self.classifier.classify(call)
+                name = self.stored.class_name(call, live, premises, schedule, kind)
+                stored = None if is_built else self.stored.by_class(name, call, accepts)
+
             program, variant = (stored, None) if stored else run()
             self._classes[program] = name
 

@@ -23,6 +23,9 @@ _ELEMENTS_PER_THREAD = 128
 
 _SPILLING = 4
 
+# With fewer stages a product waits for its loads.
+_STAGES, _PER_MISSING_STAGE = 3, 0.25
+
 
 class Cost:
     def __init__(self, kernel: Kernel | None, call: Call, resources: Resources) -> None:
@@ -40,8 +43,9 @@ class Cost:
         tiles, threads = schedule.tiles or 1, schedule.num_warps * WARP_SIZE
         rounds = math.ceil(programs / tiles / self._resources.multiprocessors)
         spills = largest * tiles * max(self._dots, 1) > _ELEMENTS_PER_THREAD * threads
+        waits = max(_STAGES - schedule.num_stages, 0) * _PER_MISSING_STAGE if self._dots else 0
 
-        return rounds * (_PER_PROGRAM + time * tiles * (_SPILLING if spills else 1))
+        return rounds * (_PER_PROGRAM + time * tiles * (_SPILLING if spills else 1) * (1 + waits))
 
     def _count_work(self, block_sizes: tuple[tuple[str, int], ...]) -> tuple[int, float, int]:
         """The programs, the time of each, and the elements of the largest tile."""

@@ -17,6 +17,7 @@ import ninetoothed_spec
 from ninetoothed_spec import explain, make
 from ninetoothed_spec.ir.flow import Kind
 from ninetoothed_spec.operators import linear
+from ninetoothed_spec.runtime.probe import Probe
 
 
 def fired(report):
@@ -82,8 +83,7 @@ def carried(x, y):
 
 def test_a_flow_has_the_merges_that_are_read_and_their_shapes():
     kernel = make(tiles_of(4), carried, tensors(1, 1))
-    plan, _ = kernel.preview((meta(8), meta(4)), {})
-    rewritten = plan.selection.variant.kernel
+    rewritten = Probe(kernel, (meta(8), meta(4)), {}).variant().kernel
     merges = [value for value in rewritten.flow.values if value.kind is Kind.MERGE]
 
     assert [(merge.name, merge.shape) for merge in merges] == [("total", (4,))] * 2
@@ -297,9 +297,9 @@ def test_a_tensor_of_which_only_the_address_is_used_may_have_more_dims():
 def test_a_constant_that_has_no_hash_is_left_to_stock(tmp_path):
     application = application_of(tmp_path, "x, y, unused", "y = x")
     kernel = make(tiled(4), application, (*tensors(1, 1), Tensor(0, constexpr=True)))
-    call = kernel.check((counting(4), strided((4,)), (1, [2])), {})
+    call = kernel.runner.check((counting(4), strided((4,)), (1, [2])), {})
 
-    assert kernel._binder.has_foreign_values(call)
+    assert kernel.runner.binder.has_foreign_values(call)
 
 
 @pytest.mark.interpreter

@@ -3,7 +3,9 @@
 import functools
 
 import hypothesis
+import pytest
 import torch
+from aot_support import link, needs_compiler
 from hypothesis import strategies
 from ninetoothed import Tensor
 from support import DEVICE, flat
@@ -12,6 +14,8 @@ from triton.compiler import make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 import ninetoothed_spec
+from ninetoothed_spec.runtime import direct
+from ninetoothed_spec.runtime.layout import layout_of
 
 
 def alone(x):
@@ -39,13 +43,19 @@ LAYOUTS = [
     *[(shape, (16, 1)) for shape in ((1, 16), (2, 3), (16, 1))],
 ]
 
-INTEGERS = [0, 1, -1, 2, 16, -16, 17, 2**31 - 1, 2**31, -(2**31), -(2**31) - 16, 2**32, 2**63]
+HUGE = 2**63
+
+INTEGERS = [0, 1, -1, 2, 16, -16, 17, 2**31 - 1, 2**31, -(2**31), -(2**31) - 16, 2**32, HUGE]
 
 SCALARS = [*INTEGERS, False, True, 0.0, 1.0, 16.0, 0.5, 1e300]
 
 
+MEMORY = torch.empty(4096, dtype=torch.uint8, device=DEVICE)
+
+
 def view(dtype, layout, offset):
-    return torch.empty(512, dtype=dtype, device=DEVICE).as_strided(*layout, offset)
+    """Views of one buffer overlap in all ways."""
+    return MEMORY.view(dtype).as_strided(*layout, offset)
 
 
 def kin(kind):
@@ -54,7 +64,12 @@ def kin(kind):
         return strategies.just(SCALARS)
 
     def views(dtypes, layouts):
-        return [view(d, lay, offset) for d in dtypes for lay in layouts for offset in (0, 1, 4, 16)]
+        return [
+            view(d, lay, offset)
+            for d in dtypes
+            for lay in layouts
+            for offset in (0, 1, 16, 32, 512, 528)
+        ]
 
     def few(options):
         return strategies.lists(strategies.sampled_from(options), min_size=1, max_size=2)
@@ -73,7 +88,7 @@ def made(application):
     binder = create_function_from_signature(function.signature, function.params, backend)
 
     def specialize(args):
-        _, specialization, _ = binder(*kernel._binder.bind(args, {}).values)
+        _, specialization, _ = binder(*kernel.runner.binder.bind(args, {}).values.values())
 
         # As text, since `1`, `1.0` and `True` are equal, and not to Triton.
         return repr(specialization)
@@ -81,9 +96,19 @@ def made(application):
     return kernel, specialize
 
 
+@pytest.fixture(scope="module")
+def launcher(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        if not torch.cuda.is_available():
+            patch.setattr(direct, "DRIVER", link(tmp_path_factory.mktemp("driver"))._name)
+
+        return direct.launcher()
+
+
+@needs_compiler
 @hypothesis.settings(max_examples=60)
 @hypothesis.given(strategies.sampled_from(list(KERNELS)), strategies.data())
-def test_equal_keys_get_equal_specializations(application, data):
+def test_equal_keys_get_equal_specializations(launcher, application, data):
     kernel, specialize = made(application)
     choices = [data.draw(kin(kind)) for kind in KERNELS[application]]
     base = [values[data.draw(strategies.integers(0, len(values) - 1))] for values in choices]
@@ -92,12 +117,14 @@ def test_equal_keys_get_equal_specializations(application, data):
         for position, values in enumerate(choices)
         for value in values
     ]
-    seen = {}
+    seen, layouts, state = {}, {}, direct.Direct(kernel.signature, [])._state
 
     for args in calls:
-        key, _ = kernel.describe(args, {})
+        layout, key = layout_of(kernel.runner.binder.bind(args, {})), launcher.key(state, args, {})
 
-        assert seen.setdefault(key, specialize(args)) == specialize(args)
+        assert seen.setdefault(layout, specialize(args)) == specialize(args)
+        # C leaves an integer past int64 to Python.
+        assert layouts.setdefault(key, layout) == layout if key else any(a is HUGE for a in args)
 
     # Keys that never repeat would pass too, and make every call a first one.
-    assert len(seen) < len(calls)
+    assert len(seen) < len(calls) and len(layouts) <= len(seen)

@@ -34,9 +34,9 @@ from ninetoothed_spec import TilingHint
 from ninetoothed_spec.aot.cubins import type_of
 from ninetoothed_spec.aot.variants import width_of
 from ninetoothed_spec.arith.formula import Evaluation
+from ninetoothed_spec.compiler import workload
 from ninetoothed_spec.compiler.program import Integer, Pointer
 from ninetoothed_spec.guards.formulas import PROGRAMS
-from ninetoothed_spec.compiler import workload
 from ninetoothed_spec.operators import OPERATORS
 
 pytestmark = needs_compiler
@@ -173,7 +173,9 @@ def check_launch(library, menu, views):
         if isinstance(argument, Pointer | Integer):
             number = ctypes.c_int32(bits).value if size == 4 else bits
 
-            assert number == evaluate(argument.name if isinstance(argument, Pointer) else argument.value)
+            assert number == evaluate(
+                argument.name if isinstance(argument, Pointer) else argument.value
+            )
             assert not argument.is_aligned or number % 16 == 0
         else:
             assert struct.pack("q", bits) == bytes(SCALAR)
@@ -248,7 +250,11 @@ COLUMNS = view(8, 64, 256, strides=(64 * 256, 1, 64))
         ("matmul", [view(64, 128), view(128, 32, strides=(1, 128)), view(64, 32)], "transposed_b"),
         ("matmul", [view(64, 128, strides=(1, 64)), view(128, 32), view(64, 32)], "transposed_a"),
         ("matmul", [view(63, 65), view(65, 67), view(63, 67)], "contiguous_split_loop"),
-        ("matmul", [view(600, 515), apart(view(515, 640)), apart(view(600, 640), 2**41)], "contiguous_padded"),
+        (
+            "matmul",
+            [view(600, 515), apart(view(515, 640)), apart(view(600, 640), 2**41)],
+            "contiguous_padded",
+        ),
         ("matmul", [view(600, 515), view(515, 640), view(600, 640)], "contiguous_split_loop"),
         ("conv2d", [view(2, 8, 7, 7), view(4, 8, 3, 3), view(2, 4, 7, 7)], "contiguous_split_loop"),
         ("hashed", [view(2**13), view(2)], "stock"),
@@ -412,7 +418,9 @@ def test_every_variant_whose_guard_holds_matches_stock(name, monkeypatch):
 
             actual = dict(zip(labels, copies(args)))
             parameters = menu.kernel.signature.parameters.items()
-            interpret(program, values | {n: actual[p.argument] for n, p in parameters if p.dim is None})
+            interpret(
+                program, values | {n: actual[p.argument] for n, p in parameters if p.dim is None}
+            )
             assert_same_memory(actual.values(), expected)
             ran.add(program)
 
@@ -427,7 +435,10 @@ RAGGED = [view(600, 515), apart(view(515, 641)), apart(view(600, 641), 2**41)]
 def test_buffers_are_freed_on_the_stream_and_done_without_if_memory_is_short(
     library, bytes_free, launches
 ):
-    free, count = global_of(library, "bytes_free", ctypes.c_longlong), global_of(library, "launches")
+    free, count = (
+        global_of(library, "bytes_free", ctypes.c_longlong),
+        global_of(library, "launches"),
+    )
     free.value, before = bytes_free, count.value
     result = library.launch_matmul(ctypes.c_void_p(9), *(c_tensor(*v) for v in RAGGED))
     left, free.value = free.value, 2**62

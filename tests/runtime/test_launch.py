@@ -7,15 +7,17 @@ import weakref
 import pytest
 import torch
 import triton
+from aot_support import link, needs_compiler
 from kernels import add, copy, tensors
 from ninetoothed import Symbol, Tensor, block_size
+from pass_support import fired, product_pair
 from support import DEVICE, counting, flat, run_script, tiled
 from triton._C.libtriton import native_specialize_impl
 from triton.backends.compiler import BaseBackend
 
 from ninetoothed_spec import explain, make
 from ninetoothed_spec.operators import matmul
-from ninetoothed_spec.runtime.layout import scalar_class
+from ninetoothed_spec.runtime.layout import layout_of, specialization
 from ninetoothed_spec.tally import TALLY
 
 
@@ -31,112 +33,86 @@ def test_scalars_of_one_class_are_alike_to_triton():
     for value in [*(n for n in numbers if n >= -(2**63)), True, False, 1.0, 16.0, 0.5, None]:
         theirs = native_specialize_impl(BaseBackend, value, False, True, True)
 
-        assert seen.setdefault((type(value), scalar_class(value)), theirs) == theirs
+        assert seen.setdefault((type(value), specialization(value)), theirs) == theirs
 
 
 RECORDING = """
-import json
+import json, os
 
 import torch
 import triton
+from fuzz.compare import treated_as
 from kernels import copy, tensors
 from ninetoothed import Symbol
-from support import flat, meta, tiled
+from pass_support import product_pair
+from stand_in import StandIn
+from support import flat, tiled
 from test_launch import scale
 
 import ninetoothed_spec
-from ninetoothed_spec.stock.cpu import AbsentDevice
+from ninetoothed_spec.runtime import selection
 
-state = {"device": 0, "stream": 0}
-launches, binds = [], []
-
-
-class Recorder:
-    def launcher_cls(self, source, metadata):
-        def launch(x, y, z, stream, function, packed, info, enter, leave, *args):
-            enter and enter(info)
-            args = [a.data_ptr() if hasattr(a, "data_ptr") else repr(a) for a in args]
-            launches.append([x, stream, function, [str(a) for a in args]])
-
-        return launch
-
-    def load_binary(self, name, binary, shared, device):
-        return object(), f"{hash(binary)} on {device}", 0, 0, 1024
-
-    def unload_module(self, module): ...
-
-    def get_current_device(self):
-        return state["device"]
-
-    def get_current_stream(self, device):
-        return state["stream"]
-
-    def __getattr__(self, name):
-        return self if name == "utils" else getattr(AbsentDevice(), name)
-
-
-class Addressed(torch.Tensor):
-    \"\"\"A transposed meta tensor that claims an address.\"\"\"
-
-    is_meta = False
-
-    def __new__(cls, address):
-        tensor = meta(8, 8).T.as_subclass(cls)
-        tensor.data_ptr = lambda: address
-
-        return tensor
-
-
-triton.runtime.driver.set_active(Recorder())
-run = triton.runtime.JITFunction.run
-triton.runtime.JITFunction.run = lambda *a, **k: binds.append(k["warmup"]) or run(*a, **k)
+gpu = StandIn(os.environ["DRIVER"])
 kernel = ninetoothed_spec.make(tiled(Symbol("B", constexpr=True)), scale, tensors(1, 1, 0))
-x, results = meta(4096), {}
+x, results = torch.empty(4096, dtype=torch.float16), {}
+
+
+class Subclass(torch.Tensor): ...
 
 
 def call(name, x=x[:100], y=x[1024:1124], factor=2, B=32):
-    \"\"\"Twice as it comes, then through Triton.\"\"\"
-    binds.clear()
-    kernel(x, y, factor, B=B)
-    is_known = not binds
-    binds.clear()
-    kernel(x, y, factor, B=B)
-    is_direct = not binds
-    plan, _ = kernel.preview((x, y, factor), {"B": B})
-    plan.run(kernel._binder.bind((x, y, factor), {"B": B}).values)
-    results[name] = [is_known, is_direct, launches[-3] == launches[-2] == launches[-1]]
+    \"""Whether C knew the layout, knew it the second time, and passes what Triton would.\"""
+    ours = [gpu.launches_of(kernel, x, y, factor, B=B) for _ in range(2)]
+    bound, _ = kernel.runner.preview((x, y, factor), {"B": B})
+    theirs = gpu.through_triton(bound, kernel.runner.check((x, y, factor), {"B": B}))
+    results[name] = [ours[0].was_known, ours[1].was_known, ours[0].last == ours[1].last == theirs]
 
 
 call("first")
 call("addresses", x[64:164], x[2048:2148])
 call("value", factor=3)
-state["stream"] = 7
+call("parameter", torch.nn.Parameter(x[:100]))
+gpu.stream = 7
 call("stream")
 call("alignment", x[1:101])
 call("stride", x[:200:2])
-call("size", x[:99], x[:99])
-call("dtype", meta(100).float())
+call("size", x[:99], x[128:227])
+call("dtype", torch.empty(100))
 call("symbol", B=64)
+call("subclass", x[:100].as_subclass(Subclass))
+call("subclass elsewhere", x[128:228].as_subclass(Subclass))
+call("meta", torch.empty(100, device="meta"))
 
-for factor in (1, 1.0, True, 16, 2**31):
+for factor in (1, 1.0, True, 16, 2**31, -(2**40)):
     call(repr(factor), factor=factor)
 
+call("float", factor=0.1)
 reordered = ninetoothed_spec.make(flat(32), copy, tensors(2, 2))
+selection.CALLS_BEFORE_CONSTANTS = 0
 results["overlap"] = []
-ninetoothed_spec.runtime.handle.CALLS_BEFORE_CONSTANTS = 0
 
-for first in (64, 16):
-    reordered._plans.clear(), reordered._direct.clear()
+for shift in (64, 16, 0, -48, -64, 16, 0):
+    found = gpu.launches_of(reordered, *(x[1024 + n :][:64].view(8, 8).T for n in (0, shift)))
+    results["overlap"].append([shift, found.last[0], found.was_known])
 
-    for shift in (first, 64, 16, 0, -48, -64, first):
-        binds.clear()
-        reordered(*(Addressed(4096 + 2 * n) for n in (0, shift)))
-        results["overlap"].append([shift, launches[-1][2], not binds])
+with treated_as("large"):
+    product = product_pair().kernel
+    factors = [torch.empty(shape) for shape in ((17, 35), (35, 19), (17, 19))]
+    results["padded"] = [gpu.launches_of(product, *factors)[:2] for _ in range(2)]
 
-state["device"] = 1
+gpu.device = 1
 call("device")
-state["device"] = 0
+gpu.device = 0
+gpu.set("context", 0)
+call("new thread")
+gpu.set("launch_error", 719)
 
+try:
+    call("error")
+except RuntimeError as error:
+    results["error"] = str(error)
+
+gpu.set("launch_error", 0)
 hooked = []
 triton.knobs.runtime.launch_enter_hook.add(hooked.append)
 call("hook")
@@ -146,9 +122,9 @@ call("pre-run hook")
 kernel._kernel.pre_run_hooks.clear()
 triton.knobs.runtime.debug = True
 call("debug")
-call("new under debug", x[:98], x[:98])
+call("new under debug", x[:98], x[128:226])
 triton.knobs.runtime.debug = False
-call("after debug", x[:98], x[:98])
+call("after debug", x[:98], x[128:226])
 call("plain again")
 print(json.dumps([results, len(hooked)]))
 """
@@ -156,45 +132,52 @@ print(json.dumps([results, len(hooked)]))
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    """Real compiled kernels, launched into a list. For each call: known, direct, right."""
+    """Real compiled kernels, launched into a stand-in for the driver."""
     folder = tmp_path_factory.mktemp("launch")
+    variables = {"TRITON_INTERPRET": None, "CUDA_VISIBLE_DEVICES": "", "DRIVER": link(folder)._name}
 
-    return json.loads(run_script(folder, RECORDING, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES=""))
-
-
-def test_a_known_layout_skips_triton_and_passes_the_same(recorded):
-    results, _ = recorded
-
-    for name in ("addresses", "value", "stream", "plain again"):
-        assert results[name] == [True, True, True], name
-
-
-def test_whatever_triton_specializes_on_is_a_new_layout(recorded):
-    results, _ = recorded
-    tensors = ("first", "alignment", "stride", "size", "dtype", "device", "after debug")
-
-    for name in (*tensors, "symbol", "1", "1.0", "True", "16", str(2**31)):
-        assert results[name] == [False, True, True], name
-
-
-def test_a_direct_launch_notices_an_overlap(recorded):
-    calls = recorded[0]["overlap"]
-    apart, overlapping = (
-        {k for shift, k, _ in calls if (shift in (16, -48)) == is_so} for is_so in (0, 1)
+    return json.loads(
+        run_script(folder, RECORDING, NINETOOTHED_SPEC_CACHE_DIR=str(folder), **variables)
     )
 
-    assert len(apart) == 1 and apart.isdisjoint(overlapping)
-    # Only the first call that takes each of the two kernels goes through Triton.
-    assert [is_direct for *_, is_direct in calls] == [0, 1, 0, 1, 1, 1, 1, 0, 0, 1, 1, 1, 1, 1]
 
+@needs_compiler
+class TestTheLauncher:
+    def test_a_known_layout_stays_in_c_and_passes_what_triton_would(self, recorded):
+        alike = ("addresses", "value", "parameter", "stream", "subclass elsewhere", "float")
 
-def test_hooks_and_debug_mode_take_tritons_path(recorded):
-    results, hook_calls = recorded
+        for name in (*alike, str(-(2**40)), "new thread", "plain again"):
+            assert recorded[0][name] == [True, True, True], name
 
-    for name in ("hook", "pre-run hook", "debug", "new under debug"):
-        assert results[name] == [False, False, True], name
+    def test_whatever_triton_specializes_on_is_a_new_layout(self, recorded):
+        tensors = ("first", "alignment", "stride", "size", "dtype", "device", "subclass", "meta")
+        scalars = ("symbol", "1", "1.0", "True", "16", str(2**31))
 
-    assert hook_calls == 6
+        for name in (*tensors, *scalars, "after debug"):
+            assert recorded[0][name] == [False, True, True], name
+
+    def test_an_overlap_is_part_of_the_layout(self, recorded):
+        calls = recorded[0]["overlap"]
+        apart, overlapping = (
+            {k for shift, k, _ in calls if (shift in (16, -48)) == is_so} for is_so in (0, 1)
+        )
+
+        assert len(apart) == 1 and apart.isdisjoint(overlapping)
+        assert [was_known for *_, was_known in calls] == [0, 0, 0, 1, 1, 1, 1]
+
+    def test_a_padded_product_is_three_launches_from_c(self, recorded):
+        assert recorded[0]["padded"] == [[False, 3], [True, 3]]
+
+    def test_the_drivers_error_is_raised(self, recorded):
+        assert recorded[0]["error"] == "CUDA error 719 in a launch: planted"
+
+    def test_hooks_and_debug_mode_take_tritons_path(self, recorded):
+        results, hook_calls = recorded
+
+        for name in ("hook", "pre-run hook", "debug", "new under debug"):
+            assert results[name] == [False, False, True], name
+
+        assert hook_calls == 6
 
 
 @pytest.mark.parametrize("size", [8, block_size(32, 64)])
@@ -339,4 +322,44 @@ def test_the_rows_of_a_matrix_do_not_share_an_aligned_layout():
         kernel(row)
 
     assert torch.equal(x, expected)
-    assert kernel.describe((x[0],), {})[0] != kernel.describe((x[1],), {})[0]
+    assert len({layout_of(kernel.runner.check((row,), {})) for row in x[:2]}) == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("large")
+def test_buffers_belong_to_their_thread_stream_and_graph():
+    kernel = product_pair().kernel
+
+    def factors(value):
+        shapes = ((170, 35), (35, 190), (170, 190))
+
+        return [torch.full(shape, float(value), device=DEVICE) for shape in shapes]
+
+    def work(number):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            calls = [factors(number + step) for step in range(20)]
+
+            for args in calls:
+                torch.cuda._sleep(100_000)
+                kernel(*args)
+
+            return all((c == 35 * (number + i) ** 2).all() for i, (_, _, c) in enumerate(calls))
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(8)))
+
+    graph, args = torch.cuda.CUDAGraph(), factors(0)
+
+    with torch.cuda.graph(graph):
+        kernel(*args)
+
+    for value in (2, 3):
+        args[0].fill_(value), args[1].fill_(1)
+        kernel(*factors(9))
+        graph.replay()
+
+        assert args[2].unique().tolist() == [35 * value]
+
+    assert kernel.runner.launch_known(tuple(args), {}) and "padding" in fired(
+        explain(kernel, *args)
+    )

@@ -9,7 +9,7 @@ from ninetoothed import block_size
 from support import Pair, body_of, counting, flat, meta, strided, tiled
 
 from ninetoothed_spec import TilingHint, explain, make
-from ninetoothed_spec.guards.predicates import Divisible
+from ninetoothed_spec.guards.predicates import Divisible, first_broken
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.operators import rope
 from ninetoothed_spec.runtime.probe import Probe
@@ -49,16 +49,16 @@ def test_different_orders_get_two_dims(arrangement, shape):
 def test_new_tiles_without_a_mask_guard_their_own_sizes():
     kernel, x = make(flat(16), add, tensors(2, 2, 2)), meta(64, 64)
     probe = Probe(kernel, (x, x.T, x), {})
-    plan = probe.plan()
+    variant = probe.variant()
     # Stock's tiles still divide 68 by 68, so only the new ones can object.
     odd = {
         name: 68 if value == 64 else value
-        for name, value in probe.values(plan).items()
+        for name, value in probe.values(probe.bound()).items()
         if type(value) is int
     }
 
-    assert "mask" not in plan.selection.variant.written.source
-    assert any(isinstance(p, Divisible) and not p.holds(odd) for p in plan.selection.variant.guard)
+    assert "mask" not in variant.written.source
+    assert first_broken([p for p in variant.guard if isinstance(p, Divisible)], odd)
 
 
 def test_a_transposing_arrangement_gets_two_dims():

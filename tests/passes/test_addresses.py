@@ -301,13 +301,13 @@ def test_what_is_widened_compiles(tmp_path):
 def test_an_aot_variant_keeps_block_pointers_and_constants(tmp_path, name):
     declared = [Tensor(1, dtype=int32), Tensor(1, dtype=int32), Tensor(2, dtype=int8)]
     application = application_of(tmp_path, "rows, y, t", *SPELLINGS[name], before=HELPERS)
-    widest = menu_of(arrangement, application, declared).candidates[-1]
-    widened = re.findall(r"(block|make_block_ptr\(.*|SIZE.*|HALF) \+ \S+cast\(0", widest.source)
+    *_, widest = menu_of(arrangement, application, declared).programs.values()
+    widened = re.findall(r"(block|make_block_ptr\(.*|SIZE.*|HALF) \+ \S+cast\(0", widest.listing)
 
     assert (
-        widest.width == 64
+        widest.name == "stock_int64"
         and not widened
-        and ("halves_int64" in widest.source) == ("helper" in name)
+        and ("halves_int64" in widest.listing) == ("helper" in name)
     )
 
 
@@ -338,5 +338,5 @@ def test_an_aot_kernel_widens_its_addresses_or_has_no_variant(tmp_path, lines, i
     views = [(0, (4,), (1,)), (256, (4,), (1,))]
     near, far = (menu.choose(values_of(menu, [*views, (512, (4, 1), (n, 1))])) for n in (16, 2**30))
 
-    assert near.width == 32
-    assert "+ tl.cast(0, tl.int64)" in far.source if is_served else far is None
+    assert "int64" not in near.name
+    assert "+ tl.cast(0, tl.int64)" in far.listing if is_served else far is None

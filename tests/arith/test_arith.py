@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from judges import Machine, as_sympy, assert_valid, shift_lemma
 
 from ninetoothed_spec.arith import prover as prover_module
-from ninetoothed_spec.arith.interval import Interval
 from ninetoothed_spec.arith.formula import Evaluation
-from ninetoothed_spec.guards.formulas import polynomial_ranges
+from ninetoothed_spec.arith.interval import Interval
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Division, Level, Polynomial, Variable
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.arith.simplifier import Simplifier
 from ninetoothed_spec.arith.text import as_python
+from ninetoothed_spec.guards.formulas import polynomial_ranges
 
 of = Polynomial.of
 

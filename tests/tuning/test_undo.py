@@ -7,12 +7,12 @@ import pytest
 import torch
 from kernels import add, tensors
 from ninetoothed import block_size
-from support import DEVICE, application_of, flat, strided, tensor
+from support import DEVICE, application_of, flat, forget_kernels, strided, tensor
 
-from ninetoothed_spec import SpecializationWarning, explain, make
+from ninetoothed_spec import SpecializationWarning, clear_cache, explain, make, memory
 from ninetoothed_spec.operators import OPERATORS
-from ninetoothed_spec.runtime import handle, memory, planner, snapshot
-from ninetoothed_spec.tuning import classes, growth, store, tuner
+from ninetoothed_spec.runtime import planner, stored
+from ninetoothed_spec.tuning import classes, snapshot, store, tuner
 
 
 @pytest.fixture
@@ -82,8 +82,8 @@ def test_an_ordinary_output_is_not_copied(name):
     operator = OPERATORS[name]
     launch = operator.prepare(*(torch.empty(s, device="meta") for s in operator.sample_shapes))
     kernel = launch.kernel(make)
-    call = kernel.check(launch.args, dict(launch.kwargs))
-    effects, tuning = kernel.planner.effects_of(call), kernel.planner.tuner
+    call = kernel.runner.check(launch.args, dict(launch.kwargs))
+    effects, tuning = kernel.runner.planner.effects_of(call), kernel.runner.planner.tuner
 
     assert tuning is None or tuning._steady_outputs(call, effects) == effects.writes
 
@@ -149,14 +149,16 @@ def fail(*args, **kwargs):
 
 FAULTS = {
     "effects": (planner, "find_effects"),
-    "growth": (growth, "lanewise_obstacle"),
+    "growth": (tuner, "lanewise_obstacle"),
     "classifier": (classes.Classifier, "__init__"),
     "class": (classes.Classifier, "classify"),
     "space": (tuner, "Space"),
     "footprint": (tuner, "steady_outputs"),
     "search": (tuner, "search"),
     "store": (store.Record, "save"),
-    "direct launch": (handle, "direct_launch"),
+    "stored layout": (stored.Stored, "by_layout"),
+    "stored class": (stored.Stored, "by_class"),
+    "saving": (stored.Stored, "save_layout"),
 }
 
 
@@ -179,14 +181,15 @@ def test_a_fault_around_tuning_warns_once_and_runs_once(monkeypatch, timed, faul
         add_twice_in_place()
 
     monkeypatch.delenv("NINETOOTHED_SPEC")
-    store.clear()
+    clear_cache()
+    forget_kernels()
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         report = add_twice_in_place()
 
     assert [w.category for w in caught].count(SpecializationWarning) == 1
-    assert report.hit == (fault != "effects")
+    assert report.hit
 
 
 def append_and_read(y, cache, new, slot):

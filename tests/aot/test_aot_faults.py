@@ -55,7 +55,8 @@ from ninetoothed_spec import build, explain, make
 from ninetoothed_spec.aot import dispatcher, specs, variants
 
 folder, results = pathlib.Path(__file__).parent, {}
-common, candidate, widened = specs._common_specs, variants.Menu._candidate, variants.Menu._widened
+common = specs._common_specs
+candidate, widened = variants.Dispatch._guarded, variants.Dispatch._stock
 run, chosen = dispatcher._run, {"contiguous_divisible", "contiguous_int64"}
 specs._common_specs = lambda kernel: [s for s in common(kernel) if s.name in chosen]
 
@@ -73,7 +74,7 @@ def record(label, create):
 
 
 def names(kernel):
-    return list(dict.fromkeys(candidate.variant for candidate in kernel.menu.candidates))
+    return list(dict.fromkeys(program.name for program in kernel.dispatch.programs.values()))
 
 
 record("walk", lambda: names(make(first_rows, walk, typed(2, 2), "cuda", "walk", folder)))
@@ -86,18 +87,20 @@ def unmade(menu, name, *args):
 
 def uncompiled(menu, spec, *args):
     made = candidate(menu, spec, *args)
-    broken = dataclasses.replace(made, source=made.source.replace("tl.store(", "undefined("))
+    (launch,) = made.launches
+    launch = dataclasses.replace(launch, source=launch.source.replace("tl.store(", "undefined("))
+    broken = dataclasses.replace(made, launches=(launch,))
 
     return broken if spec.name.startswith(("contiguous_divisible", "contiguous_int64")) else made
 
 
-def unprinted(menu, made, module):
-    return 1 / 0 if made.name.startswith("contiguous_tail") else run(menu, made, module)
+def unprinted(menu, name, made, *args):
+    return 1 / 0 if made.name.startswith("contiguous_tail") else run(menu, name, made, *args)
 
 
 FAULTS = {
-    "unmade": mock.patch.object(variants.Menu, "_widened", unmade),
-    "uncompiled": mock.patch.object(variants.Menu, "_candidate", uncompiled),
+    "unmade": mock.patch.object(variants.Dispatch, "_stock", unmade),
+    "uncompiled": mock.patch.object(variants.Dispatch, "_guarded", uncompiled),
     "unprinted": mock.patch.object(dispatcher, "_run", unprinted),
 }
 
@@ -190,7 +193,7 @@ def test_a_workers_fault_is_warned_of_here_and_its_stderr_may_go_nowhere(tmp_pat
     (tmp_path / "faulty_worker.py").write_text(
         "import pathlib, sys\n"
         "from ninetoothed_spec.aot import variants, workers\n"
-        "variants.specialize = None\n"
+        "variants.Dispatch._specialized = None\n"
         "print('noise', file=sys.stderr)\n"
         "workers._serve(pathlib.Path(sys.argv[1]))\n"
     )

@@ -24,9 +24,11 @@ from ninetoothed_spec.operators import linear, rms_norm, silu
 from ninetoothed_spec.runtime import planner
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.stock import cpu
 from ninetoothed_spec.tally import TALLY
 from ninetoothed_spec.tuning import store, timing
-from ninetoothed_spec.stock import cpu
+
+STORED = pathlib.Path(__file__).parents[1] / "stored"
 
 
 def sizes(config):
@@ -168,7 +170,10 @@ def test_a_pass_is_switched_off_only_for_a_clear_gain(dry, clock, gain, is_off):
 
         return make(arrangement, total, tensors(2, 2))
 
-    timed, args = clock(lambda s: 1 - gain * ("prefetch" in s.without)), (meta(512, 4096), meta(512, 1))
+    timed, args = (
+        clock(lambda s: 1 - gain * ("prefetch" in s.without)),
+        (meta(512, 4096), meta(512, 1)),
+    )
     new_total()(*args)
 
     assert any(schedule.without == {"prefetch"} for schedule in timed)
@@ -313,10 +318,20 @@ def test_format_version_1_is_read(dry, clock, monkeypatch):
     """A result as the first release stored it."""
     monkeypatch.setattr(store, "gpu_name", lambda: "NVIDIA H100 80GB HBM3, architecture 90")
     monkeypatch.setattr(store.triton, "__version__", "3.6.0")
-    monkeypatch.setenv("NINETOOTHED_SPEC_CACHE_DIR", str(pathlib.Path(__file__).parent / "stored"))
+    shutil.copytree(STORED / "tuning", store.folder())
     kernel = new_copy(num_stages=2)
 
     assert chosen(kernel, meta(5000), meta(5000)) == (128, 2, 2)
+
+
+def test_format_version_2_is_read(dry, monkeypatch):
+    monkeypatch.setattr(store, "gpu_name", lambda: "NVIDIA H100 80GB HBM3, architecture 90")
+    monkeypatch.setattr(store.triton, "__version__", "3.6.0")
+    shutil.copytree(STORED / "tuning_2", store.folder())
+    report = explain(new_copy(num_stages=2), meta(5000), meta(5000))
+
+    assert tuple(report.config.values()) == (64, 4, 2)
+    assert "prefetch missed: it is switched off" in map(str, report.remarks)
 
 
 @pytest.mark.parametrize(

@@ -313,7 +313,7 @@ def test_disabling_gives_stock_its_functions_back():
 
 
 def test_the_example(tmp_path):
-    folder = shutil.copytree(pathlib.Path(__file__).parents[1] / "examples" / "aot", tmp_path / "e")
+    folder = shutil.copytree(pathlib.Path(__file__).parents[2] / "examples" / "aot", tmp_path / "e")
     subprocess.run([sys.executable, "build.py", "sm_90"], cwd=folder, check=True)
     (command,) = (line for line in (folder / "main.cpp").read_text().split("\n") if "nvcc" in line)
 

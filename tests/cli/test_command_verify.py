@@ -18,7 +18,7 @@ QUICK = ("verify", "--json", "--no-compile", "--dtype", "fp32")
 # With masks dropped, only a size that the tile divides keeps the script in its own memory.
 WHOLE_TILES = "made(double, 1, 1)(new(128), new(128))"
 
-STORED = pathlib.Path(__file__).parent / "stored" / "verify.json"
+STORED = pathlib.Path(__file__).parents[1] / "stored" / "verify.json"
 
 
 def having(result, status):

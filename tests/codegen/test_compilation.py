@@ -15,9 +15,10 @@ from kernels import add, copy, tensors, tiles_of
 from ninetoothed import Tensor
 from ninetoothed_spec import TilingHint
 from ninetoothed_spec.operators import OPERATORS
-from ninetoothed_spec.runtime import staging
+from ninetoothed_spec.compiler.binary import define
+from ninetoothed_spec.passes import copies
 from support import flat, meta, tiled
-from test_heavy import centre, rows_of
+from pass_support import centre, rows_of
 from test_traps import reversed_tiles, shadowing
 
 results = {}
@@ -68,8 +69,9 @@ for name, inputs in {
 
 long_rows = ninetoothed_spec.make(rows_of(1024), centre, tensors(2, 2), num_warps=1)
 record("unaligned rows", long_rows, rows, rows)
-sizes = (256, 256, 8195, 8208, 8256, 0, 8195, 2048, False)
-padding = staging._copy_kernel().warmup(rows, rows, *sizes, grid=(1,))
+sizes = (256, 256, 8195, 8208, 8256, 0, 8195)
+copy_rows = define(copies._SOURCE.format(width=32, size=2048), "copy_rows", {})
+padding = copy_rows.warmup(rows, rows, *sizes, grid=(1,))
 results["padding stores vectors"] = "st.global.v4" in padding.asm["ptx"]
 compiled = [offline.compiled(kernel, x, x, x)]
 triton.runtime.driver.active.get_current_device = lambda: 1

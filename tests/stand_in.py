@@ -1,0 +1,105 @@
+"""A Triton driver for a GPU that is not there. Kernels compile, and their launches are recorded."""
+
+import ctypes
+import struct
+import zlib
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+import triton
+
+from ninetoothed_spec.runtime import direct
+from ninetoothed_spec.runtime.launch import Bound
+from ninetoothed_spec.runtime.runner import Runner
+from ninetoothed_spec.stock.cpu import AbsentDevice
+
+FORMATS = {"i1": "B", "u1": "B", "i32": "i", "i64": "q", "u64": "Q", "fp32": "f"}
+
+
+class Launches(NamedTuple):
+    """:param last: The code, grid, stream and parameters of the last one."""
+
+    was_known: bool
+    count: int
+    last: list
+
+
+class StandIn:
+    """CPU tensors pass for the GPU's. It cannot be undone, so it is for a process of its own.
+
+    :param path: Of ``stand_in_driver.cpp``, linked.
+    """
+
+    def __init__(self, path):
+        self.device = self.stream = 0
+        self._library, self._by_triton = ctypes.CDLL(path), None
+        direct.DRIVER, torch.Tensor.is_cpu = path, False
+        triton.runtime.driver.set_active(self)
+
+    def __getattr__(self, name):
+        return self if name == "utils" else getattr(AbsentDevice(), name)
+
+    def get_current_device(self):
+        return self.device
+
+    def get_current_stream(self, device):
+        return self.stream
+
+    def get_active_torch_device(self):
+        return "cpu"
+
+    def load_binary(self, name, image, shared, device):
+        return object(), zlib.crc32(image) * 2 + device, 0, 0, 1024
+
+    def unload_module(self, module): ...
+
+    def launcher_cls(self, source, metadata):
+        def launch(x, y, z, stream, function, packed, info, enter, leave, *arguments):
+            enter and enter(info)
+            pairs = [p for p in zip(source.signature.values(), arguments) if p[0] != "constexpr"]
+            packed = (
+                struct.pack(FORMATS.get(kind, "Q"), value.data_ptr() if "*" in kind else value)
+                for kind, value in pairs
+            )
+            self._by_triton = [function, x, stream, [each.hex() for each in packed]]
+
+        return launch
+
+    def set(self, name, value):
+        self.get(name).value = value
+
+    def get(self, name, kind=ctypes.c_int):
+        return kind.in_dll(self._library, name)
+
+    def through_triton(self, bound, call):
+        Bound(bound.program, call, bound._loader).run(call)
+
+        return self._by_triton
+
+    def launches_of(self, kernel, *args, **kwargs):
+        """The driver cannot tell how many parameters there are, so Triton is asked afterwards."""
+        before, self._by_triton = self.get("launches").value, None
+
+        with mock.patch.object(Runner, "launch", autospec=True, side_effect=Runner.launch) as slow:
+            self.set("parameter_count", 0)
+            kernel(*args, **kwargs)
+
+        count, was_known = self.get("launches").value - before, not slow.called
+
+        if self._by_triton or count > 1:
+            return Launches(was_known, count, self._by_triton)
+
+        bound, _ = kernel.runner.preview(args, kwargs)
+        *_, theirs = self.through_triton(bound, kernel.runner.check(args, kwargs))
+        sizes = [len(parameter) // 2 for parameter in theirs]
+        self.set("parameter_count", len(sizes))
+        self.get("parameter_bytes", ctypes.c_int * 64)[: len(sizes)] = sizes
+        kernel(*args, **kwargs)
+        words = self.get("parameters", ctypes.c_longlong * 64)
+        code, stream = (
+            self.get(n, ctypes.c_void_p).value or 0 for n in ("last_image", "last_stream")
+        )
+        passed = [struct.pack("q", word)[:size].hex() for word, size in zip(words, sizes)]
+
+        return Launches(was_known, count, [code, self.get("programs").value, stream, passed])
