@@ -6,6 +6,7 @@ The clock starts when PyTorch has been imported, and so includes importing every
 import argparse
 import importlib
 import json
+import math
 import time
 import types
 from typing import Any
@@ -28,7 +29,7 @@ def new_weights() -> tuple[torch.Tensor, torch.Tensor, list[_Layer], torch.Tenso
     torch.manual_seed(0)
 
     def matrix(rows: int, columns: int) -> torch.Tensor:
-        return torch.randn(rows, columns, dtype=torch.float16, device="cuda") * rows**-0.5
+        return torch.randn(rows, columns, dtype=torch.float16, device="cuda") / math.sqrt(rows)
 
     shapes = [*[(WIDTH, WIDTH)] * 4, (WIDTH, INNER), (WIDTH, INNER), (INNER, WIDTH)]
     layers = [[matrix(*shape) for shape in shapes] for _ in range(LAYERS)]
@@ -52,7 +53,7 @@ def probabilities(
         h = normed(x)
         x = ops.add(x, ops.mm(ops.mul(ops.silu(ops.mm(h, gate)), ops.mm(h, up)), down))
 
-    result: torch.Tensor = ops.softmax(ops.mm(normed(x)[-1:], head), -1)
+    result: torch.Tensor = ops.softmax(ops.mm(normed(x)[-1:], head), 1)
 
     return result
 

@@ -24,6 +24,7 @@ from support import DEVICE, assert_same_memory, copies, flat, meta, strided, til
 import ninetoothed_spec
 from ninetoothed_spec import BuildError, SpecializationWarning, TilingHint, build, explain, make
 from ninetoothed_spec.aot import family, specs, workers
+from ninetoothed_spec.aot.manifest import Generated
 from ninetoothed_spec.aot.members import make_members
 from ninetoothed_spec.operators import OPERATORS
 
@@ -57,6 +58,7 @@ def test_the_files_are_stocks_and_the_earlier_builds_are_gone(built):
     assert sorted(p.name for p in folder.iterdir()) == [
         "copy.cpp",
         "copy.h",
+        "copy.manifest.json",
         "copy.so",
         "copy_0.cpp",
     ]
@@ -258,7 +260,7 @@ def test_the_cache_serves_only_the_same_code(tmp_path, monkeypatch):
         (name,) = (blueprint.name for blueprint in blueprints)
         header = f"int launch_{name}(...); const char *variant_of_{name}(...);"
 
-        return {f"{name}.h": header}, []
+        return Generated({f"{name}.h": header})
 
     def builds_anew(application=scale, configs=CONFIGS[:1], **options):
         count = len(builds)

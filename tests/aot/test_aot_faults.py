@@ -15,6 +15,7 @@ from test_environment import CROWDED, fail
 
 from ninetoothed_spec import SpecializationWarning, TilingHint, build, explain, make
 from ninetoothed_spec.aot import blueprint, family, workers
+from ninetoothed_spec.aot.manifest import Manifest
 from ninetoothed_spec.stock import hook
 
 pytestmark = needs_nvcc
@@ -258,7 +259,7 @@ def stock_builds(monkeypatch):
 
 
 @pytest.mark.parametrize("create", [make_copy, build_copy])
-@pytest.mark.parametrize("place", ["read_kernel", "Identity"])
+@pytest.mark.parametrize("place", ["read_kernel", "identity_of"])
 def test_a_fault_in_reading_leaves_the_build_to_stock(
     tmp_path, monkeypatch, stock_builds, create, place
 ):
@@ -312,7 +313,7 @@ def test_a_setting_that_changes_the_cubins_builds_anew(tmp_path, monkeypatch, va
 
     def build_nothing(self, members, digest):
         builds.append(digest)
-        (tmp_path / "k.cpp").touch()
+        (tmp_path / "k.manifest.json").write_text(Manifest([], {}, []).text())
 
     monkeypatch.setattr(family.Family, "_build", build_nothing)
     monkeypatch.setattr(family, "Library", lambda path: None)

@@ -8,7 +8,7 @@ from kernels import add, copy, tensors
 from ninetoothed import block_size
 from support import Pair, body_of, counting, flat, meta, strided, tiled
 
-from ninetoothed_spec import TilingHint, explain, make
+from ninetoothed_spec import TilingHint, clear_cache, explain, make
 from ninetoothed_spec.guards.predicates import Divisible, first_broken
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.operators import rope
@@ -98,6 +98,7 @@ def test_small_tiles_are_merged_in_a_large_call_only():
 
     assert run() is None
     launch.output.zero_()
+    clear_cache()
 
     with treated_as("large"):
         assert "512 elements" in run()

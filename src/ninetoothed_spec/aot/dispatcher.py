@@ -33,8 +33,8 @@ _CALL = "[[maybe_unused]] const Call &call"
 _PROGRAMS = "[[maybe_unused]] Int programs"
 
 
-def write_files(dispatch: Dispatch, binaries: Mapping[int, Sequence[Binary]]) -> dict[str, str]:
-    """:param binaries: For the programs to include, by number, one for each launch."""
+def write_files(dispatch: Dispatch, binaries: Mapping[str, Sequence[Binary]]) -> dict[str, str]:
+    """:param binaries: For the programs to include, by label, one for each launch."""
     name, programs = dispatch.blueprint.name, {n: dispatch.programs[n] for n in binaries}
     fields = [f"{argument.name}_" for argument in dispatch.blueprint.arguments]
     launch, variant = prototypes(name, fields, ())
@@ -45,8 +45,7 @@ def write_files(dispatch: Dispatch, binaries: Mapping[int, Sequence[Binary]]) ->
         c for c, n in uses.items() if n > 1 and len(list(conjuncts(c.condition))) > _SHORT_CHECK
     )
     shared = {check: f"passes_{number}" for number, check in enumerate(long)}
-    labels = {number: f"{program.name}_{number}" for number, program in programs.items()}
-    table = (f'{{"{p.name}", accepts_{labels[n]}, run_{labels[n]}}},' for n, p in programs.items())
+    table = (f'{{"{p.name}", accepts_{n}, run_{n}}},' for n, p in programs.items())
     space = f"ninetoothed_spec_{name}"
     start = [f"using namespace {space};", f"const Call call = {{{', '.join(fields)}}};"]
     sections = [
@@ -60,10 +59,10 @@ def write_files(dispatch: Dispatch, binaries: Mapping[int, Sequence[Binary]]) ->
         *(_accepts(dispatch, function, [check], {}) for check, function in shared.items()),
         *(
             function
-            for number, program in programs.items()
+            for label, program in programs.items()
             for function in (
-                _accepts(dispatch, f"accepts_{labels[number]}", program.guard, shared),
-                _run(dispatch, f"run_{labels[number]}", program, binaries[number], modules),
+                _accepts(dispatch, f"accepts_{label}", program.guard, shared),
+                _run(dispatch, f"run_{label}", program, binaries[label], modules),
             )
         ),
         _block("const Variant<Call> variants[] =", table) + ";",

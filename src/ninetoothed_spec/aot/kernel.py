@@ -22,10 +22,10 @@ from ninetoothed_spec.memory import address_of
 class AotKernel:
     """Call it with the application's arguments, as the function that stock returns.
 
-    :param built: The numbers of the programs that the library holds.
+    :param built: The labels of the programs that the library holds.
     """
 
-    def __init__(self, blueprint: Blueprint, library: Library, built: Container[int]) -> None:
+    def __init__(self, blueprint: Blueprint, library: Library, built: Container[str]) -> None:
         self.blueprint = blueprint
         self._built = built
         kernel, _ = blueprint.read()

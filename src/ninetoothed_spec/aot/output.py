@@ -124,7 +124,7 @@ class Stage:
         self.folder = folder
         self.digest: str | None = None
         self.names: dict[str, None] = {}
-        self.variants: dict[str, dict[int, str]] = {}
+        self.variants: dict[str, list[str]] = {}
         self.dispatched: list[str] = []
         self._nvcc = nvcc
         self._name = name

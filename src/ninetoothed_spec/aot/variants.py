@@ -53,7 +53,7 @@ class Dispatch:
 
     Two neighbours share a name if the second only adds the barriers for tensors that overlap.
 
-    :ivar programs: By a number, which stays when others are left out.
+    :ivar programs: By their names, with ``_overlapping`` after the second of two.
     :ivar faults: Why others could not be made.
     """
 
@@ -92,7 +92,10 @@ class Dispatch:
             all_wide = Widths(64, frozenset(indices), frozenset(indices), far)
             programs.append(self._stock("stock_int64", all_wide, reaches))
 
-        self.programs = dict(enumerate(programs))
+        self.programs: dict[str, Program] = {}
+
+        for program in programs:
+            self.programs[program.name + "_overlapping" * (program.name in self.programs)] = program
 
     def choose(self, values: Mapping[str, int]) -> Program | None:
         """What the dispatcher does. ``values`` has the sizes, strides and addresses."""

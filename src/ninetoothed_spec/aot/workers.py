@@ -10,31 +10,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 
 import triton
 
 from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.aot.cubins import compile_program, is_refusal_to_widen
 from ninetoothed_spec.aot.dispatcher import check_printable, write_files
+from ninetoothed_spec.aot.manifest import Generated
 from ninetoothed_spec.aot.variants import Dispatch
 from ninetoothed_spec.mode import BuildError, current_mode, warn_of_fault
 from ninetoothed_spec.pool import Pool
 
 # A process takes about as long to start as this many kernels take to compile.
 KERNELS_PER_PROCESS = 2
-
-
-@dataclass
-class Generated:
-    """:param files: Their texts, by name.
-    :param variants: For each kernel, the names of the programs that were built, by number.
-    :param faults: Those for which optional variants were left out.
-    """
-
-    files: dict[str, str] = field(default_factory=dict)
-    variants: dict[str, dict[int, str]] = field(default_factory=dict)
-    faults: list[BuildError] = field(default_factory=list)
 
 
 def generate_files(blueprints: Sequence[Blueprint]) -> Generated:
@@ -78,14 +66,14 @@ def _generate(blueprint: Blueprint) -> Generated:
         jobs = {n: pool.submit(compile_program, dispatch, p) for n, p in programs.items()}
 
     # An error in the application itself reads best in its least rewritten form.
-    for number in sorted(programs, key=lambda number: programs[number].name != "stock"):
-        program = programs[number]
+    for label in sorted(programs, key=lambda label: label != "stock"):
+        program = programs[label]
 
         try:
-            check_printable(dispatch, program, compiled := jobs[number].result())
-            binaries[number] = compiled
+            check_printable(dispatch, program, compiled := jobs[label].result())
+            binaries[label] = compiled
         except Exception as error:
-            if is_refusal_to_widen(program, error, [programs[n].name for n in binaries]):
+            if is_refusal_to_widen(program, error, binaries):
                 continue
 
             if program.name == "stock" or current_mode().raises_faults:
@@ -94,10 +82,9 @@ def _generate(blueprint: Blueprint) -> Generated:
             described = BuildError(f"Variant `{program.name}` failed: {error!r}")
             faults.append(error if isinstance(error, BuildError) else described)
 
-    binaries = dict(sorted(binaries.items()))
-    names = {number: programs[number].name for number in binaries}
+    binaries = {label: binaries[label] for label in programs if label in binaries}
 
-    return Generated(write_files(dispatch, binaries), {name: names}, faults)
+    return Generated(write_files(dispatch, binaries), {name: list(binaries)}, faults)
 
 
 def _generate_elsewhere(blueprints: Sequence[Blueprint]) -> Generated:

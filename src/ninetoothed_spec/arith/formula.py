@@ -93,6 +93,9 @@ def call(name: str, *operands: Formula) -> Formula:
         if len(operands) == 1:
             return operands[0]
 
+    if name in ("==", "!=", ">=") and operands[0] == operands[1]:
+        return int(name != "!=")
+
     if name not in RANGES and all(isinstance(operand, int) for operand in operands):
         return int(NUMBERS[name](*operands))
 

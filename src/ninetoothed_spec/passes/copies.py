@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from ninetoothed_spec.arith.formula import Formula, call
-from ninetoothed_spec.compiler.program import Buffer, Check, Integer, Launch, Pointer, Staging
+from ninetoothed_spec.compiler.program import (
+    Argument,
+    Buffer,
+    Check,
+    Integer,
+    Launch,
+    Pointer,
+    Staging,
+)
 from ninetoothed_spec.compiler.schedule import Copy
 from ninetoothed_spec.guards.formulas import last_of, uniform_formulas
 from ninetoothed_spec.ir.kernel import Kernel
@@ -54,7 +62,8 @@ def staging_of(kernel: Kernel, copy: Copy, dtype: str) -> Staging:
     buffer = Buffer(f"{copy.pointer}#copy", dtype, count)
 
     numbers = (all_rows, rows, columns, length, pitch, matrix_stride, row_stride)
-    arguments = (Pointer(copy.pointer), Pointer(buffer.name), *map(Integer, numbers))
+    pointers: tuple[Argument, ...] = (Pointer(copy.pointer), Pointer(buffer.name))
+    arguments = (*pointers, *(Integer(number) for number in numbers))
     width = 64 if copy.is_wide else 32
     source = _SOURCE.format(width=width, size=_BLOCK_SIZE)
     launch = Launch(source, "copy_rows", _tiles(count, _BLOCK_SIZE), arguments, 4, 3)

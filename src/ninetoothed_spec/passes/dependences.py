@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from ninetoothed_spec.arith.polynomial import Atom, Level
+from ninetoothed_spec.arith.simplifier import varying_divisions
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.premises import Overlap
+from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.flow import Form, Kind, Step, Touch, Value, reachable
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.operations import is_lanewise, is_type
@@ -58,8 +61,9 @@ class Dependences:
             return False
 
         # Often a kernel needs no barrier in place either, and one variant serves both calls.
-        meet = not self._facts.may_be_one(first, second) or self._meet(earlier, later, across)
         is_one = Overlap.of(first, second, True) in self._overlaps
+        is_tried = self._facts.may_be_one(first, second) and (is_one or self._alike(earlier, later))
+        meet = not is_tried or self._meet(earlier, later, across)
 
         if not (meet and is_one):
             self._facts.rely_on_apart(first, second, or_one=not meet)
@@ -87,6 +91,18 @@ class Dependences:
         is_starts = parameter is not None and (parameter.role, parameter.dim) == (Role.POINTER, 0)
 
         return base.name if base.kind is Kind.PARAMETER and is_starts else None
+
+    def _alike(self, earlier: Value, later: Value) -> bool:
+        """Whether their lanes divide alike. If not, a proof is slow to fail."""
+
+        def divisions(value: Value) -> set[Atom]:
+            offset = self._normal(value.access).offset if value.access else None
+
+            atoms = varying_divisions(offset.value) if isinstance(offset, Normal) else ()
+
+            return {atom for atom in atoms if atom.level is Level.LANE}
+
+        return divisions(earlier) == divisions(later)
 
     def _meet(self, earlier: Value, later: Value, across: Step | None) -> bool:
         """Whether they depend on one another if they are to one tensor."""

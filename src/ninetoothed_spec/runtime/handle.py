@@ -21,6 +21,7 @@ class Handle:
         self.stock = runner.stock
         self.signature = runner.signature
         self.hint = runner.hint
+        self._source = runner.stock.path
         self._written = written
         self._tracer = Tracer(
             self, self.stock.name, runner.identity.digest, self.signature, written
@@ -33,10 +34,6 @@ class Handle:
     @property
     def _launch(self) -> Any:
         return self.stock.launch
-
-    @property
-    def _source(self) -> str:
-        return self.stock.path
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Handle:
         return self

@@ -88,8 +88,9 @@ class Stock:
     def tree(self) -> ast.Module:
         return ast.parse(self.text)
 
-    @cached_property
+    @property
     def path(self) -> str:
+        """A missing or damaged file is written anew."""
         return str(cache_source(self.text))
 
     @cached_property
@@ -99,7 +100,8 @@ class Stock:
 
     @cached_property
     def _globals(self) -> dict[str, Any]:
-        module = importlib.import_module("ninetoothed.jit").import_from_path(self.path, self.path)
+        path = self.path
+        module = importlib.import_module("ninetoothed.jit").import_from_path(path, path)
 
         for name, helper in self.helpers.items():
             vars(module).setdefault(name, helper)

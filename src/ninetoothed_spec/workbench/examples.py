@@ -125,7 +125,7 @@ def subject_of(name: str, shape: Shape, dtype: torch.dtype, layout: str, device:
     launch = operator.prepare(*inputs)
     launch.output.fill_(torch.nan)
     handle = launch.kernel(ninetoothed_spec.make)
-    args = handle.check(launch.args, dict(launch.kwargs)).arguments
+    args = handle.runner.check(launch.args, dict(launch.kwargs)).arguments
 
     return Subject(name, handle, args, None, operator.reference, inputs)
 
