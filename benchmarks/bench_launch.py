@@ -61,7 +61,7 @@ def measure(case: Case, eager: Callable[..., Any]) -> dict[str, Any]:
 
 def padded_product() -> dict[str, Any]:
     """Three launches and two buffers. The GPU falls behind, so the clock does not wait for it."""
-    inputs = [randn(1025, 1025) for _ in range(2)]
+    inputs = [randn(2049, 2049) for _ in range(2)]
     launch = matmul.prepare(*inputs)
     kernel = launch.kernel(ninetoothed_spec.make)
     contenders = {
@@ -86,7 +86,7 @@ def padded_product() -> dict[str, Any]:
         raise SystemExit("The product was not padded.")
 
     return {
-        "name": "mm, 1025^3, padded",
+        "name": "mm, 2049^3, padded",
         **host.summary(samples),
         "specialization_hit": report.hit,
         "variant_name": report.variant_name,

@@ -1,7 +1,4 @@
-"""A decoder's first token, with PyTorch's operators or ntops'. ``bench_startup.py`` starts it.
-
-The clock starts when PyTorch has been imported, and so includes importing everything else.
-"""
+"""A decoder's first token, with PyTorch's operators or ntops'. ``bench_startup.py`` starts it."""
 
 import argparse
 import importlib
@@ -11,8 +8,10 @@ import time
 import types
 from typing import Any
 
-import torch
-import torch.nn.functional as F
+STARTED = time.perf_counter()
+
+import torch  # noqa: E402
+import torch.nn.functional as F  # noqa: E402
 
 LAYERS, WIDTH, HEADS, INNER, VOCABULARY, PROMPT = 6, 1536, 12, 8960, 32000, 128
 
@@ -63,12 +62,16 @@ def main() -> None:
     parser.add_argument("operators", choices=["eager", "ntops"])
     parser.add_argument("--load", help="a file from `save_cache`")
     parser.add_argument("--save", help="call `save_cache` at the end")
+    parser.add_argument("--imports-only", action="store_true", help="only fill the bytecode cache")
     options, ops, start = parser.parse_args(), EAGER, time.perf_counter()
 
     if options.operators == "ntops":
         plugin = importlib.import_module("ninetoothed_spec")
         plugin.enable()
         ops = importlib.import_module("ntops").torch
+
+    if options.imports_only:
+        return
 
     imported = time.perf_counter()
     weights = new_weights()
@@ -85,9 +88,14 @@ def main() -> None:
         plugin.save_cache(options.save)
 
     expected = probabilities(EAGER, *weights).cpu().float()
-    parts = {"imports": imported - start, "weights": ready - imported, "token": end - ready}
+    parts = {
+        "torch": start - STARTED,
+        "imports": imported - start,
+        "weights": ready - imported,
+        "token": end - ready,
+    }
     times = {
-        f"{name}_ms": seconds * 1000 for name, seconds in {**parts, "total": end - start}.items()
+        f"{name}_ms": seconds * 1000 for name, seconds in {**parts, "total": end - STARTED}.items()
     }
     print(
         json.dumps(times | {"relative_error": float((found - expected).norm() / expected.norm())})

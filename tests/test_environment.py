@@ -7,6 +7,7 @@ import json
 import sys
 import threading
 import warnings
+import weakref
 
 import ninetoothed
 import pytest
@@ -14,7 +15,6 @@ import torch
 from kernels import copy, tensors
 from ninetoothed import Tensor, block_size
 from support import DEVICE, counting, flat, run_script, strided, tiled
-from triton.compiler import CompiledKernel
 
 import ninetoothed_spec
 from ninetoothed_spec import SpecializationWarning, TilingHint, explain, make
@@ -341,14 +341,7 @@ def test_a_real_gpu_without_a_c_compiler_gives_tritons_message(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("is_warm", [False, True])
-def test_a_graph_outlives_its_kernel(monkeypatch, is_warm):
-    freed, free = [], getattr(CompiledKernel, "__del__", lambda self: None)
-
-    def record(self):
-        freed.append(self.name)
-        free(self)
-
-    monkeypatch.setattr(CompiledKernel, "__del__", record, raising=False)
+def test_a_graph_outlives_its_kernel(is_warm):
     kernel = make(tiled(32), copy, tensors(1, 1), kernel_name="outlived")
     x, y = torch.ones(64, device=DEVICE), torch.zeros(64, device=DEVICE)
 
@@ -358,10 +351,11 @@ def test_a_graph_outlives_its_kernel(monkeypatch, is_warm):
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         kernel(x, y)
 
+    runner = weakref.ref(kernel.runner)
     del kernel
     gc.collect()
 
-    assert "outlived" not in freed
+    assert runner() is None
 
     x.fill_(3)
     graph.replay()

@@ -256,14 +256,54 @@ def host() -> str:
 
 
 def fuzz() -> str:
-    (tally,) = rows("fuzz")
-    fired = ", ".join(f"`{name}` {count:,}" for name, count in sorted(tally["fired"].items()))
-    summary = (
-        f"A long run made {tally['calls']:,} calls, of which {tally['hits']:,} were specialized, "
-        f"and had {tally['failures']} failures. Calls in which each rewrite fired: {fired}."
+    runs = {
+        "fuzz": "Interpreter",
+        "fuzz_gpu": "GPU",
+        "fuzz_aot": "GPU, AOT",
+        "fuzz_unordered": "Interpreter, without barriers",
+        "fuzz_gpu_unordered": "GPU, without barriers",
+    }
+    keys = ("kernels", "calls", "hits", "tuned", "failures")
+    lines = ([run, *(f"{rows(name)[0][key]:,}" for key in keys)] for name, run in runs.items())
+    tallies = [rows(name)[0] for name in ("fuzz", "fuzz_gpu")]
+    fired = ([f"`{name}`", *(t["fired"][name] for t in tallies)] for name in tallies[0]["fired"])
+    examined = ["Calls examined", *(f"{tally['examined']:,}" for tally in tallies)]
+
+    return "\n\n".join(
+        [
+            table(["Run", "Kernels", "Calls", "Specialized", "Tuned", "Failures"], lines),
+            table(
+                ["Calls in which it changed the kernel", "Interpreter", "GPU"], [*fired, examined]
+            ),
+            "\n".join(f"- {source_of(name)}" for name in runs),
+        ]
     )
 
-    return with_source("fuzz", paragraph(summary))
+
+def readback() -> str:
+    sides = ("baseline", "submitted", "eager", "compiled")
+    lines = (
+        [
+            row["name"],
+            *times(row, *sides),
+            f"{micros(row, 'submitted') / micros(row, 'compiled'):.2f}",
+        ]
+        for row in rows("readback")
+    )
+    head = ["Shape", "Stock", "Plugin", "Eager", "Compiled", "Over compiled"]
+
+    return with_source("readback", table(head, lines))
+
+
+def startup() -> str:
+    parts = ("torch", "imports", "weights", "token", "total")
+    lines = (
+        [row["name"], *(f"{row[f'{part}_ms'] / 1000:.2f}" for part in parts)]
+        for row in rows("startup")
+    )
+    head = ["Process", "Importing PyTorch", "Other imports", "Weights", "First token", "In all"]
+
+    return with_source("startup", table(head, lines))
 
 
 TABLES: dict[str, Callable[[], str]] = {
@@ -272,7 +312,7 @@ TABLES: dict[str, Callable[[], str]] = {
         function.__name__: function
         for function in (
             *(headline, shortfalls, counts, ablation, launch, tuning),
-            *(model, aot, scenarios, host, fuzz),
+            *(model, aot, scenarios, host, fuzz, readback, startup),
         )
     },
 }

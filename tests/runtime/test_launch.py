@@ -1,6 +1,7 @@
 """The direct launch, and CUDA graphs."""
 
 import concurrent.futures
+import gc
 import json
 import weakref
 
@@ -181,8 +182,11 @@ class TestTheLauncher:
 
 
 @pytest.mark.parametrize("size", [8, block_size(32, 64)])
-def test_no_tensor_is_kept(size):
+def test_no_tensor_is_kept(size, request):
+    """Not even in a cycle, which would hold its memory until the collector runs."""
     kernel = make(tiled(size), copy, tensors(1, 1))
+    request.addfinalizer(gc.enable)
+    gc.disable()
 
     for _ in range(2):
         x = torch.rand(40, device=DEVICE)

@@ -77,7 +77,12 @@ class Direct:
         self._positions = {p.name: places.index(p.origin) for p in parameters if p.origin in places}
         self._table: Recent[Hashable, Entry] = Recent(MAX_LAYOUTS)
         names = tuple(places) if self.is_jagged else signature.keywords
-        self._state = (self._table, names, bytes(place not in varying for place in places), hooks)
+        self._state = (
+            self._table,
+            names,
+            bytearray(place not in varying for place in places),
+            hooks,
+        )
         self._module = launcher()
         self.launch: Callable[..., bool] = functools.partial(self._module.launch, self._state)
 

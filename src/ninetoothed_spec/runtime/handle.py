@@ -41,8 +41,8 @@ class Handle:
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         if is_compiling():
             self._tracer.record(self, args, kwargs)
-        else:
-            self.launch(args, kwargs)
+        elif not self.runner.launch_known(args, kwargs):
+            self.runner.launch(args, kwargs)
 
     def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Run now, even while PyTorch compiles."""

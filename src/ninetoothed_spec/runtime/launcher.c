@@ -12,6 +12,9 @@ enum { MAX_MAPS = 16, MAX_RANK = 5 };
 // A parameter is a kind and a number. `direct.py` has the same list.
 enum Kind { FIXED, ADDRESS, BUFFER, INTEGER, FLOAT32, TENSOR_MAP };
 
+// What is known of an argument. `direct.py` gives the first two.
+enum Role { VARYING, CONSTANT, MAY_BE_META };
+
 // What an argument is, in a key.
 enum Tag { VIEWED_TENSOR, READ_TENSOR, NONE, BOOL, INT, FLOAT, OBJECT };
 
@@ -113,22 +116,33 @@ static int view_tensor(Key *key, PyObject *tensor, int64_t *address, int64_t *it
 
     *address = (int64_t)((uint64_t)view.data + view.byte_offset);
     *itemsize = (view.dtype >> 8 & 0xff) * (view.dtype >> 16) / 8;
-    put(key, (int64_t)view.dtype << 32 | (view.device_type & 0xffff) << 16 | (view.device_id & 0xffff));
+    put(key, (int64_t)view.dtype << 32 | view.device_type << 16 | (view.device_id & 0xffff));
     for (int dim = 0; dim < view.ndim; ++dim) put(key, view.shape[dim]);
     for (int dim = 0; dim < view.ndim; ++dim) put(key, view.strides[dim]);
     return 1;
 }
 
 // `end` is the address past its last byte, or 0 for a meta tensor, which overlaps nothing.
-static int put_tensor(Key *key, PyObject *tensor, uint64_t *address, uint64_t *end) {
-    int64_t is_meta, start, itemsize, last = 0;
-    if (!take_integer(PyObject_GetAttr(tensor, s_is_meta), &is_meta)) return 0;
-
+static int put_tensor(Key *key, PyObject *tensor, char *role, uint64_t *address, uint64_t *end) {
+    int64_t is_meta = 0, start, itemsize, last = 0;
     PyObject *type = (PyObject *)Py_TYPE(tensor);
-    const int is_viewed = exchange && !is_meta && (type == tensor_type || type == parameter_type);
     const Py_ssize_t head = key->length;
+    int is_viewed = exchange && (type == tensor_type || type == parameter_type);
     if (!put(key, 0)) return 0;
-    if (!(is_viewed ? view_tensor : read_tensor)(key, tensor, &start, &itemsize)) return 0;
+
+    // Asking takes a little time, and DLPack's refusal of a meta tensor far more.
+    if (*role == MAY_BE_META || !is_viewed) {
+        if (!take_integer(PyObject_GetAttr(tensor, s_is_meta), &is_meta)) return 0;
+        is_viewed &= !is_meta;
+    }
+
+    if (!(is_viewed ? view_tensor : read_tensor)(key, tensor, &start, &itemsize)) {
+        if (*role == MAY_BE_META || !is_viewed) return 0;
+        PyErr_Clear();
+        *role = MAY_BE_META;
+        key->length = head;
+        return put_tensor(key, tensor, role, address, end);
+    }
 
     const int64_t rank = (key->length - head - 2) / 2, *shape = &key->words[head + 2];
 
@@ -164,7 +178,7 @@ static int put_scalar(Key *key, PyObject *value, int is_fixed) {
     return put(key, INT) && put(key, is_fixed ? n : class);
 }
 
-static int put_arguments(Key *key, Call *call, const char *is_fixed) {
+static int put_arguments(Key *key, Call *call, char *roles) {
     uint64_t starts[MAX_ARGUMENTS], ends[MAX_ARGUMENTS];
     int tensors = 0;
 
@@ -172,11 +186,12 @@ static int put_arguments(Key *key, Call *call, const char *is_fixed) {
         PyObject *value = call->arguments[i];
 
         if (!PyObject_TypeCheck(value, (PyTypeObject *)tensor_type)) {
-            if (!put_scalar(key, value, is_fixed[i])) return 0;
+            if (!put_scalar(key, value, roles[i] == CONSTANT)) return 0;
             continue;
         }
 
-        if (is_fixed[i] || !put_tensor(key, value, &call->addresses[i], &ends[tensors])) return 0;
+        if (roles[i] == CONSTANT) return 0;
+        if (!put_tensor(key, value, &roles[i], &call->addresses[i], &ends[tensors])) return 0;
 
         // Which of the earlier tensors it overlaps, and which of those start where it does.
         const uint64_t start = starts[tensors] = call->addresses[i];
@@ -195,7 +210,7 @@ static int put_arguments(Key *key, Call *call, const char *is_fixed) {
     return 1;
 }
 
-// `state` holds the table, the arguments' names, whether each is a constant, and the hooks.
+// `state` holds the table, the arguments' names and roles, and the kernel's hooks.
 static int bind(Call *call, PyObject *state, PyObject *args, PyObject *kwargs) {
     PyObject *names = PyTuple_GET_ITEM(state, 1);
     const Py_ssize_t given = PyTuple_GET_SIZE(args);
@@ -220,7 +235,7 @@ static PyObject *key_of(Call *call, PyObject *const *args) {
     key.objects = call->device = NULL;
 
     if (bind(call, args[0], args[1], args[2]) && put(&key, PyLong_AsLong(call->device)) &&
-        put_arguments(&key, call, PyBytes_AS_STRING(PyTuple_GET_ITEM(args[0], 2)))) {
+        put_arguments(&key, call, PyByteArray_AS_STRING(PyTuple_GET_ITEM(args[0], 2)))) {
         result = PyBytes_FromStringAndSize((const char *)key.words, key.length * sizeof(int64_t));
 
         if (result != NULL && key.objects != NULL) {
@@ -289,6 +304,12 @@ static int encode(void *map, uint64_t address, const int64_t *words) {
                        NO_INTERLEAVE, words[1], L2_PROMOTION_128B, FILL_ZERO);
 }
 
+// The words are the code, the grid, the threads and the bytes of shared memory.
+static int submit(const int64_t *words, void *stream, void **parameters) {
+    return cuda.launch((void *)words[0], words[1], 1, 1, words[2], 1, 1, words[3], stream,
+                       parameters, NULL);
+}
+
 // Gives the words of the next launch, or NULL with an error set.
 static const int64_t *launch_one(const int64_t *words, const Call *call, const uint64_t *buffers,
                                  void *stream) {
@@ -328,10 +349,8 @@ static const int64_t *launch_one(const int64_t *words, const Call *call, const u
 
     // A full queue makes the driver wait.
     Py_BEGIN_ALLOW_THREADS
-    for (int attempt = 0; attempt == 0 || (attempt == 1 && lacked_context(result, device)); ++attempt) {
-        result = cuda.launch((void *)head[0], head[1], 1, 1, head[2], 1, 1, head[3], stream,
-                             parameters, NULL);
-    }
+    result = submit(head, stream, parameters);
+    if (lacked_context(result, device)) result = submit(head, stream, parameters);
     Py_END_ALLOW_THREADS
 
     return succeeds(result) ? words : NULL;

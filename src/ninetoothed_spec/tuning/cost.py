@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 
@@ -35,11 +34,14 @@ class Cost:
         self._touches = [value for value in (flow.touches if flow else ()) if value.access]
         self._loops = flow.loops if flow else []
         self._dots = max((len(dots_in(flow, [loop])) for loop in self._loops if flow), default=0)
-        self._work = functools.cache(self._count_work)
+        self._work: dict[tuple[tuple[str, int], ...], tuple[int, float, int]] = {}
 
     def __call__(self, schedule: Schedule) -> float:
         """In microseconds: the programs of the busiest multiprocessor, one after another."""
-        programs, time, largest = self._work(schedule.block_sizes)
+        if schedule.block_sizes not in self._work:
+            self._work[schedule.block_sizes] = self._count_work(schedule.block_sizes)
+
+        programs, time, largest = self._work[schedule.block_sizes]
         tiles, threads = schedule.tiles or 1, schedule.num_warps * WARP_SIZE
         rounds = math.ceil(programs / tiles / self._resources.multiprocessors)
         spills = largest * tiles * max(self._dots, 1) > _ELEMENTS_PER_THREAD * threads

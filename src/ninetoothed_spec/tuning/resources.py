@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -28,7 +27,7 @@ class Resources:
         self._values = values
         self._lanes = {access: _lanes(access) for access in (kernel.accesses if kernel else ())}
         self._operands = [set(dot_operands(loop)) for loop in loops]
-        self.elements = functools.cache(self._count_elements)
+        self._elements: dict[tuple[tuple[str, int], ...], dict[Access, int]] = {}
 
         # Triton pipelines only the loads of a loop with a `dot`.
         self.has_stages = kernel is None or bool(dots_in(kernel.flow, loops))
@@ -63,13 +62,16 @@ class Resources:
             sum(map(size, loads)) <= self._shared_bytes for loads in self._operands
         )
 
-    def _count_elements(self, block_sizes: tuple[tuple[str, int], ...]) -> dict[Access, int]:
-        evaluate = Evaluator({**self._values, **dict(block_sizes)})
+    def elements(self, block_sizes: tuple[tuple[str, int], ...]) -> dict[Access, int]:
+        """Of each access's tile."""
+        if block_sizes not in self._elements:
+            evaluate = Evaluator({**self._values, **dict(block_sizes)})
+            self._elements[block_sizes] = {
+                access: math.prod(evaluate(lane.size) or 1 for lane in lanes)
+                for access, lanes in self._lanes.items()
+            }
 
-        return {
-            access: math.prod(evaluate(lane.size) or 1 for lane in lanes)
-            for access, lanes in self._lanes.items()
-        }
+        return self._elements[block_sizes]
 
 
 def _lanes(access: Access) -> list[Lane]:

@@ -165,6 +165,6 @@ class Tuner:
         if self._kernel is None or self._kernel.obstacle:
             return set()
 
-        named = ((call.named(schedule), call.programs(schedule)) for schedule in schedules)
+        named = ((call.numbers(schedule), call.programs(schedule)) for schedule in schedules)
 
         return steady_outputs((live_kernel(self._kernel, v), v, grid) for v, grid in named)

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 from unittest import mock
 
+from torch.compiler import is_compiling
 from triton.runtime.errors import InterpreterError
 
 from ninetoothed_spec.compiler.schedule import Schedule
@@ -44,7 +45,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        launch = Handle.launch
+        launch, call = Handle.launch, Handle.__call__
 
         def record_and_launch(handle: Handle, args: tuple[Any, ...], kwargs: Any) -> None:
             try:
@@ -60,7 +61,10 @@ class Recorder:
             else:
                 launch(handle, args, kwargs)
 
-        with mock.patch.object(Handle, "launch", record_and_launch):
+        def call_through_launch(handle: Handle, /, *args: Any, **kwargs: Any) -> None:
+            return call(handle, *args, **kwargs) if is_compiling() else handle.launch(args, kwargs)
+
+        with mock.patch.multiple(Handle, launch=record_and_launch, __call__=call_through_launch):
             yield
 
     def _record(
