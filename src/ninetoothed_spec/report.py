@@ -83,7 +83,7 @@ def explain(kernel: Any, /, *args: Any, **kwargs: Any) -> Report:
 
         return Report(False, "stock", TilingHint(), stock_source, stock_source, (remark,))
 
-    bound, is_untuned = kernel.runner.preview(args, kwargs)
+    bound, is_untuned = kernel.runner.preview(args, kernel.renamed(kwargs))
     reason = "this layout is not tuned yet, so this is the first configuration"
     untuned = Remark("tuning", False, reason, "one call with these arguments")
 

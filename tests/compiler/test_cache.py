@@ -201,7 +201,6 @@ if os.path.exists(os.environ["ARCHIVE"]):
     ninetoothed_spec.load_cache(os.environ["ARCHIVE"])
     counts = [compilations(1000), compilations(1003)]
     triton.knobs.language.default_fp_fusion = False
-    ninetoothed_spec.runtime.making._alive.clear()
     print(json.dumps([*counts, compilations(1000), gpu.get("launches").value]))
 else:
     print(json.dumps([compilations(1000), ninetoothed_spec.save_cache(os.environ["ARCHIVE"])]))

@@ -115,6 +115,12 @@ def save(name: str, value: Any) -> None:
         prune()
 
 
+def keep(name: str, value: Any) -> None:
+    """Save an entry again if it has been deleted."""
+    if not os.path.exists(folder() / name):
+        save(name, value)
+
+
 def is_current(name: str, content: bytes) -> bool:
     """Whether this code wrote the entry under this name, and it is whole."""
     header, _, body = content.partition(b"\n")

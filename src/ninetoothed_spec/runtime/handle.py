@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from torch.compiler import is_compiling
@@ -14,18 +15,20 @@ class Handle:
     """Like NineToothed's handle, whose ``_kernel``, ``_launch`` and ``_source`` it has too.
 
     :param written: The arguments that the kernel may write.
+    :param keywords: For this kernel's generated names, those of the equal one that made ``runner``.
     """
 
-    def __init__(self, runner: Runner, written: frozenset[str]) -> None:
+    def __init__(
+        self, runner: Runner, written: frozenset[str], keywords: Mapping[str, str] | None = None
+    ) -> None:
         self.runner = runner
         self.stock = runner.stock
         self.signature = runner.signature
         self.hint = runner.hint
         self._source = runner.stock.path
         self._written = written
-        self._tracer = Tracer(
-            self, self.stock.name, runner.identity.digest, self.signature, written
-        )
+        self._keywords = dict(keywords or {})
+        self._tracer = Tracer(self, self.stock.name, runner.identity.token, self.signature, written)
 
     @property
     def _kernel(self) -> Any:
@@ -40,17 +43,21 @@ class Handle:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         if is_compiling():
-            self._tracer.record(self, args, kwargs)
+            self._tracer.record(self, args, self.renamed(kwargs))
         elif not self.runner.launch_known(args, kwargs):
-            self.runner.launch(args, kwargs)
+            self.runner.launch(args, self.renamed(kwargs))
 
     def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Run now, even while PyTorch compiles."""
         if not self.runner.launch_known(args, kwargs):
             self.runner.launch(args, kwargs)
 
+    def renamed(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """With the keywords that ``runner`` knows."""
+        return {self._keywords.get(name, name): value for name, value in kwargs.items()}
+
     def without(self, *names: str) -> Handle:
         """A kernel that has made no call, with these passes switched off, or ``growth``."""
         runner = Runner(self.stock, self.hint, self.runner.identity, frozenset(names))
 
-        return Handle(runner, self._written)
+        return Handle(runner, self._written, self._keywords)

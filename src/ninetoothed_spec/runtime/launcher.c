@@ -164,7 +164,17 @@ static int put_scalar(Key *key, PyObject *value, int is_fixed) {
 
     const int is_plain = PyLong_CheckExact(value) || PyFloat_CheckExact(value);
     if (!is_plain && !(put(key, OBJECT) && put_object(key, (PyObject *)Py_TYPE(value)))) return 0;
-    if (!is_plain && is_fixed) return put_object(key, value);
+
+    // Python's equality would take `(3,)` for `(3.0,)`.
+    if (is_fixed && PyTuple_Check(value)) {
+        int ok = put(key, PyTuple_GET_SIZE(value));
+        for (Py_ssize_t i = 0; ok && i < PyTuple_GET_SIZE(value); ++i) {
+            ok = put_scalar(key, PyTuple_GET_ITEM(value, i), 1);
+        }
+        return ok;
+    }
+
+    if (!is_plain && is_fixed && !PyFloat_Check(value)) return put_object(key, value);
 
     if (PyFloat_Check(value)) {
         int64_t bits = 0;

@@ -49,7 +49,7 @@ def specialization(value: Any) -> Hashable:
 def constant(value: Any) -> Any:
     """``1``, ``1.0`` and ``True`` are one key, as are ``0.0`` and ``-0.0``, but not to Triton."""
     if isinstance(value, tuple):
-        return tuple(map(constant, value))
+        return type(value), *map(constant, value)
 
     return type(value), repr(value) if isinstance(value, float) else value
 

@@ -13,9 +13,10 @@ from triton._C import libtriton
 
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler.binary import Binary, Encoding, define
-from ninetoothed_spec.compiler.program import Launch
+from ninetoothed_spec.compiler.program import Launch, Scalar
+from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.recent import Recent
-from ninetoothed_spec.runtime.layout import is_portable
+from ninetoothed_spec.runtime.layout import constant, is_portable
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.helpers import globals_of
 
@@ -35,20 +36,27 @@ class Loaded(NamedTuple):
 class Loader:
     """A ``compilation`` is what Triton specializes each of a launch's arguments on."""
 
-    def __init__(self, stock: Stock) -> None:
+    def __init__(self, stock: Stock, signature: Signature) -> None:
         self.stock = stock
+        self._constexprs = {name for name, p in signature.parameters.items() if p.is_constexpr}
+        self._settings = settings()
         # Keyed on the text, so that programs with equal source compile once.
-        self._functions: Recent[str, Any] = Recent(MAX_FUNCTIONS)
+        self._functions: Recent[Hashable, Any] = Recent(MAX_FUNCTIONS)
         self._loaded: Recent[Hashable, Loaded | None] = Recent(MAX_FUNCTIONS)
         self._unsaved: Recent[Hashable, tuple[str, Binary]] = Recent(MAX_FUNCTIONS)
 
-    def function(self, launch: Launch) -> Any:
-        if launch.source is None:
+    def function(self, launch: Launch, constants: Sequence[Any] = ()) -> Any:
+        """Triton takes equal constants of two types for one, so each type gets its own function."""
+        others = tuple((i, constant(c)) for i, c in enumerate(constants) if type(c) is not int)
+
+        if launch.source is None and not others:
             return self.stock.function
 
-        if (function := self._functions.get(launch.source)) is None:
-            function = define(launch.source, launch.entry, globals_of(self.stock.helpers))
-            self._functions[launch.source] = function
+        if (function := self._functions.get(key := (launch.source, others))) is None:
+            source = launch.source or self.stock.text
+            function = self._functions[key] = define(
+                source, launch.entry, globals_of(self.stock.helpers)
+            )
 
             if launch.entry == self.stock.entry:
                 function.pre_run_hooks = self.stock.hooks
@@ -58,8 +66,11 @@ class Loader:
     def submit(self, launch: Launch, arguments: Sequence[Any], grid: int, warmup: bool) -> Any:
         """Through Triton, which gives its compiled kernel. A warm-up only compiles."""
         options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages}
+        pairs = zip(launch.arguments, arguments)
+        constants = [v for a, v in pairs if isinstance(a, Scalar) and a.name in self._constexprs]
+        function = self.function(launch, constants)
 
-        return self.function(launch).run(*arguments, grid=(grid,), warmup=warmup, **options)
+        return function.run(*arguments, grid=(grid,), warmup=warmup, **options)
 
     def load(
         self, launch: Launch, arguments: Sequence[Any], compilation: Hashable
@@ -107,33 +118,38 @@ class Loader:
         if knobs.always_compile or knobs.override or knobs.dump_ir or not is_portable(compilation):
             return None
 
+        # After a change, Triton may still hold code from before it.
+        if settings() != self._settings:
+            return None
+
         options = (launch.entry, launch.num_warps, launch.num_stages, compilation)
 
-        return cache.name_for("binary", launch.source or self.stock.text, options, _settings())
+        return cache.name_for(
+            "binary", launch.source or self.stock.text, options, _compiler(), self._settings
+        )
 
 
-def _settings() -> tuple[Any, ...]:
-    """All but the source that decides a cubin. Triton's own key takes a second to compute."""
-    knobs, target = triton.knobs, triton.runtime.driver.active.get_current_target()
-    ptxas = knobs.nvidia.ptxas_blackwell if target.arch >= 100 else knobs.nvidia.ptxas
-    groups = (knobs.language, knobs.compilation, knobs.nvidia)
+def settings() -> tuple[Any, ...]:
+    """Those of Triton's that change the code which it compiles."""
+    knobs = triton.knobs
     # Reading a tool's setting runs that tool, and the driver lies elsewhere in each container.
     plain = (
         (name, getattr(group, name))
-        for group in groups
+        for group in (knobs.language, knobs.compilation, knobs.nvidia)
         for name, knob in sorted(group.knob_descriptors.items())
         if not isinstance(knob, knobs.env_nvidia_tool) and name != "libcuda_path"
     )
     variables = sorted(libtriton.get_cache_invalidating_env_vars().items())
 
-    return (
-        target,
-        ptxas.version,
-        _size_of(libtriton.__file__),
-        knobs.runtime.override_arch,
-        variables,
-        *plain,
-    )
+    return knobs.runtime.override_arch, *variables, *plain
+
+
+def _compiler() -> tuple[Any, ...]:
+    """Triton's own key for itself takes a second to compute."""
+    nvidia, target = triton.knobs.nvidia, triton.runtime.driver.active.get_current_target()
+    ptxas = nvidia.ptxas_blackwell if target.arch >= 100 else nvidia.ptxas
+
+    return target, ptxas.version, _size_of(libtriton.__file__)
 
 
 _size_of = functools.cache(os.path.getsize)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable
-from dataclasses import replace
 
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler.schedule import Schedule
@@ -13,9 +12,17 @@ from ninetoothed_spec.ir.signature import Argument
 from ninetoothed_spec.mode import current_mode
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.runtime.handle import Handle
+from ninetoothed_spec.runtime.loader import settings
 from ninetoothed_spec.runtime.runner import Runner
 from ninetoothed_spec.stock.fingerprint import fingerprint
-from ninetoothed_spec.stock.generate import LOCK, Request, Stock, generate, interpreted_helpers
+from ninetoothed_spec.stock.generate import (
+    LOCK,
+    Request,
+    Stock,
+    generate,
+    interpreted_helpers,
+    launch_names,
+)
 from ninetoothed_spec.stock.identity import Identity, identity_of
 
 MAX_KEPT = 64
@@ -31,29 +38,31 @@ _kept: Recent[Hashable, Runner] = Recent(MAX_KEPT)
 
 
 def make_handle(request: Request, hint: TilingHint | None) -> Handle:
-    if (digest := fingerprint(request)) is None:
+    # An interpreted helper reads its own module's globals, which no text shows.
+    if interpreted_helpers(request.func) or (digest := fingerprint(request)) is None:
         return Handle(*_generated(request, hint))
 
-    name, helpers = cache.name_for("kernel", digest, hint), interpreted_helpers(request.func)
-    # An interpreted helper reads its own module's globals, which its text does not show.
-    key = (name, cache.root(), current_mode(), *map(id, helpers.values()))
+    name = cache.name_for("kernel", digest, hint)
+    key = (name, cache.root(), current_mode(), settings())
 
     with LOCK:
         if (runner := _alive.get(key)) is not None and key in _written:
             written = _written[key]
         elif stored := cache.load(name, RECORDS):
             stock, identity, written = stored
-            runner = Runner(replace(stock, helpers=helpers), hint, identity)
+            runner = Runner(stock, hint, identity)
         else:
             runner, written = _generated(request, hint)
-            cache.save(name, (replace(runner.stock, helpers={}), runner.identity, written))
+            cache.save(name, (runner.stock, runner.identity, written))
 
         if key in _written:
             _kept[key] = runner
 
         _alive[key], _written[key] = runner, written
+        runner.planner.stored.kernel_entry = (name, (runner.stock, runner.identity, written))
+        own_names = launch_names(request.func)
 
-    return Handle(runner, written)
+    return Handle(runner, written, dict(zip(own_names, runner.signature.keywords)))
 
 
 def _generated(request: Request, hint: TilingHint | None) -> tuple[Runner, frozenset[str]]:

@@ -78,8 +78,8 @@ class Planner:
         self._has_guessed = False
         self._obstacle = "a fault in the library"
         self._classes: Recent[Program, str | None] = Recent(MAX_VARIANTS)
-        self.loader = Loader(stock)
-        self.stored = Stored(stock, identity.digest, sorted(without))
+        self.loader = Loader(stock, signature)
+        self.stored = Stored(stock, identity.token, sorted(without))
 
         if self._hint is not None and self.kernel is not None:
             check_tiled_dims(self._hint, self.kernel)

@@ -7,6 +7,7 @@ needs its premises found, and then takes the stored program with the longest gua
 from __future__ import annotations
 
 import hashlib
+import inspect
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -38,10 +39,14 @@ RECORDS = (
 
 
 class Stored:
-    """:param options: What else shapes the kernel's programs."""
+    """:param options: What else shapes the kernel's programs.
+    :ivar kernel_entry: The name and value of the entry that leads a later process to them.
+    """
 
     def __init__(self, stock: Stock, *options: Any) -> None:
-        parts = (stock.text, stock.arguments, stock.is_interpreted, options)
+        helpers = [(name, inspect.getsource(helper.fn)) for name, helper in stock.helpers.items()]
+        parts = (stock.text, stock.arguments, helpers, stock.is_interpreted, options)
+        self.kernel_entry: tuple[str, Any] | None = None
         self._kernel = hashlib.sha256(repr(parts).encode()).hexdigest()
         self._names: Recent[Program, str] = Recent(MAX_VARIANTS)
         self._programs: Recent[str, Program] = Recent(MAX_VARIANTS)
@@ -58,6 +63,10 @@ class Stored:
     def save_layout(self, layout: Layout, program: Program, tuning_class: Any) -> None:
         if self._layouts_left > 0 and is_portable(layout):
             self._layouts_left -= 1
+
+            if self.kernel_entry is not None:
+                cache.keep(*self.kernel_entry)
+
             cache.save(self._layout_name(layout), (self._save(program), tuning_class))
 
     def class_name(
@@ -95,6 +104,8 @@ class Stored:
         for table in (self._names, self._programs, self._filed):
             table.clear()
 
+        self._layouts_left = MAX_SAVED_LAYOUTS
+
     def _layout_name(self, layout: Layout) -> str:
         return cache.name_for("layout", self._kernel, gpu_name(), layout[1:])
 
@@ -107,7 +118,10 @@ class Stored:
     def _save(self, program: Program) -> str:
         if (name := self._names.get(program)) is None:
             name = self._names[program] = cache.name_for("program", encode(program))
+            # This also mends a damaged file.
             cache.save(name, program)
+        elif self._layouts_left > 0:
+            cache.keep(name, program)
 
         return name
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import triton
 
-from ninetoothed_spec.stock.generate import LOCK, Request, interpreted_helpers
+from ninetoothed_spec.stock.generate import LOCK, Request
 from ninetoothed_spec.stock.identity import renumbering
 
 _PLAIN = (type(None), bool, int, float, str, type(...), torch.dtype)
@@ -29,6 +29,7 @@ def fingerprint(request: Request) -> str | None:
     """Equal only if the kernels are, apart from the counters in their names.
 
     ``None`` if the request holds an object that this does not know, or is faulty.
+    Helpers that Triton interprets are not part of it.
     """
     func, generation = request.func, importlib.import_module("ninetoothed.generation")
     driver = triton.runtime.driver.active
@@ -47,8 +48,7 @@ def fingerprint(request: Request) -> str | None:
         return None
 
     pasted = (v.src for v in func.__globals__.values() if isinstance(v, triton.runtime.JITFunction))
-    unpasted = [(n, inspect.getsource(h.fn)) for n, h in interpreted_helpers(func).items()]
-    code = (ast.dump(tree), inliner.libdevice_used, sorted(pasted), unpasted)
+    code = (ast.dump(tree), inliner.libdevice_used, sorted(pasted))
     names = (request.name, func.__name__, func.__module__)
     limits = [properties.get(name) for name in ("max_num_regs", "max_nram_size", "max_shared_mem")]
     text = repr((renumbering()(repr(objects)), code, names, limits, triton.knobs.runtime.interpret))

@@ -200,6 +200,13 @@ def _sample(configs: list[_T], count: int | None) -> list[_T]:
     return [configs[i * len(configs) // count] for i in range(count)]
 
 
+def launch_names(func: Callable[..., Any]) -> list[str]:
+    """The keywords that stock's launcher would take for the application's arguments."""
+    remove_prefixes = importlib.import_module("ninetoothed.naming").remove_prefixes
+
+    return [remove_prefixes(t.source.name) for t in inspect.get_annotations(func).values()]
+
+
 def _describe(tensors: Mapping[str, Any]) -> Iterator[Argument]:
     remove_prefixes = importlib.import_module("ninetoothed.naming").remove_prefixes
 

@@ -20,10 +20,12 @@ class Identity(NamedTuple):
     """A kernel apart from the global counters in its generated names. Stored results hold it.
 
     :param digest: Equal for kernels with the same code, hint and configurations.
+    :param token: Also tells apart kernels of which ``max_num_configs`` takes the same sample.
     :param blocks: The tuned parameters, in an order that no counter changes.
     """
 
     digest: str
+    token: str
     blocks: tuple[str, ...]
 
 
@@ -48,11 +50,14 @@ def identity_of(stock: Stock, hint: TilingHint | None) -> Identity:
     code += sorted(inspect.getsource(helper.fn) for helper in stock.helpers.values())
     code = list(map(renumber, code))
     blocks = sorted(dict(stock.configs[0].block_sizes), key=renumber)
-    configs = sorted(
-        ([dict(c.block_sizes)[name] for name in blocks], c.num_warps, c.num_stages)
-        for c in stock.configs
+    configs, candidates = (
+        sorted(([dict(c.block_sizes)[n] for n in blocks], c.num_warps, c.num_stages) for c in each)
+        for each in (stock.configs, stock.candidates)
     )
     options = (stock.has_open_warps, stock.has_open_stages, stock.max_num_configs)
-    digest = hashlib.sha256(repr((code, configs, options, hint)).encode()).hexdigest()
+    digest, token = (
+        hashlib.sha256(repr((code, each, options, hint)).encode()).hexdigest()
+        for each in (configs, candidates)
+    )
 
-    return Identity(digest, tuple(blocks))
+    return Identity(digest, token, tuple(blocks))

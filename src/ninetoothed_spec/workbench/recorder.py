@@ -62,7 +62,10 @@ class Recorder:
                 launch(handle, args, kwargs)
 
         def call_through_launch(handle: Handle, /, *args: Any, **kwargs: Any) -> None:
-            return call(handle, *args, **kwargs) if is_compiling() else handle.launch(args, kwargs)
+            if is_compiling():
+                return call(handle, *args, **kwargs)
+
+            handle.launch(args, handle.renamed(kwargs))
 
         with mock.patch.multiple(Handle, launch=record_and_launch, __call__=call_through_launch):
             yield
@@ -75,7 +78,7 @@ class Recorder:
         if self._wanted not in name:
             return
 
-        layouts = self._kept[handle.runner.identity.digest]
+        layouts = self._kept[handle.runner.identity.token]
 
         if layout in layouts:
             layouts[layout].calls = (layouts[layout].calls or 0) + 1
