@@ -216,6 +216,8 @@ def test_a_failure_shrinks_to_a_script_that_reproduces_it(tmp_path):
 
 POINTERS = "x.source.data_ptr() + x[0].offsets()"
 
+FIRST, ONE = "x.source.data_ptr()", "ntl.zeros((1, 1), ntl.int32)"
+
 
 @pytest.mark.interpreter
 @pytest.mark.parametrize(
@@ -225,6 +227,8 @@ POINTERS = "x.source.data_ptr() + x[0].offsets()"
         ("x[0] = ntl.where(x[0] > 0, x[0] + y[0], 1)", False),
         ("y[0] = x[0]; ntl.debug_barrier(); y[1] = y[0]", False),
         ("y[0] = (x[0], ntl.debug_barrier())[0]; x[0] = 0.0", False),
+        (f"p = {FIRST}; ntl.store(p + {ONE}, ntl.load(p) + 1)", False),
+        (f"p = {FIRST}; ntl.store(p + ntl.arange(0, 8), ntl.load(p) + 1)", True),
         ("y[0] = x[0]; y[1] = y[0]", True),
         ("y[0] = x[0]; y[0] = x[1]", True),
         ("y[0] = x[0]; x[0] = 0.0", True),

@@ -39,7 +39,9 @@ def conflict(first, second):
 
 def is_update_in_place(load, store, common):
     """As in ``x = x + 1``, where each lane's store has to wait for that lane's load."""
-    if (load.kind, store.kind) != ("load", "store") or load.shape != store.shape:
+    is_alike = load.shape == store.shape or {*load.shape, *store.shape} == {1}
+
+    if (load.kind, store.kind) != ("load", "store") or not is_alike:
         return False
 
     read, written = (np.isin(access.addresses, common) for access in (load, store))

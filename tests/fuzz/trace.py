@@ -148,12 +148,22 @@ def result_of(access, handle):
     return handle
 
 
+def is_one_lane(operands, result):
+    handles = [value for value in operands if isinstance(value, interpreter.TensorHandle)]
+
+    return all(
+        isinstance(handle, interpreter.TensorHandle) and handle.data.size == 1
+        for handle in (*handles, result)
+    )
+
+
 def following(name):
     def method(self, *operands):
         result = getattr(interpreter.InterpreterBuilder, name)(self, *operands)
         self.trace.compute(name, operands, result)
 
-        if name in ACROSS_LANES:
+        # One element that only changes its shape stays in its lane.
+        if name in ACROSS_LANES and not is_one_lane(operands, result):
             escape(operands)
         elif origins := origins_of(operands):
             result.attr["origins"] = origins

@@ -250,6 +250,10 @@ def put_either(pointer, FLAG: triton.language.constexpr):
     put(pointer, 1.0) if FLAG else put(pointer, 2.0)
 
 @triton.jit
+def less(a, b):
+    return a - b
+
+@triton.jit
 def take(pointer):
     old: triton.language.tensor = triton.language.atomic_add(pointer, 1.0)
     return old
@@ -267,6 +271,7 @@ ORDERED = {
         "x = ntl.sum(d.load([0, 0]), 0)",
     ],
     "helper without a result": [f"put_either({OUTPUT}, True)"],
+    "loads by position and by keyword": ["x = less(x, b=ntl.max(x))"],
 }
 
 
@@ -309,6 +314,17 @@ def test_an_assignment_that_writes_memory_loses_its_annotation(tmp_path, line, h
 
     assert args[1][0] == 2 and ".tensor = " not in report.source
     assert any(r.pass_name == "order" and "twice" in r.reason for r in report.remarks)
+
+
+def test_a_store_waits_for_loads_by_position_and_by_keyword(tmp_path):
+    """Triton's compiler evaluates the keywords first, and Python last."""
+    kernel = written(tmp_path, *ORDERED["loads by position and by keyword"])
+    x, y = counting(8), counting(8)
+    expected = x - x.max()
+    kernel(x, y)
+
+    assert order_of(explain(kernel, x, y)) == "LLS||"
+    assert torch.equal(x, expected)
 
 
 def test_other_annotations_stay(tmp_path):

@@ -136,8 +136,9 @@ class _Barriers:
 
         for value in touches:
             if self._any_depend(own, [value], None):
-                # A barrier that may be skipped orders only the access that it follows.
-                waits += own[-1:] if own[-1].is_certain else own
+                # One barrier serves the accesses that are sure to run, and to run before it.
+                *others, last = own
+                waits += [*(v for v in others if not (v.is_certain and last.is_certain)), last]
                 own = []
 
             own.append(value)
