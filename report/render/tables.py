@@ -152,7 +152,7 @@ def launch() -> str:
 def tuning() -> str:
     results = rows("tuning")
     firsts = (
-        [row["name"], *(f"{row[key] / 1000:.1f} s" for key in ("make_ms", "first_call_ms"))]
+        [row["name"], *(f"{row[key] / 1000:.2f} s" for key in ("make_ms", "first_call_ms"))]
         for row in results
         if "make_ms" in row
     )
