@@ -15,9 +15,11 @@ WARP_SIZE = 32
 class Workload:
     """:param values: What the parameters of a program's formulas stand for.
     :param tiles: As in a schedule.
+    :param may_regroup: Whether an accumulation may take its terms in another order.
     """
 
     values: Mapping[str, int]
     num_warps: int
     is_large: bool
     tiles: int | None = None
+    may_regroup: bool = False
