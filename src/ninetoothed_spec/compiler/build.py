@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ninetoothed_spec.arith.formula import parameters_of
@@ -33,11 +33,14 @@ from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.passes.addresses import widen_addresses
+from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.passes.contiguous import Contiguous
 from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
 from ninetoothed_spec.remarks import Remark
 
 _SPLITS = {("tails", True), ("loops", True), ("realign", True)}
+
+_WORDS = {"retile": "retiled", "sweep": "swept", "split": "split", "batch": "batched"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +49,22 @@ class Variant:
 
     :param original: The kernel before the passes.
     :param kernel: The kernel that was written.
+    :param launches: One for each of the kernel's launches.
     :param guard: What it needs, beside ``facts.spacing``.
+    :param received: The kernel as each pass got it, by the pass's name.
     """
 
     original: Kernel
     kernel: Kernel
     facts: Facts
-    written: Written
+    launches: tuple[Written, ...]
     guard: tuple[Predicate, ...]
     remarks: tuple[Remark, ...]
+    received: Mapping[str, Kernel] = field(default_factory=dict)
+
+    @property
+    def written(self) -> Written:
+        return self.launches[-1]
 
     @property
     def predicates(self) -> tuple[Predicate, ...]:
@@ -63,11 +73,13 @@ class Variant:
     @cached_property
     def lattice(self) -> Lattice | str | None:
         """For a lane-wise kernel, its lattice or what stands in the way of one."""
-        if lanewise_obstacle(self.original):
+        kernel = self.received.get("retile", self.original)
+
+        if lanewise_obstacle(kernel):
             return None
 
         try:
-            return find_lattice(self.original, self.facts)
+            return find_lattice(kernel, self.facts)
         except NoLatticeError as error:
             return str(error)
 
@@ -79,9 +91,6 @@ class Variant:
     def program(self) -> Program:
         kernel, facts, staging = self.kernel, self.facts, self.kernel.staging
         schedule, is_hit = facts.schedule, facts.premises.hint is not None
-        own_grid = kernel.grid if schedule.walk else None
-        grid = formula_of(own_grid.value) if isinstance(own_grid, Normal) else PROGRAMS
-        options = (self.arguments, schedule.num_warps, schedule.num_stages)
         checks = (Check(p.text(kernel.signature.spell), p.condition) for p in self.predicates)
         is_reordered = any(isinstance(predicate, Apart) for predicate in self.guard)
         program = Program(
@@ -89,9 +98,10 @@ class Variant:
             is_hit,
             replace(facts.hint, disjoint_outputs=True) if is_reordered else facts.hint,
             schedule,
-            (Launch(self.written.definition, kernel.name, grid, *options),),
+            tuple(map(self._launch, (*kernel.earlier, kernel), self.launches)),
+            kernel.buffers,
             guard=tuple(checks),
-            listing=self.written.source,
+            listing="\n\n".join(written.source for written in self.launches),
             remarks=self.remarks,
         )
 
@@ -105,9 +115,24 @@ class Variant:
 
         return replace(
             program,
-            buffers=staging.buffers,
+            buffers=(*staging.buffers, *program.buffers),
             launches=(*staging.launches, *program.launches),
             guard=(*staging.guard, *kept),
+        )
+
+    def _launch(self, kernel: Kernel, written: Written) -> Launch:
+        schedule = self.facts.schedule
+        own_grid = kernel.grid if schedule.moves_programs else None
+        grid = formula_of(own_grid.value) if isinstance(own_grid, Normal) else PROGRAMS
+        arguments = tuple(as_argument(kernel.signature, value) for value in written.inputs)
+
+        return Launch(
+            written.definition,
+            kernel.name,
+            grid,
+            arguments,
+            schedule.num_warps,
+            schedule.num_stages,
         )
 
 
@@ -116,9 +141,11 @@ def build(kernel: Kernel, premises: Premises, schedule: Schedule) -> Variant:
     original = kernel = widen_addresses(kernel, premises.widths.far)
     facts = Facts(original, premises, schedule)
     remarks: list[Remark] = []
+    received = {}
 
     for step in pipeline.passes_for(premises, schedule):
-        kernel, made = step.apply(kernel, facts)
+        received[step.name] = kernel
+        kernel, made = _run(step, kernel, facts)
         remarks += made
 
     if premises.hint is None:
@@ -129,13 +156,25 @@ def build(kernel: Kernel, premises: Premises, schedule: Schedule) -> Variant:
         remarks.append(Remark("prover", False, reason, "a simpler arrangement"))
 
     written = _write(kernel, facts)
-    total = len(kernel.signature.parameters)
-    reason = f"the kernel takes {len(written.inputs)} parameters instead of {total}"
+    total = len(original.signature.parameters)
+    reason = f"the kernel takes {len(written[-1].inputs)} parameters instead of {total}"
     remarks.append(Remark("cleanup", True, reason))
     remarks += (Remark(name, False, "it is switched off") for name in sorted(schedule.without))
-    guard = facts.guard(kernel, premises.widths.index)
+    guards = (facts.guard(each, premises.widths.index) for each in (*kernel.earlier, kernel))
+    guard = tuple(dict.fromkeys(predicate for each in guards for predicate in each))
 
-    return Variant(original, kernel, facts, written, guard, tuple(dict.fromkeys(remarks)))
+    return Variant(original, kernel, facts, written, guard, tuple(dict.fromkeys(remarks)), received)
+
+
+def _run(step: Pass, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
+    """On each of the kernel's launches."""
+    earlier = [step.apply(each, facts) for each in kernel.earlier]
+    kernel, remarks = step.apply(kernel, facts)
+
+    if earlier:
+        kernel = replace(kernel, earlier=tuple(each for each, _ in earlier))
+
+    return kernel, [*(remark for _, made in earlier for remark in made), *remarks]
 
 
 def _corrected_stock(
@@ -183,18 +222,24 @@ def sources_by_pass(variant: Variant) -> Iterator[tuple[str, str]]:
     kernel, premises, schedule = variant.original, variant.facts.premises, variant.facts.schedule
     facts = Facts(kernel, premises, schedule)
 
-    yield "reading", _write(kernel, facts).definition
+    def source() -> str:
+        return "\n\n".join(written.definition for written in _write(kernel, facts))
+
+    yield "reading", source()
 
     for step in pipeline.passes_for(premises, schedule):
-        kernel, _ = step.apply(kernel, facts)
+        kernel, _ = _run(step, kernel, facts)
 
-        yield step.name, _write(kernel, facts).definition
+        yield step.name, source()
 
 
-def _write(kernel: Kernel, facts: Facts) -> Written:
+def _write(kernel: Kernel, facts: Facts) -> tuple[Written, ...]:
     sizes = {} if facts.premises.hint is None else facts.sizes
 
-    return Writer(kernel, facts.constants, sizes, facts.lower, facts.premises.widths).write()
+    return tuple(
+        Writer(each, facts.constants, sizes, facts.lower, facts.premises.widths).write()
+        for each in (*kernel.earlier, kernel)
+    )
 
 
 def _name(variant: Variant) -> str:
@@ -218,6 +263,6 @@ def _name(variant: Variant) -> str:
     else:
         words.append("tail" if _SPLITS & outcomes else "masked")
 
-    words += ["retiled"] * (("retile", True) in outcomes)
+    words += (word for step, word in _WORDS.items() if (step, True) in outcomes)
 
     return "_".join(words + ["int64"] * (facts.premises.widths.index == 64))

@@ -33,10 +33,10 @@ def first_options(
 def scheduled(
     plain: Variant, build: Callable[[Schedule], Variant], call: Workload
 ) -> tuple[Variant, list[Remark]]:
-    """First its tiles, and then its loads, which depend on them."""
+    """First its loops, then its tiles, and then its loads. Each depends on those before."""
     variant, remarks = plain, []
 
-    for steps in (pipeline.TILING, pipeline.LOADING):
+    for steps in (pipeline.OPENING, pipeline.TILING, pipeline.LOADING):
         schedule, misses = first_options(steps, variant, call)
         remarks += misses
 

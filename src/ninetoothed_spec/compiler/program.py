@@ -116,9 +116,11 @@ class Program:
         schedule = replace(
             self.schedule, block_sizes=tuned.block_sizes, tiles=tuned.tiles, **options
         )
-        *first, last = self.launches
+        # A copy has warps of its own.
+        copies = len(self.schedule.copies)
+        own = (replace(launch, **options) for launch in self.launches[copies:])
 
-        return replace(self, schedule=schedule, launches=(*first, replace(last, **options)))
+        return replace(self, schedule=schedule, launches=(*self.launches[:copies], *own))
 
     def substituted(self, replacements: Mapping[str, Formula]) -> Program:
         """:param replacements: For a pointer, the name of a buffer."""

@@ -1,4 +1,4 @@
-"""Every choice that affects a kernel's speed. None affects its result."""
+"""Every choice that affects a kernel's speed. None affects its result beyond rounding."""
 
 from __future__ import annotations
 
@@ -34,6 +34,38 @@ class Copy(NamedTuple):
     is_wide: bool = False
 
 
+class Pace(NamedTuple):
+    """New tiles for one loop along a row.
+
+    :param loop: Its place among the kernel's outermost loops.
+    :param size: How many columns a step takes.
+    :param order: The digits of the column, slowest first. Empty for the author's order.
+    :param is_whole: Whether to guard that one step covers the row, which leaves no loop.
+    """
+
+    loop: int
+    size: int
+    order: tuple[int, ...] = ()
+    is_reversed: bool = False
+    is_whole: bool = False
+
+
+class Group(NamedTuple):
+    """The neighbours whose work one program does.
+
+    :param digit: The digit of the program's number that they differ in, counted from the last.
+    :param span: How many slower digits they may run on into.
+    """
+
+    digit: int
+    size: int
+    span: int = 0
+
+
+EVERY_STEP = -1
+"""As ``parts``: each step of a loop is a program."""
+
+
 @dataclass(frozen=True)
 class Schedule:
     """The tuner chooses the fields up to ``without``, for a whole class of calls.
@@ -43,6 +75,12 @@ class Schedule:
 
     :param tiles: How many of stock's tiles a program takes, unless ``retile`` decides that.
     :param without: The names of the passes that are switched off.
+    :param opens_windows: Whether a reduction over a small window becomes a chain of loads.
+    :param spreads: Whether the steps of the outer loop become programs.
+    :param paces: The tiles that replace those of loops along rows.
+    :param parts: How many programs share each of those loops.
+    :param group: The programs that become one.
+    :param unrolls: How many steps of the other loops are laid out together.
     :param walk: The tiling that replaces a lane-wise kernel's, slowest axis first.
     :param realigns: Whether a lane-wise loop moves its tiles to aligned addresses.
     :param prefetched: The pointers that a loop loads one step ahead.
@@ -62,6 +100,22 @@ class Schedule:
     prefetched: frozenset[str] = frozenset()
     reciprocals: frozenset[Formula] = frozenset()
     constants: tuple[tuple[str, int], ...] = ()
+    opens_windows: bool = False
+    spreads: bool = False
+    paces: tuple[Pace, ...] = ()
+    parts: int = 0
+    group: Group | None = None
+    unrolls: int = 0
+
+    @property
+    def moves_programs(self) -> bool:
+        """Whether the grid may differ from stock's."""
+        return bool(self.walk or self.spreads or self.parts or self.group)
+
+    @property
+    def follows_sizes(self) -> bool:
+        """Whether it suits only calls of about one size, though its guard lets others through."""
+        return bool(len(self.walk) > 1 or self.copies or self.paces or self.group or self.spreads)
 
     def for_passes(self) -> Schedule:
         """Without what no pass reads, so that schedules that differ in it share a variant."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Iterator
 
@@ -141,6 +142,26 @@ class Facts:
         first, second = map(self.region, (written, other))
         nonzero = None if differences is None else tuple(filter(None, differences))
         self._check(Apart(first, second, nonzero if first.itemsize == second.itemsize else None))
+
+    def require_own_addresses(self, tensor: str) -> bool:
+        """That a tensor does not overlap itself, if that can be checked."""
+        if (dims := self._dims(tensor)) is not None:
+            self.require_distinct(tensor, dims)
+
+        return dims is not None
+
+    def require_apart_or_one(self, written: str, other: str) -> None:
+        self.require_apart(written, other, self._differences(written, other))
+
+    def trial(self) -> Facts:
+        """A copy on which to try a rewrite. What that requires stays out of this guard."""
+        trial = copy.copy(self)
+        trial._predicates, trial._distinct = dict(self._predicates), dict(self._distinct)
+        trial._apart, trial.unaligned_counts = dict(self._apart), set(self.unaligned_counts)
+        trial.lower = self.lower.assuming()
+        trial._simplifier = trial.lower.simplifier
+
+        return trial
 
     @property
     def spacing(self) -> tuple[Predicate, ...]:

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ninetoothed_spec.ir.expr import Binary, Code, Expr
+from ninetoothed_spec.arith.polynomial import ZERO, Polynomial
+from ninetoothed_spec.ir.expr import Binary, Code, Const, Counter, Expr, Normal, ProgramId, Shape
 from ninetoothed_spec.ir.flow import Value
 from ninetoothed_spec.ir.statements import (
     Access,
@@ -21,7 +22,7 @@ from ninetoothed_spec.ir.statements import (
     Test,
     expressions_of,
 )
-from ninetoothed_spec.ir.syntax import LANGUAGE, map_children
+from ninetoothed_spec.ir.syntax import LANGUAGE, map_children, name
 
 Node = ast.expr
 """A piece of syntax. A pass takes it from a value or makes it here, and never looks inside."""
@@ -63,6 +64,12 @@ def callee_of(call: Value) -> Node:
     assert isinstance(call.node, ast.Call)
 
     return call.node.func
+
+
+def test_of(branch: Statement) -> Node:
+    assert isinstance(branch.node, ast.If)
+
+    return branch.node.test
 
 
 def unannotated(statement: Statement) -> Statement:
@@ -126,6 +133,14 @@ def added_site(statement: Statement, site: Site) -> tuple[Statement, Node]:
     return replace(statement, sites=(*statement.sites, site)), Hole(len(statement.sites), [])
 
 
+def added_access(statement: Statement, access: Access, like: Value) -> tuple[Statement, Node]:
+    """As :func:`added_site`, with the fill or the stored value of the access ``like``."""
+    assert isinstance(like.node, Hole)
+    node = Hole(len(statement.sites), like.node.operands)
+
+    return replace(statement, sites=(*statement.sites, access)), node
+
+
 def assignment(target: str, value: Node, *sites: Site) -> Statement:
     """:param sites: Those that the holes in ``value`` are numbered among, until it is edited."""
     return Statement(ast.Assign([ast.Name(target, ast.Store())], value, lineno=0), sites)
@@ -133,6 +148,49 @@ def assignment(target: str, value: Node, *sites: Site) -> Statement:
 
 def load_into(target: str, load: Access, other: Node) -> Statement:
     return assignment(target, Hole(0, [other]), load)
+
+
+def store_of(store: Access, value: Node) -> Statement:
+    return Statement(ast.Expr(Hole(0, [value])), (store,))
+
+
+def site_into(target: str, site: Index | Test) -> Statement:
+    return assignment(target, Hole(0, []), site)
+
+
+def index_into(target: str, value: Polynomial, shape: Shape = ()) -> Statement:
+    """The local is an int32 tensor of that shape."""
+    return site_into(target, Index(Normal(value, shape), ProgramId()))
+
+
+def local(identifier: str) -> Node:
+    return name(identifier)
+
+
+def assignments(template: str, **parts: str | Node) -> list[Statement]:
+    """One for each line ``target = value``. A part that is a string names a local."""
+    nodes = {key: name(part) if isinstance(part, str) else part for key, part in parts.items()}
+    lines = (line.strip().split(" = ", 1) for line in template.strip().splitlines())
+
+    return [assignment(str(parts[target]), code(value, **nodes)) for target, value in lines]
+
+
+def loop_over(counter: Counter, body: Block) -> Statement:
+    """:param counter: It counts from 0 by 1."""
+    limits = [Index(limit, Const(0), is_limit=True) for limit in (Normal(ZERO), counter.stop)]
+    steps = ast.Call(name("range"), [Hole(index, []) for index in range(3)], [])
+    node = ast.For(ast.Name(counter.name, ast.Store()), steps, [], [], lineno=0)
+
+    return Statement(node, (*limits, Index(counter.step, counter.step)), (body, ()), counter)
+
+
+def with_arguments(call: Value, *operands: Node | None, **options: Node) -> Node:
+    """A call of the same operation, as a function. It keeps the keywords that are not given."""
+    assert isinstance(call.node, ast.Call)
+    kept = {k.arg: k.value for k in call.node.keywords if k.arg in call.options}
+    keywords = [ast.keyword(key, value) for key, value in (kept | options).items()]
+
+    return ast.Call(code(f"tl.{call.name}"), [node for node in operands if node], keywords)
 
 
 def early_exit(test: Test, body: Block) -> Statement:

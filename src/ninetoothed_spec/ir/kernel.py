@@ -8,16 +8,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ninetoothed_spec.arith.polynomial import Division, Level, Polynomial
-from ninetoothed_spec.compiler.program import Staging
+from ninetoothed_spec.compiler.program import Buffer, Staging
 from ninetoothed_spec.ir.expr import Binary, Expr, Normal, Param, walk
 from ninetoothed_spec.ir.flow import Flow, Helper
 from ninetoothed_spec.ir.flow_builder import build_flow
+from ninetoothed_spec.ir.scopes import names_bound_by
 from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.ir.statements import (
     Access,
     Block,
     Comparison,
     Site,
+    Statement,
     expressions_of,
     rewrite_sites,
     sites_of,
@@ -38,6 +40,10 @@ class Kernel:
     :param rebinds: Whether the body assigns to a parameter, as a jagged one does.
     :param names: Every name that the application's code uses or binds.
     :param reciprocals: The divisors that lanes divide by with a multiply and a shift.
+    :param radices: Set once the programs are shown to be independent: the extent of each digit
+        of a program's number, slowest first.
+    :param earlier: The launches that a pass has split off to run first. Later passes rewrite each.
+    :param buffers: What those launches hand on. ``signature`` has a pointer for each.
     """
 
     name: str
@@ -53,6 +59,9 @@ class Kernel:
     helpers: Mapping[str, Helper]
     reciprocals: frozenset[Polynomial] = frozenset()
     staging: Staging = field(default_factory=Staging)
+    radices: tuple[Polynomial, ...] | None = None
+    earlier: tuple[Kernel, ...] = ()
+    buffers: tuple[Buffer, ...] = ()
 
     @cached_property
     def sites(self) -> list[Site]:
@@ -104,6 +113,13 @@ class Kernel:
 
     def rewrite(self, rule: Callable[[Site], Site]) -> Kernel:
         return replace(self, body=rewrite_sites(self.body, rule))
+
+    def with_body(self, body: Iterable[Statement]) -> Kernel:
+        """For a body with new locals, which later passes must not capture."""
+        body = tuple(body)
+        bound = (name for statement in body for name in names_bound_by(statement))
+
+        return replace(self, body=body, names=self.names.union(bound))
 
 
 def normal_forms(kernel: Kernel) -> list[Polynomial]:

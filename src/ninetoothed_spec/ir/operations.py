@@ -46,9 +46,17 @@ COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 REDUCTIONS = ("sum", "max", "min", "argmax", "argmin", "xor_sum", "reduce_or")
 
+TRUTH_TESTS = ("and", "or", "not_", "in", "not in", "compare")
+"""The interpreter takes these of a scalar alone."""
+
+SCANS = ("cumsum", "cumprod", "flip", "sort", "softmax")
+"""They work along one axis, and keep the shape."""
+
 PARAMETERS: Mapping[str, tuple[str, ...]] = {
     **dict.fromkeys(REDUCTIONS, ("input", "axis")),
     **dict.fromkeys(("add", "sub", "mul", "maximum", "minimum"), ("x", "y")),
+    **dict.fromkeys(("cumsum", "cumprod"), ("input", "axis")),
+    **dict.fromkeys(("flip", "sort", "softmax"), ("x", "dim")),
     "where": ("condition", "x", "y"),
     "dot": ("input", "other", "acc"),
     "cast": ("input", "dtype"),

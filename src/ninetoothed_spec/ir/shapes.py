@@ -6,10 +6,11 @@ import collections
 import functools
 from collections.abc import Iterable
 
-from ninetoothed_spec.ir.expr import Lane, Normal
+from ninetoothed_spec.ir.expr import Lane, Normal, broadcast
 from ninetoothed_spec.ir.flow import Dims, Kind, Value
-from ninetoothed_spec.ir.operations import REDUCTIONS, is_lanewise
-from ninetoothed_spec.ir.statements import Access, Index
+from ninetoothed_spec.ir.lower import shape_of
+from ninetoothed_spec.ir.operations import REDUCTIONS, SCANS, is_lanewise
+from ninetoothed_spec.ir.statements import Access, Index, Test
 
 _SCALARS = (Kind.CONSTANT, Kind.PARAMETER, Kind.SYMBOL, Kind.FUNCTION, Kind.CONTROL)
 
@@ -94,6 +95,8 @@ def _site_shape(value: Value) -> Dims | None:
             return shape
         case Index(_, original) if Lane not in original.kinds:
             return ()
+        case Test(bounds):
+            return broadcast(*(shape_of(bound.slack) for bound in bounds))
 
     return None
 
@@ -122,22 +125,50 @@ def _result_shape(value: Value, shapes: list[Dims | None]) -> Dims | None:
             dim %= len(shape) + 1
 
             return (*shape[:dim], 1, *shape[dim:])
+        case name, _, [shape, *_] if name in SCANS:
+            return shape
         case name, [_, *axis], [shape, *_] if name in REDUCTIONS and len(axis) < 2:
-            return None if value.options.keys() - {"dtype"} else _reduced(shape, axis)
+            return _reduced(value, shape)
 
     return None
 
 
-def _reduced(shape: Dims | None, axis: list[Value]) -> Dims | None:
-    if not axis or _is_none(axis[0]):
-        return ()
+def reduced_axes(reduction: Value) -> tuple[int, ...] | None:
+    """Those of its operand, counted from the first."""
+    operand, *axis = reduction.operands
 
-    if not shape or (dim := integer(axis[0])) is None:
+    if operand.shape is None:
         return None
 
-    dim %= len(shape)
+    if not axis or _is_none(axis[0]):
+        return tuple(range(len(operand.shape)))
 
-    return (*shape[:dim], *shape[dim + 1 :])
+    dim = integer(axis[0])
+
+    return None if dim is None or not operand.shape else (dim % len(operand.shape),)
+
+
+def keeps_dims(reduction: Value) -> bool:
+    return "keep_dims" in reduction.options and reduction.options["keep_dims"].constant is True
+
+
+def _reduced(reduction: Value, shape: Dims | None) -> Dims | None:
+    options, axes = reduction.options, reduced_axes(reduction)
+
+    if options.keys() - {"dtype", "keep_dims"} or (
+        "keep_dims" in options and type(options["keep_dims"].constant) is not bool
+    ):
+        return None
+
+    if shape is None or axes is None:
+        is_total = all(map(_is_none, reduction.operands[1:])) and not keeps_dims(reduction)
+
+        return () if is_total else None
+
+    if keeps_dims(reduction):
+        return tuple(1 if dim in axes else size for dim, size in enumerate(shape))
+
+    return tuple(size for dim, size in enumerate(shape) if dim not in axes)
 
 
 def _indexed(shape: Dims, key: Value) -> Dims | None:

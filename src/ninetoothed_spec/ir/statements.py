@@ -67,6 +67,8 @@ class Access:
     :param is_chained: Whether a term is right only where the terms before it hold.
     :param spreads: Whether to load only the distinct addresses and then broadcast.
     :param is_last_use: Whether the cache should drop these addresses first.
+    :param is_buffer: Whether it is to a pass's own memory, which no launch both reads and writes
+        at one address.
     """
 
     argument: str
@@ -79,6 +81,7 @@ class Access:
     is_chained: bool = False
     spreads: bool = False
     is_last_use: bool = False
+    is_buffer: bool = False
 
     @property
     def description(self) -> str:

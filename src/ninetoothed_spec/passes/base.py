@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+import functools
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.compiler.workload import Workload
@@ -15,6 +17,8 @@ from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
     from ninetoothed_spec.compiler.build import Variant
+
+_T = TypeVar("_T")
 
 Options = tuple[Sequence[Any], Sequence[Remark]]
 """Values for a pass's field of the schedule, the likeliest first, and why there are none."""
@@ -40,3 +44,17 @@ class Pass(abc.ABC):
         is_used = self.field and getattr(filled, self.field)
 
         return [replace(tuned, without=tuned.without | {self.name})] if is_used else []
+
+
+def per_variant(analyse: Callable[[Variant], _T]) -> Callable[[Variant], _T]:
+    """All the calls that take a variant share the answer, which must not refer to the variant."""
+    answers: weakref.WeakKeyDictionary[Variant, _T] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(analyse)
+    def recall(variant: Variant) -> _T:
+        if variant not in answers:
+            answers[variant] = analyse(variant)
+
+        return answers[variant]
+
+    return recall

@@ -43,6 +43,9 @@ class Dependences:
         if not may_depend(earlier, later, across):
             return False
 
+        if any(value.access and value.access.is_buffer for value in (earlier, later)):
+            return False
+
         if across and Separation(self._facts, by_coordinates=False).runs_once(across):
             return False
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.edit import Edits, Node, added_site, assignment, code, edit, node_of
@@ -23,7 +23,7 @@ class Forward(Pass):
     name: str = "forward"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
-        loaded = {access.pointer for access in kernel.accesses if not access.is_store}
+        loaded = {a.pointer for a in kernel.accesses if not (a.is_store or a.is_buffer)}
         # Triton stores a boolean as a byte, so a cast would not give what a load does.
         pointers = {name for name in loaded if facts.premises.dtype(name).itemsize > 1}
 
@@ -57,7 +57,7 @@ class Forward(Pass):
             for load in sources
         ]
 
-        return replace(kernel, body=kernel.flow.rebuilt(rewrite)) if sources else kernel, remarks
+        return kernel.with_body(kernel.flow.rebuilt(rewrite)) if sources else kernel, remarks
 
 
 def _sources(

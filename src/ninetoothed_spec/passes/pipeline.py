@@ -5,6 +5,7 @@ from __future__ import annotations
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.guards.premises import Premises
 from ninetoothed_spec.passes.base import Pass
+from ninetoothed_spec.passes.batch import Batch
 from ninetoothed_spec.passes.broadcast import Broadcast
 from ninetoothed_spec.passes.cleanup import Cleanup
 from ninetoothed_spec.passes.conditions import Conditions
@@ -20,16 +21,23 @@ from ninetoothed_spec.passes.prefetch import Prefetch
 from ninetoothed_spec.passes.realign import Realign
 from ninetoothed_spec.passes.reciprocals import Reciprocals
 from ninetoothed_spec.passes.retile import Retile
+from ninetoothed_spec.passes.split import Split
+from ninetoothed_spec.passes.spread import Spread
+from ninetoothed_spec.passes.sweep import Sweep
 from ninetoothed_spec.passes.tails import Tails
+from ninetoothed_spec.passes.windows import Windows
 
 PIPELINE: tuple[Pass, ...] = (
-    *(Padding(), Constants(), Retile(), Contiguous(), Divisible(), Conditions(), Tails()),
+    *(Padding(), Constants(), Windows(), Retile(), Contiguous(), Divisible(), Conditions()),
+    *(Spread(), Sweep(), Split(), Batch(), Tails()),
     *(Realign(), Loops(), Prefetch(), Forward(), Broadcast(), Reciprocals(), Cleanup(), Fills()),
     # Last, so that it orders the accesses as the others have left them.
     Order(),
 )
 
-TILING: tuple[Pass, ...] = (Retile(),)
+OPENING: tuple[Pass, ...] = (Windows(), Spread())
+
+TILING: tuple[Pass, ...] = (Retile(), Sweep(), Split(), Batch())
 
 LOADING: tuple[Pass, ...] = (Realign(), Prefetch(), Reciprocals())
 

@@ -20,6 +20,7 @@ from ninetoothed_spec.ir.statements import (
     Bound,
     Site,
     Statement,
+    Test,
     rewrite_sites,
     sites_of,
 )
@@ -89,6 +90,9 @@ def _realigned(position: int, kernel: Kernel, facts: Facts) -> Block | str:
 
     accesses = [site for site in dict.fromkeys(sites_of(body)) if isinstance(site, Access)]
     stores = [access for access in accesses if access.is_store]
+
+    if any(isinstance(site, Test) for site in sites_of(body)):
+        return "it tests where its lanes are"
 
     if span is None or span.start or len(stores) != 1 or not all(map(is_normal, accesses)):
         return "it is not a plain loop with one store"

@@ -16,7 +16,7 @@ from ninetoothed_spec.compiler import program as records
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.codec import encode
 from ninetoothed_spec.compiler.program import Program
-from ninetoothed_spec.compiler.schedule import Axis, Copy, Schedule
+from ninetoothed_spec.compiler.schedule import Axis, Copy, Group, Pace, Schedule
 from ninetoothed_spec.guards.premises import Premises
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.signature import Role
@@ -33,7 +33,7 @@ MAX_SAVED_LAYOUTS = 256
 _MAX_PROGRAMS_PER_CLASS = 64
 
 RECORDS = (
-    *(Program, records.Launch, records.Buffer, records.Check, Schedule, Axis, Copy),
+    *(Program, records.Launch, records.Buffer, records.Check, Schedule, Axis, Copy, Pace, Group),
     *(records.Pointer, records.Scalar, records.Integer, records.Descriptor, TilingHint, Remark),
 )
 
@@ -90,9 +90,7 @@ class Stored:
         return max(programs, key=lambda program: len(program.guard), default=None)
 
     def save_class(self, name: str, call: Call, program: Program) -> None:
-        # These choices follow the sizes, which the guard does not limit.
-        follows_sizes = len(program.schedule.walk) > 1 or program.buffers
-        entry = (self._save(program), _octaves(call) if follows_sizes else None)
+        entry = (self._save(program), _octaves(call) if program.schedule.follows_sizes else None)
 
         if (name, entry) not in self._filed:
             self._filed[name, entry] = None

@@ -1,0 +1,94 @@
+"""Cuts a program's number, or a column, into the digits that addresses are linear in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from ninetoothed_spec.arith.polynomial import (
+    ONE,
+    ZERO,
+    Atom,
+    Division,
+    Level,
+    Polynomial,
+    Quotient,
+    Remainder,
+    Variable,
+    evaluate_atom,
+    product,
+)
+from ninetoothed_spec.guards.facts import Facts
+
+
+def radices_of(
+    variable: Atom | None, extent: Polynomial, values: Iterable[Polynomial], facts: Facts
+) -> tuple[Polynomial, ...]:
+    """Factors of ``extent``, slowest first, at which ``values`` divide ``variable``."""
+    whole = facts.lower.simplifier.extent(extent)
+    found = dict.fromkeys(cut for value in values for cut in _cuts(variable, value))
+    cuts = [cut for cut in found if cut not in (ONE, whole) and whole.divide_exactly(cut)]
+    radices = []
+
+    # Of cuts that do not divide one another, the first stays.
+    for cut in sorted(cuts, key=lambda cut: -sum(bool(cut.divide_exactly(c)) for c in cuts)):
+        if radix := whole.divide_exactly(cut):
+            radices.append(radix)
+            whole = cut
+
+    return (*radices, whole)
+
+
+def _cuts(variable: Atom | None, value: Polynomial) -> Iterator[Polynomial]:
+    for atom in value.walk():
+        inner = atom.numerator.as_atom() if isinstance(atom, Division) else None
+
+        if isinstance(atom, Division) and inner is not None:
+            if inner is variable:
+                yield atom.divisor
+            elif isinstance(inner, Quotient) and inner.numerator.as_atom() is variable:
+                yield atom.divisor * inner.divisor
+
+
+def below(name: str, count: Polynomial, level: Level = Level.SCALAR) -> Polynomial:
+    """A new variable that counts up to ``count``."""
+    return ZERO if count == ONE else Polynomial.of(Variable(name, level, ZERO, count - 1))
+
+
+def unravel(index: Polynomial, radices: Sequence[Polynomial], facts: Facts) -> list[Polynomial]:
+    """The first digit takes all that is left."""
+    simplifier = facts.lower.simplifier
+    wholes = [simplifier.quotient(index, product(radices[i + 1 :])) for i in range(len(radices))]
+
+    return [wholes[0], *map(simplifier.remainder, wholes[1:], radices[1:])]
+
+
+def count_tiles(extent: Polynomial, size: int, facts: Facts) -> Polynomial:
+    simplifier = facts.lower.simplifier
+
+    return simplifier.extent(simplifier.quotient(extent + size - 1, Polynomial.of(size)))
+
+
+def value_at(value: Polynomial, numbers: Mapping[str, int], point: Mapping[Atom, int]) -> int:
+    """:param point: The programs, loop steps and lanes that are not 0."""
+    total = 0
+
+    for monomial, term in value.terms.items():
+        for atom in monomial:
+            if not atom.level:
+                term *= evaluate_atom(atom, numbers)
+            elif isinstance(atom, Division):
+                pair = divmod(
+                    value_at(atom.numerator, numbers, point), atom.divisor.evaluate(numbers)
+                )
+                term *= pair[isinstance(atom, Remainder)]
+            else:
+                term *= point.get(atom, 0)
+
+        total += term
+
+    return total
+
+
+def step_of(value: Polynomial, numbers: Mapping[str, int], atom: Atom | None, by: int = 1) -> int:
+    """How far ``value`` moves when ``atom`` goes from 0 to ``by``."""
+    return value_at(value, numbers, {atom: by} if atom else {}) - value_at(value, numbers, {})
