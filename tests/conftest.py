@@ -91,3 +91,12 @@ def large():
 
     with treated_as("large"):
         yield
+
+
+@pytest.fixture
+def regrouping():
+    """Kernels that the test makes may regroup an accumulation, also on the interpreter."""
+    from support import regrouped
+
+    with regrouped():
+        yield

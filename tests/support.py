@@ -7,6 +7,7 @@ import runpy
 import subprocess
 import sys
 import textwrap
+from unittest import mock
 
 import ninetoothed
 import torch
@@ -14,7 +15,7 @@ import torch
 import ninetoothed_spec
 from ninetoothed_spec.passes import divisible
 from ninetoothed_spec.runtime import making
-from ninetoothed_spec.stock import cpu
+from ninetoothed_spec.stock import cpu, identity
 
 cpu.prepare()
 
@@ -132,6 +133,11 @@ def drop_masks(monkeypatch):
     monkeypatch.setattr(
         divisible, "pruned", lambda access, _: dataclasses.replace(access, terms=())
     )
+
+
+def regrouped():
+    """Within it, kernels that are made for the interpreter may regroup as on a GPU."""
+    return mock.patch.object(identity, "REGROUPS_ON_INTERPRETER", True)
 
 
 def forget_kernels():

@@ -28,12 +28,17 @@ if TYPE_CHECKING:
 
 _patches: contextlib.ExitStack | None = None
 
+_all_are_exact = False
 
-def enable() -> contextlib.AbstractContextManager[Any]:
+
+def enable(exact: bool = False) -> contextlib.AbstractContextManager[Any]:
     """Specialize every NineToothed kernel that is made from here on.
 
-    Calling it again changes nothing. As a context manager, it puts the library back
+    Calling it again takes nothing back. As a context manager, it puts the library back
     as it was on exit. A kernel stays as it was made.
+
+    :param exact: Whether no kernel may regroup an accumulation or skip a step of one,
+        until :func:`disable`. It also holds for :func:`make`, :func:`jit` and :func:`build`.
     """
     global _patches
 
@@ -41,12 +46,14 @@ def enable() -> contextlib.AbstractContextManager[Any]:
 
     with LOCK:
         if prepare() and _patches is None:
-            _patches = hook.install(functools.partial(_create, hint=None))
-            _patches.enter_context(
-                hook.redirected("aot", lambda **keywords: _entry().aot(**keywords))
-            )
+            _patches = hook.install(lambda request: _create(request, None, _all_are_exact))
+            _patches.enter_context(hook.redirected("aot", _aot))
             _patches.enter_context(hook.redirected("build", build))
             on_exit.callback(disable)
+
+        if exact and not _all_are_exact:
+            _set_exact(True)
+            on_exit.callback(_set_exact, False)
 
     return on_exit
 
@@ -56,6 +63,8 @@ def disable() -> None:
     global _patches
 
     with LOCK:
+        _set_exact(False)
+
         if _patches is not None:
             _patches.close()
             _patches = None
@@ -74,21 +83,22 @@ def make(
     *,
     hint: TilingHint | Sequence[TilingHint] | None = None,
     target: str | None = None,
+    exact: bool = False,
 ) -> Any:
     """Like :func:`ninetoothed.make`, and specialized without :func:`enable`.
 
     :param hint: For a JIT kernel, the facts to specialize on; ``None`` infers them from
         each call. For an AOT kernel, one or more layouts to add variants for.
     :param target: The architecture that an AOT kernel is built for, such as ``"sm_90"``.
+    :param exact: Whether to keep the order of accumulations, as after ``enable(exact=True)``.
     """
-    options = (num_warps, num_stages, max_num_configs)
+    options, exact = (num_warps, num_stages, max_num_configs), _is_exact(exact)
 
     if caller != "torch":
         annotate = functools.partial(arranged, arrangement, application, tuple(tensors))
+        stocks = (application, caller, kernel_name, output_dir, num_warps, num_stages)
 
-        return _entry().aot(
-            application, caller, kernel_name, output_dir, *options[:2], hint, target, annotate
-        )
+        return _entry().aot(*stocks, hint, target, annotate, exact)
 
     if target is not None:
         raise ValueError('`target` is for AOT kernels, which `caller="cuda"` builds.')
@@ -99,7 +109,9 @@ def make(
         )
 
     with arranged(arrangement, application, tensors):
-        return _create(Request(application, kernel_name, *options), cast(TilingHint | None, hint))
+        request = Request(application, kernel_name, *options)
+
+        return _create(request, cast(TilingHint | None, hint), exact)
 
 
 def build(
@@ -113,15 +125,17 @@ def build(
     lazy: bool = False,
     hint: TilingHint | Sequence[TilingHint] | None = None,
     target: str | None = None,
+    exact: bool = False,
 ) -> Any:
     """Like :func:`ninetoothed.build`, and specialized without :func:`enable`.
 
     :param hint: One or more layouts to add variants for, in every configuration.
     :param target: The architecture to build for, such as ``"sm_90"``.
+    :param exact: Whether to keep the order of accumulations, as after ``enable(exact=True)``.
     """
-    return _entry().build(
-        premake, configs, meta_parameters, caller, kernel_name, output_dir, lazy, hint, target
-    )
+    stocks = (premake, configs, meta_parameters, caller, kernel_name, output_dir, lazy)
+
+    return _entry().build(*stocks, hint, target, _is_exact(exact))
 
 
 def jit(
@@ -134,17 +148,19 @@ def jit(
     max_num_configs: int | None = None,
     _prettify: bool = False,
     hint: TilingHint | None = None,
+    exact: bool = False,
 ) -> Any:
     """Like :func:`ninetoothed.jit`, and specialized without :func:`enable`.
 
     :param hint: The facts to specialize on. ``None`` infers them from each call.
+    :param exact: Whether to keep the order of accumulations, as after ``enable(exact=True)``.
     """
 
     def decorate(func: Callable[..., Any]) -> Any:
         request = Request(func, kernel_name, num_warps, num_stages, max_num_configs)
 
         if _specializes(hint, caller == "torch" and not _prettify):
-            return _create(request, hint)
+            return _create(request, hint, _is_exact(exact))
 
         return ninetoothed.jit(**vars(request), caller=caller, _prettify=_prettify)
 
@@ -188,6 +204,20 @@ def _entry() -> Any:
     return importlib.import_module("ninetoothed_spec.aot.entry")
 
 
+def _aot(**keywords: Any) -> Any:
+    return _entry().aot(**keywords, exact=_all_are_exact)
+
+
+def _set_exact(exact: bool) -> None:
+    global _all_are_exact
+
+    _all_are_exact = exact
+
+
+def _is_exact(exact: bool) -> bool:
+    return bool(exact) or _all_are_exact
+
+
 def _specializes(hint: object, is_jit: bool) -> bool:
     if hint is not None and not isinstance(hint, TilingHint):
         raise TypeError(f"`hint` must be a `TilingHint` or `None`, not {type(hint).__name__}.")
@@ -199,10 +229,10 @@ def _specializes(hint: object, is_jit: bool) -> bool:
     return prepare() and is_jit
 
 
-def _create(request: Request, hint: TilingHint | None) -> Any:
+def _create(request: Request, hint: TilingHint | None, exact: bool) -> Any:
     return or_stock(
         request.name,
-        lambda: make_handle(request, hint),
+        lambda: make_handle(request, hint, exact),
         lambda: hook.stock_kernel(request),
         "runs the stock kernel",
     )

@@ -52,6 +52,7 @@ class Blueprint:
     :param dtypes: Each argument's type, as Triton spells it, unless it is a constant.
     :param constants: The value of each ``constexpr`` argument.
     :param architecture: 90 for ``sm_90``.
+    :param may_regroup: Whether an accumulation may take its terms in another order.
     """
 
     name: str
@@ -64,6 +65,7 @@ class Blueprint:
     num_stages: int
     hints: tuple[TilingHint, ...]
     architecture: int
+    may_regroup: bool
 
     def read(self) -> tuple[Kernel, dict[str, int]]:
         """The kernel without its dead branches, and its integer constants by parameter."""
@@ -131,7 +133,9 @@ def read_target(target: str | None) -> int:
     return int(match[1])
 
 
-def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None) -> Blueprint:
+def draw_up(
+    request: Request, hints: tuple[TilingHint, ...], target: str | None, exact: bool = False
+) -> Blueprint:
     """:param request: Its application is annotated with the arranged tensors."""
     name = check_name(request.name)
     architecture = read_target(target)
@@ -173,6 +177,7 @@ def draw_up(request: Request, hints: tuple[TilingHint, ...], target: str | None)
         num_stages,
         tuple(resolve(hint, arguments) for hint in hints if hint.is_active()),
         architecture,
+        may_regroup=not exact,
     )
 
 

@@ -34,6 +34,7 @@ def build(
     lazy: bool,
     hint: Any,
     target: str | None,
+    exact: bool,
 ) -> Any:
     configs, hints = tuple(configs), _as_hints(hint)
     metas = None if meta_parameters is None else tuple(meta_parameters)
@@ -52,7 +53,9 @@ def build(
         return _or_stock(
             name,
             output_dir,
-            lambda: Family(output, make_members(name, premake, configs, metas, hints, target)),
+            lambda: Family(
+                output, make_members(name, premake, configs, metas, hints, target, exact)
+            ),
             by_stock,
         )
 
@@ -69,6 +72,7 @@ def aot(
     hint: Any = None,
     target: str | None = None,
     annotate: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+    exact: bool = False,
 ) -> Any:
     hints = _as_hints(hint)
 
@@ -85,7 +89,7 @@ def aot(
 
     def create() -> Any:
         with annotate():
-            blueprint = draw_up(request, hints, target)
+            blueprint = draw_up(request, hints, target, exact)
 
         return build_kernel(blueprint, output_dir)
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.aot.checks import dims_of, last_offset
 from ninetoothed_spec.aot.specs import Alignment, Spec
 from ninetoothed_spec.arith.formula import Evaluation
@@ -26,8 +27,16 @@ _TYPICAL_SIZE = 2**20
 _RAGGED_SIZE, _BETWEEN_SIZES = 4097, 1024
 
 
+def workload_of(
+    blueprint: Blueprint, values: Mapping[str, int], is_large: bool
+) -> workload.Workload:
+    return workload.Workload(
+        values, blueprint.num_warps, is_large, may_regroup=blueprint.may_regroup
+    )
+
+
 def for_large_calls(
-    spec: Spec, plain: Variant, build: Callable[[Schedule], Variant], num_warps: int
+    spec: Spec, plain: Variant, build: Callable[[Schedule], Variant], blueprint: Blueprint
 ) -> tuple[Variant, tuple[Check, ...]]:
     """The scheduled variant, and a test of the size if a small call should not take it."""
     signature = plain.kernel.signature
@@ -45,7 +54,7 @@ def for_large_calls(
         return build(dataclasses.replace(schedule, walk=walk))
 
     small, large = (
-        scheduled(plain, with_tails, workload.Workload(values, num_warps, is_large))[0]
+        scheduled(plain, with_tails, workload_of(blueprint, values, is_large))[0]
         for is_large in (False, True)
     )
 

@@ -45,6 +45,7 @@ def make_members(
     meta_parameters: Collection[str] | None,
     hints: tuple[TilingHint, ...],
     target: str | None,
+    exact: bool = False,
 ) -> list[Member]:
     """A configuration with more options comes first, so that a plainer one cannot hide it."""
     members: dict[str, Member] = {}
@@ -72,7 +73,7 @@ def make_members(
             arrangement, application, tensors = premake(*args, **kwargs)
 
         with arranged(arrangement, application, tensors):
-            blueprint = draw_up(Request(application, member_name, **options), hints, target)
+            blueprint = draw_up(Request(application, member_name, **options), hints, target, exact)
             sources = [tensor.source for tensor in application.__annotations__.values()]
 
         # A kernel that cannot be built is refused before anything is written.

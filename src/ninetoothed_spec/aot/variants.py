@@ -22,7 +22,6 @@ from ninetoothed_spec.compiler.build import Variant, build
 from ninetoothed_spec.compiler.choose import first_options, scheduled
 from ninetoothed_spec.compiler.program import Check, Program
 from ninetoothed_spec.compiler.schedule import Schedule
-from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.formulas import PROGRAMS, last_of
 from ninetoothed_spec.guards.infer import infer_hint
 from ninetoothed_spec.guards.predicates import Apart, Predicate
@@ -185,7 +184,7 @@ class Dispatch:
         if spec.purpose is not Purpose.RESERVE:
             rebuild = functools.partial(self._build, self._premises(hint))
             base = rebuild(Schedule())
-            variant, size = examples.for_large_calls(spec, base, rebuild, self.blueprint.num_warps)
+            variant, size = examples.for_large_calls(spec, base, rebuild, self.blueprint)
 
             if len(variant.guard) > len(base.guard):
                 name = spec.name.removesuffix("_divisible") if hint != spec.hint else spec.name
@@ -201,7 +200,7 @@ class Dispatch:
     def _padded(self, spec: Spec) -> Iterator[Program]:
         """What the JIT would make of one ragged call, for all calls that pass its guard."""
         kernel, plain = self.kernel, self._build(self._premises(spec.hint), Schedule())
-        before = Workload(examples.ragged_call(plain), self.blueprint.num_warps, is_large=True)
+        before = examples.workload_of(self.blueprint, examples.ragged_call(plain), is_large=True)
 
         if not (schedule := first_options([Padding()], plain, before)[0]).copies:
             return

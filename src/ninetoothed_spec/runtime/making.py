@@ -14,6 +14,7 @@ from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.runtime.handle import Handle
 from ninetoothed_spec.runtime.loader import settings
 from ninetoothed_spec.runtime.runner import Runner
+from ninetoothed_spec.stock import identity as identities
 from ninetoothed_spec.stock.fingerprint import fingerprint
 from ninetoothed_spec.stock.generate import (
     LOCK,
@@ -37,12 +38,12 @@ _written: Recent[Hashable, frozenset[str]] = Recent(4096)
 _kept: Recent[Hashable, Runner] = Recent(MAX_KEPT)
 
 
-def make_handle(request: Request, hint: TilingHint | None) -> Handle:
+def make_handle(request: Request, hint: TilingHint | None, exact: bool) -> Handle:
     # An interpreted helper reads its own module's globals, which no text shows.
     if interpreted_helpers(request.func) or (digest := fingerprint(request)) is None:
-        return Handle(*_generated(request, hint))
+        return Handle(*_generated(request, hint, exact))
 
-    name = cache.name_for("kernel", digest, hint)
+    name = cache.name_for("kernel", digest, hint, exact, identities.REGROUPS_ON_INTERPRETER)
     key = (name, cache.root(), current_mode(), settings())
 
     with LOCK:
@@ -52,7 +53,7 @@ def make_handle(request: Request, hint: TilingHint | None) -> Handle:
             stock, identity, written = stored
             runner = Runner(stock, hint, identity)
         else:
-            runner, written = _generated(request, hint)
+            runner, written = _generated(request, hint, exact)
             cache.save(name, (runner.stock, runner.identity, written))
 
         if key in _written:
@@ -65,9 +66,11 @@ def make_handle(request: Request, hint: TilingHint | None) -> Handle:
     return Handle(runner, written, dict(zip(own_names, runner.signature.keywords)))
 
 
-def _generated(request: Request, hint: TilingHint | None) -> tuple[Runner, frozenset[str]]:
+def _generated(
+    request: Request, hint: TilingHint | None, exact: bool
+) -> tuple[Runner, frozenset[str]]:
     stock = generate(request)
-    runner = Runner(stock, hint, identity_of(stock, hint))
+    runner = Runner(stock, hint, identity_of(stock, hint, exact))
     written = (runner.signature.parameters[name].argument for name in runner.planner.effects.writes)
 
     return runner, frozenset(filter(None, written))

@@ -89,8 +89,9 @@ class Planner:
         with self.boundary():
             try:
                 helpers = definitions(self._stock.helpers)
+                kernel = read_kernel(self._stock.tree, self._signature, helpers)
 
-                return Variants(read_kernel(self._stock.tree, self._signature, helpers), self._hint)
+                return Variants(kernel, self._hint, self._identity.may_regroup)
             except UnsupportedKernelError as error:
                 self._obstacle = str(error)
 

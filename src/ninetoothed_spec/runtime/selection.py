@@ -78,11 +78,13 @@ class Variants:
     """Those of one kernel.
 
     :param hint: The user's facts, resolved, or ``None`` to infer them from each call.
+    :param may_regroup: As in a workload.
     """
 
-    def __init__(self, kernel: Kernel, hint: TilingHint | None) -> None:
+    def __init__(self, kernel: Kernel, hint: TilingHint | None, may_regroup: bool) -> None:
         self.kernel = kernel
         self._given = hint
+        self._may_regroup = may_regroup
         self._shows_data_offsets = any(
             isinstance(site, Index) and site.original.is_opaque for site in kernel.sites
         )
@@ -146,7 +148,9 @@ class Variants:
         premises = replace(premises, hint=hint, widths=widths)
 
         def specialize() -> Found:
-            workload = Workload(numbers, schedule.num_warps, call.is_large, schedule.tiles)
+            workload = Workload(
+                numbers, schedule.num_warps, call.is_large, schedule.tiles, self._may_regroup
+            )
             has_constants = self._given is None and not remarks
             program, variant = self._specialize(
                 call, live, premises, schedule, workload, recurs if has_constants else None
