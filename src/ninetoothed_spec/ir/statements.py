@@ -45,8 +45,10 @@ class Bound:
         """``(left, is_upper, right)`` as it is printed, with the varying part left."""
         left = self.slack.select(lambda m: bool(m) and m[-1].level > Level.UNIFORM)
         right = self.slack - left
+        # Triton keeps vector loads under a mask only if its lanes count up.
+        lanes = left.select(lambda m: m[-1].level is Level.LANE) or left
 
-        if left and left.ordered_terms()[0][1] > 0:
+        if lanes and lanes.ordered_terms()[0][1] > 0:
             return left, False, -right
 
         return -left, True, right + 1

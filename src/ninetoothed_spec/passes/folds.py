@@ -13,7 +13,16 @@ from ninetoothed_spec.arith.polynomial import ZERO, Polynomial
 from ninetoothed_spec.ir.dtypes import Dtypes, holds
 from ninetoothed_spec.ir.edit import Node
 from ninetoothed_spec.ir.expr import Shape
-from ninetoothed_spec.ir.flow import Binding, Form, Kind, Step, Value, reachable, values_of
+from ninetoothed_spec.ir.flow import (
+    Binding,
+    Form,
+    Kind,
+    Step,
+    Value,
+    reachable,
+    values_of,
+    walk_steps,
+)
 from ninetoothed_spec.ir.operations import REDUCTIONS, is_type
 from ninetoothed_spec.ir.shapes import reduced_axes
 from ninetoothed_spec.passes.moves import ObstacleError
@@ -50,6 +59,7 @@ class Companion(NamedTuple):
 class Fold:
     """:param kind: ``sum``, ``max`` or ``min``.
     :param values: All that the loop computes from the local and from the addends' reductions.
+    :param steps: The statements that compute or name those.
     """
 
     kind: str
@@ -58,6 +68,7 @@ class Fold:
     addends: tuple[Addend, ...]
     companion: Companion | None = None
     values: tuple[Value, ...] = ()
+    steps: frozenset[Step] = frozenset()
 
     @property
     def reduction(self) -> Value | None:
@@ -129,7 +140,7 @@ class Folds:
 
     def find(self) -> list[Fold]:
         folds = [f for merge in self._carried if (f := self._extreme(merge) or self._sum(merge))]
-        folds = [replace(fold, values=self._values_of(fold)) for fold in folds]
+        folds = list(map(self._filled, folds))
         found = [value for fold in folds for value in fold.values]
         known = [merge for fold in folds for merge in fold.merges]
 
@@ -146,25 +157,26 @@ class Folds:
 
         return folds
 
-    def _values_of(self, fold: Fold) -> tuple[Value, ...]:
+    def _filled(self, fold: Fold) -> Fold:
         def inputs(value: Value) -> list[Value]:
             test = [value.step.result] if value.step and value.kind is Kind.MERGE else []
 
             return [each for each in (*value.inputs, *test) if each in self.chain]
 
-        return tuple(reachable([merge.value for merge in fold.merges], inputs))
+        values = reachable([merge.value for merge in fold.merges], inputs)
+        steps = {v.step for v in values} | {s for s in self._inside if s.result in values}
+        own = self._inside.intersection(steps)
+
+        return replace(fold, values=tuple(values), steps=frozenset(walk_steps(own)))
 
     def _check(self, fold: Fold) -> None:
-        name, is_sum = fold.merge.name, fold.kind == "sum"
-        steps = {v.step for v in fold.values if v.step in self._inside}
-        steps |= {inner for step in steps if step for inner in step.inner}
-        tests = {step.parent for step in steps if step} - steps - {self._loop}
-        results = (b.value for step in steps if step for b in step.bindings)
+        name, steps = fold.merge.name, fold.steps
 
-        if (
-            tests
-            or any(step and step.form not in (Form.ASSIGNMENT, Form.BRANCH) for step in steps)
-            or any(value not in fold.values for value in results)
+        if any(
+            step.parent not in (self._loop, *steps)
+            or step.form not in (Form.ASSIGNMENT, Form.BRANCH)
+            or any(binding.value not in fold.values for binding in step.bindings)
+            for step in steps
         ):
             raise ObstacleError(f"`{name}` is not updated alike in every step")
 
@@ -180,7 +192,7 @@ class Folds:
 
             if len(forms) > 1 or not all(self._is_across(a.user) for a in fold.addends):
                 raise ObstacleError(f"`{name}` is not reduced along the loop")
-        elif fold.merge.value.shape != self._tile or (is_sum and not fold.addends):
+        elif fold.merge.value.shape != self._tile:
             raise ObstacleError(f"`{name}` does not have the shape of a tile")
         elif self._axis is not None and self._tile[self._axis] > 1:
             later = (u for u in fold.merge.value.users if u.step not in self._inside)
@@ -415,6 +427,9 @@ class Folds:
         ends = self._ends(merge)
 
         if not (ends and ends[0].is_floating_point and fold.dtype.is_floating_point):
+            return None
+
+        if _choice(update):
             return None
 
         def bare(value: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial, Quotient
+from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial, Quotient, product
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dtypes import Dtypes
@@ -20,6 +20,7 @@ from ninetoothed_spec.passes.folds import Fold, Folds
 from ninetoothed_spec.passes.lattice import ravel
 from ninetoothed_spec.passes.moves import (
     ObstacleError,
+    coordinates_of,
     depends_on,
     lanes_of,
     moved,
@@ -138,7 +139,9 @@ class _Reader:
         """:param guarded: Takes what the row rests on."""
         facts, simplifier = self._facts, self._facts.lower.simplifier
 
-        if not facts.prover.nonnegative(self._count - 1):
+        proves = facts.prover.nonnegative
+
+        if not proves(self._count - 1):
             raise ObstacleError("it may have no step")
 
         if any(max(lane.shape) != self._size for lane in self._lanes):
@@ -161,8 +164,10 @@ class _Reader:
         values |= {self._atom: step} if self._atom else {}
         sites = {site: moved(site, values, facts) for site in sites}
 
-        for end in self._ends(sites, column, length):
-            if self._is_idle(sites, folds, column - end):
+        for end in self._ends(sites, column):
+            if proves(length - end) and (
+                proves(end - length) or self._is_idle(sites, folds, column - end)
+            ):
                 length = end
 
         atom, inside = column.as_atom(), below("column", simplifier.extent(length), Level.LANE)
@@ -285,24 +290,26 @@ class _Reader:
 
         return None
 
-    def _ends(
-        self, sites: Mapping[Site, Site], column: Polynomial, length: Polynomial
-    ) -> Iterator[Polynomial]:
-        """Where the masks say that the row ends, if the steps surely get there."""
+    def _ends(self, sites: Mapping[Site, Site], column: Polynomial) -> Iterator[Polynomial]:
+        """Where the row may end."""
         slacks = (s for site in sites.values() if isinstance(site, Access) for s in slacks_of(site))
-        proves = self._facts.prover.nonnegative
+        ends = []
 
         for slack in dict.fromkeys(slacks):
             top = slack.top
 
             if isinstance(top, Quotient) and top.numerator == column:
-                end = (slack + top + 1) * top.divisor
+                ends.append((slack + top + 1) * top.divisor)
             else:
-                end = slack + column + 1
+                ends.append(slack + column + 1)
 
-            if not end.level and proves(length - end) and proves(end - 1):
-                length = end
+        # Where the tiles divide the row, no mask is left to say so.
+        for access in (site for site in sites.values() if isinstance(site, Access)):
+            dims = zip(coordinates_of(access), self._facts.sizes[access.argument])
+            ends.append(product(n for i, n in dims if i and column.as_atom() in set(i.walk())))
 
+        for end in dict.fromkeys(ends):
+            if not end.level and self._facts.prover.nonnegative(end - 1):
                 yield end
 
     def _is_idle(

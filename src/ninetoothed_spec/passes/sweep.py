@@ -13,7 +13,7 @@ from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dtypes import Dtypes
 from ninetoothed_spec.ir.edit import code, edit, index_into, loop_over, site_into
 from ninetoothed_spec.ir.expr import Const, Counter, Normal, Shape, walk
-from ninetoothed_spec.ir.flow import Form, Step
+from ninetoothed_spec.ir.flow import Step
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.statements import Bound, Site, Statement, Test, rewrite_sites
@@ -150,12 +150,7 @@ class Swept:
             if not facts.prover.nonnegative(domain.slack)
             and not adds_nothing(each.fold, self._dtypes, lambda v: row.is_masked(v.site))
         ]
-        owners = {
-            value.step: each
-            for each in self.accumulators
-            for value in each.fold.values
-            if value.step
-        }
+        owners = {step: each for each in self.accumulators for step in each.fold.steps}
 
         def rewrite(step: Step) -> Iterator[Statement]:
             sizes = {
@@ -168,15 +163,11 @@ class Swept:
 
             if each is None:
                 made = [replace(statement, blocks=tuple(map(tuple, blocks)))]
-            elif step.form is Form.BRANCH and not each.keeps_steps(is_whole):
-                made = each.update(
-                    step, statement, inside if each in masked else None, column, False
-                )
-                made += [new for block in blocks for new in block]
             else:
                 made = each.update(
                     step, statement, inside if each in masked else None, column, is_whole
                 )
+                made += [new for block in blocks for new in block]
 
             yield from (edit(new, sizes) if sizes else new for new in made)
 

@@ -29,6 +29,10 @@ class Tails(Pass):
         if not any(access.terms for access in kernel.accesses) or kernel.flow.loops:
             return kernel, []
 
+        # Such a tile is cut along whole rows, which are aligned if their length is.
+        if facts.schedule.group or any(pace.is_whole for pace in facts.schedule.paces):
+            return kernel, []
+
         if kernel.rebinds:
             reason = "a parameter is assigned to, and Triton fixes its type across a branch"
 
