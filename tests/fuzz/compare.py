@@ -10,6 +10,7 @@ import time
 from unittest import mock
 
 import torch
+from support import regrouped
 
 from fuzz.filters import LeftOutError
 from fuzz.memory import Memory, describe_difference, fill_buffers
@@ -48,10 +49,15 @@ class FailureError(AssertionError):
 
 
 @contextlib.contextmanager
-def treated_as(size):
-    """Fuzzed calls are tiny, and some rewrites wait for a large or a recurring one."""
+def treated_as(size, **tilings):
+    """Fuzzed calls are tiny, and some rewrites wait for a large or a recurring one.
+
+    :param tilings: Limits in ``passes/tilings.py`` to replace.
+    """
+    limits = {f"passes.tilings.{name}": value for name, value in tilings.items()}
+
     with contextlib.ExitStack() as stack:
-        for name, value in THRESHOLDS[size].items():
+        for name, value in (THRESHOLDS[size] | limits).items():
             stack.enter_context(mock.patch(f"ninetoothed_spec.{name}", value))
 
         yield
@@ -62,7 +68,8 @@ def compare(path, tally=None, deadline=math.inf):
     script, tally = Script(path), collections.Counter() if tally is None else tally
 
     with (
-        treated_as(script.options["size"]),
+        treated_as(script.options["size"], **script.options.get("tilings", {})),
+        regrouped() if script.options.get("regroups") else contextlib.nullcontext(),
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, NINETOOTHED_SPEC_CACHE_DIR=folder),
     ):

@@ -14,16 +14,22 @@ class LeftOutError(Exception):
 
 
 class Bounded(Trace):
+    """:param room: How many times the usual programs and accesses it allows."""
+
+    def __init__(self, room=1):
+        super().__init__()
+        self._programs, self._accesses = MAX_PROGRAMS * room, MAX_ACCESSES * room
+
     def start_program(self, count):
         expected = len(self.programs[0]) * count if self.programs else 0
 
-        if count > MAX_PROGRAMS or expected > MAX_ACCESSES:
+        if count > self._programs or expected > self._accesses:
             raise LeftOutError("too long")
 
         super().start_program(count)
 
     def access(self, kind, pointers, mask, value):
-        if len(self.programs[-1]) > MAX_ACCESSES:
+        if len(self.programs[-1]) > self._accesses:
             raise LeftOutError("too long")
 
         return super().access(kind, pointers, mask, value)

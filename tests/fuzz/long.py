@@ -28,6 +28,7 @@ def parse():
     add("--output", type=pathlib.Path, help="write the counts here as JSON")
     add("--scripts", type=pathlib.Path, help="save each failure's script in this folder")
     add("--shrink-seconds", type=float, default=20, help="for each failure")
+    add("--families", nargs="+", default=(), help="draw only these, such as `draw_folds`")
     add("--aot", action="store_true", help='build with `caller="cuda"`')
     add("--without-barriers", action="store_true", help="plant a fault that must be found")
     add(
@@ -52,13 +53,15 @@ def prepare_environment(options):
     return bool(options.rehearse) or os.environ.get("TRITON_INTERPRET") != "1"
 
 
-def report(seed, finding, target, folder):
-    from fuzz.programs import draw_program
+def report(seed, finding, settings, folder):
+    from fuzz.programs import draw_program, weights_of
 
     kind, message, script = finding
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"seed_{seed}.py"
-    path.write_text(script or draw_program(seed, target).text())
+    path.write_text(
+        script or draw_program(seed, settings.target, weights_of(settings.families)).text()
+    )
     print(f"Seed {seed} failed ({kind}): {message}\n  {path}", flush=True)
 
     return {"seed": seed, "kind": kind, "message": message}
@@ -99,7 +102,9 @@ def main():
     from fuzz.workers import Settings, results
 
     target, deadline = Target(is_parallel, options.aot), start + options.seconds
-    settings = Settings(target, options.without_barriers, options.shrink_seconds, deadline)
+    settings = Settings(
+        target, options.without_barriers, options.shrink_seconds, deadline, options.families
+    )
     folder = options.scripts or pathlib.Path(tempfile.gettempdir(), f"fuzz_{os.getpid()}")
     tally, findings, last_line = collections.Counter(), [], start
     seeds = itertools.takewhile(
@@ -111,7 +116,7 @@ def main():
 
         if finding is not None:
             tally["failures"] += 1
-            findings.append(report(seed, finding, target, folder))
+            findings.append(report(seed, finding, settings, folder))
 
         if tally["failures"] >= options.failures:
             break

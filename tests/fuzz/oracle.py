@@ -52,7 +52,7 @@ def answer(path, call):
         return "refused by stock"
 
     memory = Memory(script, call, fill_buffers(script, call), "cpu")
-    trace = Defined() if script.target.is_parallel else Bounded()
+    trace = (Defined if script.target.is_parallel else Bounded)(script.options.get("room", 1))
 
     try:
         with shortcuts(), recording(trace):

@@ -28,9 +28,14 @@ def draw_program(seed, target, families=FAMILIES):
             program.tensors[name] = tensor
             program.arranged[name] = [f"{name} = {name}.tile((1,))"] * tensor["ndim"]
 
-    program.options = draw_options(rng, target, program)
+    program.options = draw_options(rng, target, program) | program.options
 
     return without_unused_entries(program)
+
+
+def weights_of(names):
+    """Of the families with these names, or of all."""
+    return {f: weight for f, weight in FAMILIES.items() if not names or f.__name__ in names}
 
 
 def mentions(lines, name):

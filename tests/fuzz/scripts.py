@@ -11,6 +11,8 @@ from ninetoothed import Symbol, Tensor
 
 TEMPLATE = """\
 # Run with PYTHONPATH=tests NINETOOTHED_SPEC=strict, and TRITON_INTERPRET=1 if there is no GPU.
+from math import inf
+
 import ninetoothed.language as ntl
 import triton
 
@@ -62,6 +64,7 @@ class Program:
     :param helpers: The source of each helper, by its name.
     :param lanes: About how many elements a tile has.
     :param sizes: The values of ``B`` among which a tuner may choose.
+    :param options: How the library makes it. ``room`` multiplies the limits on stock's run.
     """
 
     tensors: dict

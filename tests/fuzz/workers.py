@@ -25,6 +25,7 @@ class Settings(NamedTuple):
     without_barriers: bool
     shrink_seconds: float
     deadline: float
+    families: tuple = ()
 
 
 class Worker:
@@ -101,7 +102,7 @@ def serve(connection, settings):
 
     from fuzz.compare import is_device_alive
     from fuzz.faults import without_barriers
-    from fuzz.programs import draw_program
+    from fuzz.programs import draw_program, weights_of
     from fuzz.run import check
 
     torch.set_num_threads(1)
@@ -114,7 +115,7 @@ def serve(connection, settings):
             seed = connection.recv()
 
             try:
-                program = draw_program(seed, settings.target)
+                program = draw_program(seed, settings.target, weights_of(settings.families))
                 tally, finding = check(program, settings.shrink_seconds, settings.deadline)
             except Exception:
                 tally, finding = {}, ("fuzzer", traceback.format_exc(limit=-2), None)

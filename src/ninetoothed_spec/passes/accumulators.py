@@ -110,13 +110,14 @@ class Accumulator:
         return [*self.save(), *(statement for line in lines for statement in line)]
 
     def update(
-        self, step: Step, statement: Statement, inside: str | None, column: str, is_whole: bool
+        self, step: Step, edits: Edits, inside: str | None, column: str, is_whole: bool
     ) -> list[Statement]:
         """What stands for one statement of the fold.
 
+        :param edits: Those that its other parts need.
         :param inside: The local that tells which lanes count, unless the others add nothing.
         """
-        fold = self.fold
+        fold, statement = self.fold, step.statement
 
         def masked(node: Node, identity: float) -> Node:
             if inside is None:
@@ -137,12 +138,12 @@ class Accumulator:
         if self.keeps_steps(is_whole):
             assert fold.companion and fold.companion.addend
             (largest,), terms = fold.addends, fold.companion.addend
-            edits = {largest.node: masked(largest.node, -math.inf)}
+            edits = edits | {largest.node: masked(largest.node, -math.inf)}
 
             return [edit(statement, edits | {terms.node: masked(widened(terms.node), 0)})]
 
         if fold.kind == "sum":
-            return [edit(statement, self._sum_edits(lanes))]
+            return [edit(statement, edits | self._sum_edits(lanes))]
 
         (addend,) = fold.addends
 
@@ -157,7 +158,7 @@ class Accumulator:
         (tile,) = self._write("tile = value", value=lanes(addend.node, self._dtypes(addend.tile)))
 
         return [
-            edit(Statement(tile.node, statement.sites), {}),
+            edit(Statement(tile.node, statement.sites), edits),
             *self._write(template, column=column),
         ]
 

@@ -162,14 +162,14 @@ class Swept:
             blocks = [[new for inner in block for new in rewrite(inner)] for block in step.blocks]
 
             if each is None:
-                made = [replace(statement, blocks=tuple(map(tuple, blocks)))]
-            else:
-                made = each.update(
-                    step, statement, inside if each in masked else None, column, is_whole
-                )
-                made += [new for block in blocks for new in block]
+                statement = replace(statement, blocks=tuple(map(tuple, blocks)))
 
-            yield from (edit(new, sizes) if sizes else new for new in made)
+                yield edit(statement, sizes) if sizes else statement
+            else:
+                locals_ = (inside if each in masked else None, column)
+
+                yield from each.update(step, sizes, *locals_, is_whole)
+                yield from (new for block in blocks for new in block)
 
         if masked:
             yield site_into(inside, Test((domain,)))
