@@ -10,6 +10,9 @@ from typing import Any
 Dim = tuple[str, int]
 """A parameter of the application and one of its dims, such as ``("input", -1)``."""
 
+Scaling = tuple[Dim, int, Dim]
+"""``(dim, factor, other)``: the size of ``dim`` is ``factor`` times that of ``other``."""
+
 
 class _FrozenMapping(Mapping[Dim, int]):
     def __init__(self, items: Mapping[Dim, int]) -> None:
@@ -56,6 +59,10 @@ class TilingHint:
     :param disjoint_outputs: No output overlaps itself, or partly overlaps another argument.
         It lets the order of accesses change, and is checked where it does.
     :param index_width: 32 or 64 bits. ``None`` takes what each call needs.
+    :param scaled_sizes: ``(dim, factor, other)`` where the size of ``dim`` is ``factor``
+        times that of ``other``.
+    :param covers_indices: Every tensor has a tile for each index that is computed from loop
+        variables, such as ``i * 4 + j``.
     """
 
     contiguous_dims: Collection[Dim] = frozenset()
@@ -71,6 +78,8 @@ class TilingHint:
     covers_grid: bool = False
     index_width: int | None = None
     disjoint_outputs: bool = False
+    scaled_sizes: Collection[Scaling] = frozenset()
+    covers_indices: bool = False
 
     def __post_init__(self) -> None:
         for field, freeze in _FREEZERS.items():
@@ -101,6 +110,9 @@ class TilingHint:
 
         for group in (*self.equal_sizes, *self.divisible_dims, *self.unaligned_dims):
             yield from as_group(group)
+
+        for dim, _, other in self.scaled_sizes:
+            yield from (dim, other)
 
     def __repr__(self) -> str:
         stated = ((field, getattr(self, field)) for field in _FREEZERS)
@@ -156,6 +168,15 @@ def _numbers(values: Any) -> Mapping[Dim, int]:
     return _FrozenMapping(numbers)
 
 
+def _scalings(values: Any) -> frozenset[Scaling]:
+    scalings = frozenset((_dim(dim), operator.index(n), _dim(other)) for dim, n, other in values)
+
+    if any(factor < 1 for _, factor, _ in scalings):
+        raise ValueError("a factor is at least 1")
+
+    return scalings
+
+
 def _flag(value: Any) -> bool:
     if value not in (True, False):
         raise ValueError("it is True or False")
@@ -184,4 +205,6 @@ _FREEZERS: dict[str, Any] = {
     "covers_grid": _flag,
     "index_width": _width,
     "disjoint_outputs": _flag,
+    "scaled_sizes": _scalings,
+    "covers_indices": _flag,
 }

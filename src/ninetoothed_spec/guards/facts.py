@@ -21,6 +21,7 @@ from ninetoothed_spec.guards.predicates import (
     Region,
 )
 from ninetoothed_spec.guards.premises import Premises
+from ninetoothed_spec.guards.reach import find_spares
 from ninetoothed_spec.guards.tiles import ALIGNMENT, find_coverages, find_tilings
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import Expr, Normal, Param, evaluate
@@ -61,6 +62,7 @@ class Facts:
         }
         self._replaced = dict(self._actual)
         self._state_sizes()
+        self._state_scalings()
         self._state_strides()
         self._state_lower_bounds()
 
@@ -73,6 +75,9 @@ class Facts:
 
         if hint.has_divisible_tiles or hint.covers_grid:
             self._state_coverage()
+
+        if hint.covers_indices:
+            self._state_spares()
 
         if hint.exact_innermost_sizes:
             self._state_exact_tiles()
@@ -256,6 +261,29 @@ class Facts:
                 if isinstance(variable := size.as_atom(), Variable):
                     self._replaced[variable.name] = representative
 
+    def _state_scalings(self) -> None:
+        def replaced(size: Polynomial) -> Polynomial:
+            atom = size.as_atom()
+
+            return self._replaced[atom.name] if isinstance(atom, Variable) else size
+
+        for dim, factor, other in sorted(self.hint.scaled_sizes):
+            self._check(Equal(self._size(dim), self._size(other) * factor))
+            sides = replaced(self._size(dim)), replaced(self._size(other)) * factor
+
+            # Each side is a multiple of one size at most, and may give that size in the other's.
+            for side, equal in (sides, sides[::-1]):
+                if (size := side.top) is None or size is equal.top:
+                    continue
+
+                if value := equal.divide_exactly(side.split(size)[0]):
+                    self._replaced = {
+                        name: self._simplifier.substitute(old, {size: value})
+                        for name, old in self._replaced.items()
+                    }
+
+                    break
+
     def _state_strides(self) -> None:
         hint = self.hint
         known = [
@@ -355,6 +383,11 @@ class Facts:
 
                 if not self.require(spare):
                     self._check(Broken("a tile of every tensor for each program and loop step"))
+
+    def _state_spares(self) -> None:
+        for spare in map(self.lower, find_spares(self._kernel)):
+            if spare is not None and not self.require(spare):
+                self._check(Broken("a tile of every tensor for each index from loop variables"))
 
     def _state_exact_tiles(self) -> None:
         for argument, lanes, size in self._kernel.tiles:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import collections
 from collections.abc import Mapping, Sequence
 
+from ninetoothed_spec.guards.reach import find_spares
 from ninetoothed_spec.guards.tiles import ALIGNMENT, Coverage, Tiling
+from ninetoothed_spec.guards.windows import infer_scalings
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import Evaluator
 from ninetoothed_spec.ir.kernel import Kernel
@@ -53,6 +55,7 @@ def infer_hint(
         for tiling in tilings
         if tiling.is_looped and not (evaluate(tiling.span) or 0) % ALIGNMENT
     }
+    spares = list(map(evaluate, find_spares(kernel)))
     all_inside = bool(tilings) and covers_grid and not has_tail
 
     return TilingHint(
@@ -69,6 +72,8 @@ def infer_hint(
             evaluate(lanes) == evaluate(size) for _, lanes, size in kernel.tiles
         ),
         index_width=width,
+        scaled_sizes=list(infer_scalings(kernel, tilings, sizes, evaluate)),
+        covers_indices=bool(spares) and all(n is not None and n >= 0 for n in spares),
     )
 
 

@@ -66,6 +66,7 @@ def resolve(hint: TilingHint, arguments: Mapping[str, Argument]) -> TilingHint:
         equal_sizes=[g for g in absolute_groups("equal_sizes") if len(g) > 1],
         divisible_dims=absolute_groups("divisible_dims"),
         unaligned_dims=absolute_groups("unaligned_dims"),
+        scaled_sizes=[(absolute(dim), n, absolute(other)) for dim, n, other in hint.scaled_sizes],
     )
 
 

@@ -58,7 +58,8 @@ def find_coverages(kernel: Kernel) -> Iterator[Coverage]:
             yield coverage
 
 
-def find_tilings(kernel: Kernel) -> Iterator[Tiling]:
+def dims_in(kernel: Kernel, expr: Expr) -> frozenset[Dim]:
+    """The dims whose sizes ``expr`` is computed from."""
     owners: dict[Expr, Dim] = {}
 
     for argument, sizes in kernel.sizes.items():
@@ -66,6 +67,10 @@ def find_tilings(kernel: Kernel) -> Iterator[Tiling]:
             if isinstance(size, Param):
                 owners.setdefault(size, (argument, dim))
 
+    return frozenset(owners[part] for part in walk([expr]) if part in owners)
+
+
+def find_tilings(kernel: Kernel) -> Iterator[Tiling]:
     limits = set(walk(e.stop for e in kernel.parts if isinstance(e, Counter)))
 
     for expr in kernel.parts:
@@ -74,9 +79,8 @@ def find_tilings(kernel: Kernel) -> Iterator[Tiling]:
                 expr.is_uniform and step in (a, b)
             ):
                 span = a if step is b else b
-                dims = frozenset(owners[e] for e in walk([span]) if e in owners)
 
-                yield Tiling(expr, span, step, dims, expr in limits)
+                yield Tiling(expr, span, step, dims_in(kernel, span), expr in limits)
 
 
 def check_tiles(kernel: Kernel, values: Mapping[str, Any], pointers: Collection[str]) -> None:

@@ -109,6 +109,15 @@ class IndexReader:
                 lane = self.read(call, scope)
 
                 return self._placed(lane, slices) if isinstance(lane, Lane) else None
+            case ast.Call(function, [size, ast.Constant(int() as step)], []) if (
+                dotted(function) == f"{LANGUAGE}.cdiv" and step > 1
+            ):
+                total = self.read(size, scope)
+
+                if total is not None and total.is_uniform:
+                    padded = self.make(Binary, "+", total, self.make(Const, step - 1))
+
+                    return self.make(Binary, "//", padded, self.make(Const, step))
             case ast.Call(function, [ast.Constant(0), size], []) if (
                 dotted(function) == f"{LANGUAGE}.arange"
             ):

@@ -72,8 +72,8 @@ class Lowering:
 
         Triton floors a division of constants and truncates one of run-time values, and
         a run-time 1 counts as a constant. All agree where numerators are nonnegative
-        and divisors positive, so the launch is made to check that. This is the only
-        step that adds conditions.
+        and divisors positive, or both are the opposite, so the launch is made to check
+        that. This is the only step that adds conditions.
         """
         for expr in parts:
             if not isinstance(expr, Binary) or expr.symbol in ("+", "-"):
@@ -92,7 +92,7 @@ class Lowering:
                 self._settle_factor(right, require)
 
                 if left.is_uniform and (value := self(left)) is not None:
-                    self._values[expr] = self._divide(expr, value) if require(value) else None
+                    self._values[expr] = self._settle_division(expr, value, require)
 
         size = self(grid)
 
@@ -165,6 +165,17 @@ class Lowering:
             is_positive = value is not None and require(value - 1)
             self._factors[expr] = self.simplifier.extent(value) if value and is_positive else None
 
+    def _settle_division(
+        self, expr: Binary, numerator: Polynomial, require: Require
+    ) -> Polynomial | None:
+        divisor = self(expr.right)
+
+        # A slice with a negative step is as long as `-size // -step`.
+        if expr.symbol == "//" and divisor is not None and (divisor.as_int() or 0) < 0:
+            return self.simplifier.quotient(-numerator, -divisor) if require(-numerator) else None
+
+        return self._divide(expr, numerator) if require(numerator) else None
+
     def _lower(self, expr: Expr) -> Polynomial | None:
         match expr:
             case Const(value):
@@ -209,9 +220,9 @@ class Lowering:
         return self._divide(expr, numerator)
 
     def _divide(self, expr: Binary, numerator: Polynomial) -> Polynomial | None:
-        divisor = self._factors.get(expr.right)
+        divisor = self._factors.get(expr.right) or self(expr.right)
 
-        if divisor is None:
+        if divisor is None or divisor.level or not divisor.is_positive_monomial():
             return None
 
         divide = self.simplifier.quotient if expr.symbol == "//" else self.simplifier.remainder
@@ -241,6 +252,10 @@ class Lowering:
             return None
 
         lower, upper = (start, stop - 1) if step > 0 else (stop + 1, start)
+
+        # The last step of `range(0, n, 4)` may lie three before the end.
+        if step > 1 and not (upper - lower).level:
+            upper = lower + self.simplifier.quotient(upper - lower, Polynomial.of(step)) * step
 
         if lower == upper:
             return lower
