@@ -112,10 +112,6 @@ def scanned(x, y):
     y = ntl.cumsum(x, 0)
 
 
-def placed(x, y):
-    y = x + x.offsets()
-
-
 def shaped(x, y):
     value = x
     y = value + value.shape[0]
@@ -130,7 +126,7 @@ def random(x, y):
 
 
 def raw(x, y):
-    y = x + ntl.load(x.source.data_ptr())
+    y = x + ntl.load(x.source.data_ptr() - 1)
 
 
 def atomic(x, y):
@@ -147,10 +143,9 @@ def by_method(x, y):
     [
         (summed, "`sum`"),
         (scanned, "`cumsum`"),
-        (placed, "`.offsets()`"),
         (shaped, "indexes"),
         (numbered, "`program_id`"),
-        (random, "`rand`"),
+        (random, "`arange`"),
         (raw, "`load`"),
         (atomic, "`atomic_add`"),
         (by_method, "`max`"),

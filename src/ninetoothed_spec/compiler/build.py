@@ -63,7 +63,7 @@ class Variant:
     @cached_property
     def lattice(self) -> Lattice | str | None:
         """For a lane-wise kernel, its lattice or what stands in the way of one."""
-        if lanewise_obstacle(self.original):
+        if lanewise_obstacle(self.original, with_indices=True):
             return None
 
         try:

@@ -134,6 +134,11 @@ class Facts:
                 value - self._simplifier.quotient(value + size - 1, divisor) * size
             )
 
+    def require_narrow(self, values: tuple[Polynomial, ...]) -> None:
+        """The application's own arithmetic has 32 bits, whatever the indices have."""
+        if values:
+            self._check(Fit(values, 32))
+
     def require_distinct(
         self, tensor: str, dims: tuple[tuple[Polynomial, Polynomial], ...]
     ) -> None:
@@ -208,9 +213,9 @@ class Facts:
     def _last_offsets(self) -> Iterator[Polynomial]:
         for argument, sizes in self.sizes.items():
             if self._kernel.signature.arguments[argument].jagged_dim is None and all(sizes):
-                yield self._last_offset(argument)
+                yield self.last_offset(argument)
 
-    def _last_offset(self, argument: str) -> Polynomial:
+    def last_offset(self, argument: str) -> Polynomial:
         sizes = enumerate(self.sizes[argument])
 
         return sum(((size - 1) * (self.stride(argument, d) or ZERO) for d, size in sizes), ZERO)

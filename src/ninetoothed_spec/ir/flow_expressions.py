@@ -119,7 +119,7 @@ class Expressions:
 
         # An index from data is written out in the address, and again in the mask.
         with self._uncertain():
-            for part in _own_parts(expressions_of(site)):
+            for part in own_parts(expressions_of(site)):
                 indices.append(self._own_part(part))
 
         name, touch = "index" if isinstance(site, Index) else "test", Touch.NONE
@@ -270,7 +270,7 @@ def _parts(tree: ast.AST) -> Iterator[ast.expr]:
             yield from _parts(child)
 
 
-def _own_parts(roots: Iterable[Expr]) -> Iterator[Code | Alias]:
+def own_parts(roots: Iterable[Expr]) -> Iterator[Code | Alias]:
     """What the application itself contributes to index expressions."""
     seen: set[Expr] = set()
     pending = list(roots)[::-1]

@@ -16,15 +16,26 @@ _INERT = (Kind.CONSTANT, Kind.SYMBOL, Kind.MERGE)
 _TRUTH_TESTS = ("and", "or", "not_", "in", "not in", "compare")
 
 
-def lanewise_obstacle(kernel: Kernel, steps: list[Step] | None = None) -> str | None:
-    """What makes an element of ``steps``, or of the whole body, depend on its place in a tile."""
+_RANDOM = ("rand", "randn", "randint")
+
+
+def lanewise_obstacle(
+    kernel: Kernel, steps: list[Step] | None = None, with_indices: bool = False
+) -> str | None:
+    """What makes an element of ``steps``, or of the whole body, depend on its place in a tile.
+
+    :param with_indices: Whether to allow what a lattice can follow: ``.offsets()``, new axes,
+        indices from data and the application's own loads.
+    """
     if kernel.rebinds:
         return "a tensor is jagged, or a parameter is assigned to"
 
-    return next(_obstacles(kernel, kernel.flow.steps if steps is None else steps), None)
+    return next(
+        _obstacles(kernel, kernel.flow.steps if steps is None else steps, with_indices), None
+    )
 
 
-def _obstacles(kernel: Kernel, steps: list[Step]) -> Iterator[str]:
+def _obstacles(kernel: Kernel, steps: list[Step], with_indices: bool) -> Iterator[str]:
     inside = dict.fromkeys(walk_steps(steps))
     varying: set[Value] = set()
     # A statement's last obstacle is its outermost, and the one that its author will recognize.
@@ -38,11 +49,11 @@ def _obstacles(kernel: Kernel, steps: list[Step]) -> Iterator[str]:
         if value.step not in inside:
             varies = value.shape != ()
         else:
-            varies = not is_type(value) and (
-                value.access is not None or not varying.isdisjoint(value.inputs)
-            )
+            is_source = value.access is not None or _is_offset(value) or value.calls("load")
+            varies = not is_type(value) and (is_source or not varying.isdisjoint(value.inputs))
+            is_allowed = with_indices and _is_indexing(value, varying)
 
-            if obstacle := _obstacle(value, varying):
+            if not is_allowed and (obstacle := _obstacle(value, varying)):
                 found[value.step] = obstacle
 
         if varies:
@@ -51,9 +62,32 @@ def _obstacles(kernel: Kernel, steps: list[Step]) -> Iterator[str]:
     yield from found.values()
 
 
+def _is_offset(value: Value) -> bool:
+    return isinstance(value.site, Index) and not value.site.original.is_uniform
+
+
+def _is_indexing(value: Value, varying: set[Value]) -> bool:
+    if isinstance(value.site, Index):
+        return not value.site.original.is_opaque
+
+    if value.calls("getitem"):
+        return value.operands[0] in varying and bool(new_axes(value))
+
+    return value.access is not None or value.calls("slice", "load", *_RANDOM)
+
+
+def new_axes(item: Value) -> list[int]:
+    """The dims that a subscript inserts, if it does nothing else."""
+    key = item.operands[1]
+    parts = key.operands if key.calls("tuple") else [key]
+    dims = [d for d, p in enumerate(parts) if p.kind is Kind.CONSTANT and p.constant is None]
+
+    return dims * (len(dims) + sum(part.calls("slice") for part in parts) == len(parts))
+
+
 def _obstacle(value: Value, varying: set[Value]) -> str | None:
     if value.site is not None:
-        if isinstance(value.site, Index) and not value.site.original.is_uniform:
+        if _is_offset(value):
             return "it uses `.offsets()`"
 
         is_opaque = any(expr.is_opaque for expr in expressions_of(value.site))

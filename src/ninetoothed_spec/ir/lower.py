@@ -11,6 +11,7 @@ from ninetoothed_spec.ir.expr import (
     HOST_OPERATIONS,
     Alias,
     Binary,
+    Code,
     Const,
     Counter,
     Expr,
@@ -66,6 +67,7 @@ class Lowering:
         self._shapes: dict[Expr, Shape | None] = {}
         self._axes: Mapping[int, Polynomial] = {}
         self._renamed: Mapping[Polynomial, Polynomial] = {}
+        self._knows_data = False
 
     def settle(self, parts: Iterable[Expr], grid: Expr, require: Require) -> None:
         """Lower the uniform parts of a kernel, stating the conditions that they need.
@@ -125,8 +127,16 @@ class Lowering:
 
         return local
 
+    def knowing(self, data: Mapping[Expr, Variable]) -> Lowering:
+        """A lowering that takes each of these indices from data for a variable."""
+        local = self.assuming()
+        local._values |= {expr: Polynomial.of(variable) for expr, variable in data.items()}
+        local._knows_data = True
+
+        return local
+
     def __call__(self, expr: Expr) -> Polynomial | None:
-        if expr.is_opaque:
+        if expr.is_opaque and not self._knows_data:
             return None
 
         if expr not in self._values:
@@ -192,6 +202,8 @@ class Lowering:
                 return self._lower_binary(expr)
             case Lane():
                 return self._lane(expr)
+            case Code():
+                return None
 
         assert isinstance(expr, Counter)
 

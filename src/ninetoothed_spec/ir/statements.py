@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from ninetoothed_spec.arith.polynomial import Level, Polynomial
 from ninetoothed_spec.ir.expr import Counter, Expr, Normal, Shape
@@ -108,6 +109,8 @@ class Test:
 
 Site = Access | Index | Test
 
+_Site = TypeVar("_Site", bound=Site)
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -159,6 +162,23 @@ def expressions_of(site: Site) -> Iterator[Expr]:
             left, _, right = term.sides()
 
             yield from (Normal(left), Normal(right))
+
+
+def map_expressions(site: _Site, rule: Callable[[Expr], Expr]) -> _Site:
+    """Bounds stay as they are, and so does what an index was at first."""
+    if isinstance(site, Index):
+        return replace(site, value=rule(site.value))
+
+    if not isinstance(site, Access):
+        return site
+
+    terms = (
+        Comparison(rule(t.left), t.is_upper, rule(t.right)) if isinstance(t, Comparison) else t
+        for t in site.terms
+    )
+    coordinates = tuple(index and rule(index) for index in site.coordinates)
+
+    return replace(site, coordinates=coordinates, offset=rule(site.offset), terms=tuple(terms))
 
 
 def rewrite_sites(block: Block, rule: Callable[[Site], Site]) -> Block:

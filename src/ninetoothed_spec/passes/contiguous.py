@@ -21,6 +21,7 @@ from ninetoothed_spec.ir.statements import (
     expressions_of,
 )
 from ninetoothed_spec.passes.base import Pass
+from ninetoothed_spec.passes.gathers import gathered, unsteady_accesses
 from ninetoothed_spec.remarks import Remark
 
 
@@ -29,9 +30,11 @@ class Contiguous(Pass):
     name: str = "contiguous"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
+        unsteady = unsteady_accesses(kernel)
+
         def rewrite(site: Site) -> Site:
-            if isinstance(site, Access):
-                return normalize(site, facts.lower) if site.shape is None else site
+            if isinstance(site, Access) and site.shape is None:
+                return normalize(site, facts.lower, has_steady_data=site not in unsteady)
 
             return _index(site, facts.lower) if isinstance(site, Index) else site
 
@@ -57,7 +60,7 @@ class Contiguous(Pass):
             yield Remark(
                 self.name,
                 False,
-                f"{subject} keeps stock's arithmetic, since an index {cause}",
+                f"{subject} keeps some of stock's arithmetic, since an index {cause}",
                 "an index made of loop variables, sizes and constants",
             )
 
@@ -151,7 +154,8 @@ def _is_empty(access: Access, lower: Lowering) -> bool:
     )
 
 
-def normalize(access: Access, lower: Lowering) -> Access:
+def normalize(access: Access, lower: Lowering, has_steady_data: bool = False) -> Access:
+    """:param has_steady_data: Whether an index from data has one value wherever it is written."""
     shapes = [lower.shape(expr) for expr in expressions_of(access)]
 
     if None in shapes:
@@ -172,6 +176,9 @@ def normalize(access: Access, lower: Lowering) -> Access:
             return replace(
                 access, coordinates=nowhere, offset=Normal(ZERO), terms=tuple(terms), shape=shape
             )
+
+    if has_steady_data and access.offset.is_opaque:
+        access = gathered(access, lower)
 
     premises: list[Polynomial] = []
     is_chained = False

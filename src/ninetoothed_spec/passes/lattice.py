@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ninetoothed_spec.arith.polynomial import ONE, ZERO, Level, Polynomial, Variable, product
+from ninetoothed_spec.arith.polynomial import (
+    ONE,
+    ZERO,
+    Atom,
+    Division,
+    Level,
+    Polynomial,
+    Variable,
+    product,
+)
+from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.expr import Binary, Expr, Lane, Normal, broadcast
+from ninetoothed_spec.ir.expr import Binary, Expr, Lane, Normal, broadcast, walk
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import takes_truth_values
+from ninetoothed_spec.ir.lifting import Lifted, lift
 from ninetoothed_spec.ir.lower import Lowering
-from ninetoothed_spec.ir.statements import Access, Bound, Comparison, expressions_of
+from ninetoothed_spec.ir.placement import placed
+from ninetoothed_spec.ir.statements import Access, Bound, Comparison, Index, Site, expressions_of
 from ninetoothed_spec.passes.contiguous import normalize
 from ninetoothed_spec.passes.divisible import pruned
+from ninetoothed_spec.passes.substitution import substituted
 
 
 class NoLatticeError(Exception):
@@ -28,13 +42,29 @@ class Lattice:
 
     :param digits: A point's coordinates. Each runs from 0 to below its extent.
     :param tiled: For each axis of stock's tile, the digits that it runs through and its size.
-    :param accesses: Each of stock's accesses, in terms of the digits.
+    :param accesses: Each of the accesses of ``kernel``, in terms of the digits.
+    :param kernel: Stock's, with the application's arithmetic on offsets moved into the accesses.
+    :param indices: Each of the offsets that the application sees, in terms of the digits.
+    :param premises: What must be nonnegative for the box to be right.
+    :param narrow: What must fit int32 for that.
+    :param is_recast: Whether the accesses are better than stock's in any tiles, since they
+        have taken in the application's arithmetic, divide less, or no longer store backwards.
     """
 
     digits: tuple[Variable, ...]
     extents: tuple[Polynomial, ...]
     tiled: tuple[tuple[tuple[int, ...], int], ...]
     accesses: Mapping[Access, Access]
+    kernel: Kernel
+    indices: Mapping[Index, Polynomial]
+    premises: tuple[Polynomial, ...]
+    narrow: tuple[Polynomial, ...]
+    is_recast: bool
+
+    @property
+    def gathers(self) -> bool:
+        """Whether some address has no normal form, as one from data has not."""
+        return not all(isinstance(access.offset, Normal) for access in self.accesses.values())
 
     @cached_property
     def forms(self) -> dict[Access, tuple[tuple[Polynomial, ...], Polynomial] | None]:
@@ -42,7 +72,9 @@ class Lattice:
         return {original: self._form(access) for original, access in self.accesses.items()}
 
     def _form(self, access: Access) -> tuple[tuple[Polynomial, ...], Polynomial] | None:
-        assert isinstance(access.offset, Normal)
+        if not isinstance(access.offset, Normal):
+            return None
+
         rest, steps = access.offset.value, []
 
         for digit in self.digits:
@@ -54,6 +86,30 @@ class Lattice:
 
 def find_lattice(kernel: Kernel, facts: Facts) -> Lattice:
     """:param kernel: A lane-wise kernel, with its accesses as stock wrote them."""
+    if (laid := placed(kernel)) is None:
+        raise NoLatticeError("a value lies along two axes of the tile")
+
+    lifted = lift(laid) if facts.premises.widths.index == 32 else Lifted(laid)
+
+    # Arithmetic that the prover cannot follow is an index from data like any other.
+    if lifted.kernel is not laid and not lifted.loads:
+        with contextlib.suppress(NoLatticeError):
+            return _lattice(lifted, facts)
+
+        lifted = Lifted(laid)
+
+    return _lattice(lifted, facts)
+
+
+def _lattice(lifted: Lifted, facts: Facts) -> Lattice:
+    kernel = lifted.kernel
+
+    if any(value.access is None for value in kernel.flow.touches):
+        raise NoLatticeError("the application's own `load` may read anywhere")
+
+    if any(access.is_store and access.offset.is_opaque for access in kernel.accesses):
+        raise NoLatticeError("two lanes may store to one index from data")
+
     block = _block(kernel, facts.lower)
     counts = [_extent(size, facts) for size in next(iter(kernel.outer_sizes.values()))]
     tiles = [_ranging("tile", Level.SCALAR, count) for count in counts]
@@ -88,16 +144,26 @@ def find_lattice(kernel: Kernel, facts: Facts) -> Lattice:
 
     coordinates = {tile: ([count], 1) for tile, count in unpaired.items()} | coordinates
 
-    return _in_digits(kernel, facts, program, lanes, coordinates)
+    lattice = _in_digits(lifted, facts, program, lanes, coordinates)
+
+    while max(map(len, cuts := _cuts(lattice)), default=1) > 1:
+        for coordinate, (factors, width) in coordinates.items():
+            radices = [part for factor in factors if factor != ONE for part in cuts.pop(0)]
+            coordinates[coordinate] = radices, width
+
+        lattice = replace(_in_digits(lifted, facts, program, lanes, coordinates), is_recast=True)
+
+    return _forwards(lattice, facts)
 
 
 def _in_digits(
-    kernel: Kernel,
+    lifted: Lifted,
     facts: Facts,
     program: Polynomial,
     lanes: Mapping[int, Polynomial],
     coordinates: Mapping[Polynomial, tuple[list[Polynomial], int]],
 ) -> Lattice:
+    kernel = lifted.kernel
     digits: list[Variable] = []
     extents: list[Polynomial] = []
     tiled, renamed = [], {}
@@ -113,25 +179,116 @@ def _in_digits(
         digits += own
         extents += radices
 
-    lower = facts.lower.moved(program, lanes, renamed)
-    accesses = {a: pruned(normalize(a, lower), facts.prover) for a in kernel.accesses}
+    lower, premises = _with_premises(kernel, facts.lower.moved(program, lanes, renamed))
+    prover = lower.simplifier.prover
+    accesses = {a: pruned(normalize(a, lower, True), prover) for a in kernel.accesses}
+    offsets = {site: lower(site.value) for site in _offsets(kernel)}
+    indices = {site: value for site, value in offsets.items() if value is not None}
+    narrow = [lower(part) for part in lifted.arithmetic]
 
     def is_of_digits(value: Polynomial | None) -> bool:
         return value is not None and not any(
             isinstance(a, Variable) and a.level and a not in digits for a in value.walk()
         )
 
-    for original, access in accesses.items():
-        values = [term.slack if isinstance(term, Bound) else None for term in access.terms]
-        values.append(access.offset.value if isinstance(access.offset, Normal) else None)
+    def follows_digits(exprs: Iterable[Expr]) -> bool:
+        return all(
+            is_of_digits(part.value) if isinstance(part, Normal) else not part.is_tensor
+            for part in walk(exprs)
+        )
 
-        if not all(map(is_of_digits, values)):
+    if not all(map(is_of_digits, narrow)):
+        raise NoLatticeError("the prover cannot follow the address of the application's own `load`")
+
+    if not all(map(is_of_digits, offsets.values())):
+        raise NoLatticeError("`.offsets()` depends on where its tile begins")
+
+    for original, access in accesses.items():
+        if not follows_digits(expressions_of(access)):
             raise NoLatticeError(f"{access.description} depends on where its tile begins")
+
+        if original in lifted.loads and not _is_inside(access, prover, facts):
+            raise NoLatticeError(f"the application's own `load` may leave `{access.argument}`")
 
         known = (c if c and is_of_digits(lower(c)) else None for c in access.coordinates)
         accesses[original] = replace(access, coordinates=tuple(known))
 
-    return Lattice(tuple(digits), tuple(extents), tuple(tiled), accesses)
+    return Lattice(
+        *(tuple(digits), tuple(extents), tuple(tiled), accesses, kernel, indices, premises),
+        narrow=tuple(dict.fromkeys(filter(None, narrow))),
+        is_recast=bool(lifted.arithmetic),
+    )
+
+
+def _offsets(kernel: Kernel) -> list[Index]:
+    return [
+        site for site in kernel.sites if isinstance(site, Index) and not site.original.is_uniform
+    ]
+
+
+def _with_premises(kernel: Kernel, lower: Lowering) -> tuple[Lowering, tuple[Polynomial, ...]]:
+    """``(index + size - 5) % size`` has a normal form if the launch checks ``size >= 5``."""
+    premises = []
+
+    for division in kernel.divisions:
+        numerator, proves = lower(division.left), lower.simplifier.prover.nonnegative
+
+        if numerator is None or not numerator.level or proves(numerator):
+            continue
+
+        least = numerator.select(lambda monomial: not any(atom.level for atom in monomial))
+
+        if proves(numerator - least) and not proves(-least - 1):
+            premises.append(least)
+            lower = lower.assuming(least)
+
+    return lower, tuple(premises)
+
+
+def _is_inside(load: Access, prover: Prover, facts: Facts) -> bool:
+    """Only then does the guard know what else lies at its addresses."""
+    masked = prover.assuming(*(term.slack for term in load.terms if isinstance(term, Bound)))
+    span = facts.last_offset(load.argument) + 1
+
+    return isinstance(load.offset, Normal) and masked.within(load.offset.value, span)
+
+
+def _cuts(lattice: Lattice) -> list[list[Polynomial]]:
+    """Each extent, or two factors of it that would spare an address a division."""
+    offsets = walk(access.offset for access in lattice.accesses.values())
+    atoms = (atom for part in offsets if isinstance(part, Normal) for atom in part.value.walk())
+    divisions = [atom for atom in atoms if isinstance(atom, Division)]
+
+    def cut(digit: Variable, extent: Polynomial) -> list[Polynomial]:
+        for divisor in (atom.divisor for atom in divisions if atom.numerator.as_atom() is digit):
+            if (rest := extent.divide_exactly(divisor)) and ONE not in (rest, divisor):
+                return [rest, divisor]
+
+        return [extent]
+
+    return list(map(cut, lattice.digits, lattice.extents))
+
+
+def _forwards(lattice: Lattice, facts: Facts) -> Lattice:
+    """Turn round each digit along which the output runs backwards. A vector runs forwards."""
+    form = next(form for access, form in lattice.forms.items() if access.is_store)
+    mirrored: dict[Atom, Polynomial] = {
+        digit: extent - digit - 1
+        for digit, extent, step in zip(lattice.digits, lattice.extents, form[0] if form else ())
+        if step and (-step).is_plainly_nonnegative()
+    }
+
+    if not mirrored:
+        return lattice
+
+    return replace(
+        lattice,
+        accesses={k: substituted(a, mirrored, (), facts) for k, a in lattice.accesses.items()},
+        indices={
+            k: facts.lower.simplifier.substitute(i, mirrored) for k, i in lattice.indices.items()
+        },
+        is_recast=True,
+    )
 
 
 def ravel(digits: list[Polynomial], radices: list[Polynomial]) -> Polynomial:
@@ -143,24 +300,33 @@ def _ranging(name: str, level: Level, count: Polynomial) -> Polynomial:
 
 
 def _block(kernel: Kernel, lower: Lowering) -> dict[int, int]:
-    """The size of each axis of the tile that all accesses share, counted from the last."""
+    """The size of each axis of the tile that all sites share, counted from the last."""
+    sites: list[Site] = [*kernel.accesses, *_offsets(kernel)]
     shapes = {}
 
-    for access in kernel.accesses:
-        parts = [lower.shape(expr) for expr in expressions_of(access)]
-        shapes[access] = () if None in parts else broadcast(*filter(None, parts))
+    for site in sites:
+        parts = [lower.shape(expr) for expr in expressions_of(site)]
+
+        if None in parts:
+            raise NoLatticeError("the size of a tile is not known")
+
+        shapes[site] = broadcast(*filter(None, parts))
 
     block = broadcast(*shapes.values())
+    stores = [access for access in kernel.accesses if access.is_store]
 
-    if not any(access.is_store for access in shapes):
+    if not stores:
         raise NoLatticeError("it stores nothing")
 
-    for access, shape in shapes.items():
-        if not shape or (access.is_store and shape != block):
-            raise NoLatticeError(f"{access.description} does not span the tile")
+    for store in (store for store in stores if not block or shapes[store] != block):
+        raise NoLatticeError(f"{store.description} does not span the tile")
 
     if any(math.prod(shape) == 1 for shape in shapes.values()) and takes_truth_values(kernel):
         raise NoLatticeError("the application may test a tile of one element")
+
+    # Triton gives a local one shape on both paths, and one of them may hold a true scalar.
+    if () in shapes.values() and kernel.flow.choices:
+        raise NoLatticeError("a branch may mix an element of a tensor with a scalar")
 
     lanes = (part for part in kernel.parts if isinstance(part, Lane))
 

@@ -10,6 +10,7 @@ from ninetoothed_spec.arith.text import as_python
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.formulas import formula_of
+from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.ir.kernel import Kernel, lane_divisors, normal_forms
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.vectors import by_alignment, divisors_of, scalar_accesses
@@ -52,5 +53,9 @@ def _replaceable(variant: Variant, call: Workload) -> frozenset[Formula]:
     """Triton sees runs of addresses through a division, but not through a multiplication."""
     kept = divisors_of(set(variant.kernel.accesses) - scalar_accesses(variant, call))
     divisors = lane_divisors(normal_forms(variant.kernel))
+
+    # An address that the application computes may run through any aligned one.
+    if any(not v.access or v.access.offset.is_opaque for v in variant.kernel.flow.touches):
+        kept += [divisor for divisor in divisors if divisor.evaluate(call.values) % ALIGNMENT == 0]
 
     return frozenset(formula_of(divisor) for divisor in divisors if divisor not in kept)

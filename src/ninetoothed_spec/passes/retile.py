@@ -11,11 +11,11 @@ from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial
 from ninetoothed_spec.compiler.schedule import Axis, Schedule
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.expr import Normal
+from ninetoothed_spec.ir.expr import Binary, Expr, Normal, walk
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
-from ninetoothed_spec.ir.lower import LaneVariable
-from ninetoothed_spec.ir.statements import Access, Bound, Site
+from ninetoothed_spec.ir.lower import LaneVariable, shape_of
+from ninetoothed_spec.ir.statements import Access, Bound, Index, Site, expressions_of
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
 from ninetoothed_spec.passes.substitution import substituted
@@ -36,7 +36,7 @@ class Retile(Pass):
         if isinstance(variant.lattice, str):
             reason = f"stock's tiles stay, since {variant.lattice}"
 
-            return (), [Remark("schedule", False, reason, "tensors that are tiled alike")]
+            return (), [Remark("schedule", False, reason, _needs(variant.original))]
 
         walk = choose_walk(variant.lattice, call) if variant.lattice else ()
 
@@ -49,7 +49,7 @@ class Retile(Pass):
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         walk = facts.schedule.walk
 
-        if obstacle := lanewise_obstacle(kernel):
+        if obstacle := lanewise_obstacle(kernel, with_indices=True):
             reason = f"stock's tiles stay, since the application is not lane-wise: {obstacle}"
 
             return kernel, [Remark(self.name, False, reason, "elementwise operations alone")]
@@ -67,25 +67,78 @@ class Retile(Pass):
 
             return kernel, [Remark(self.name, False, f"stock's tiles stay, since {error}", needs)]
 
+        for premise in lattice.premises:
+            is_checked = facts.require(premise)
+            assert is_checked
+
+        facts.require_narrow(lattice.narrow)
         grid, digits, tails = _place(lattice, walk, facts)
-        shape = tuple(axis.size for axis in walk if axis.size > 1)
+        shape = tuple(axis.size for axis in _tiled(lattice, walk))
 
         def rewrite(site: Site) -> Site:
-            if not isinstance(site, Access):
+            if isinstance(site, Access):
+                access = replace(lattice.accesses[site], shape=shape)
+
+                return substituted(access, digits, _domain(access, tails), facts)
+
+            if not isinstance(site, Index) or site not in lattice.indices:
                 return site
 
-            return substituted(replace(lattice.accesses[site], shape=shape), digits, tails, facts)
+            index = facts.lower.simplifier.substitute(lattice.indices[site], digits)
+            # Arithmetic on a row's offsets is done once a row, unless a branch needs one shape.
+            own = () if kernel.flow.choices else shape_of(index)
+
+            return replace(site, value=Normal(index, own or shape))
 
         reason = f"a program takes {' by '.join(map(str, shape))} elements, in memory order"
 
-        return replace(kernel.rewrite(rewrite), grid=Normal(grid)), [
+        return replace(lattice.kernel.rewrite(rewrite), grid=Normal(grid)), [
             Remark(self.name, True, reason)
         ]
 
 
+def _needs(kernel: Kernel) -> str:
+    if any(value.access is None for value in kernel.flow.touches):
+        return "`.source[...]`, or an address made of offsets, sizes and `constexpr` values"
+
+    if any(access.is_store and access.offset.is_opaque for access in kernel.accesses):
+        return "indices from data in loads alone"
+
+    return "tensors that are tiled alike"
+
+
+_Tails = Mapping[Bound, set[Atom]]
+"""The bounds of the box, each with the digits of its axis."""
+
+
+def _domain(access: Access, tails: _Tails) -> tuple[Bound, ...]:
+    """Past the end of an axis that it ignores, a load only repeats itself."""
+    parts = list(walk(expressions_of(access)))
+    atoms = {atom for part in parts if isinstance(part, Normal) for atom in part.value.walk()}
+    takes_all = access.is_store or any(part.is_opaque for part in parts)
+
+    return tuple(bound for bound, digits in tails.items() if takes_all or digits & atoms)
+
+
+def _tiled(lattice: Lattice, walk: tuple[Axis, ...]) -> list[Axis]:
+    """Where Triton sees no run of addresses, it lays its threads along a tile's first axis."""
+    axes = [axis for axis in walk if axis.size > 1]
+    fastest = lattice.digits[walk[-1].digits[-1]]
+
+    def shows_run(offset: Expr) -> bool:
+        if isinstance(offset, Binary):
+            return offset.symbol == "+" and any(map(shows_run, offset.operands))
+
+        return isinstance(offset, Normal) and offset.value.split(fastest)[0] == ONE
+
+    offsets = (access.offset for access in lattice.accesses.values())
+
+    return axes if all(isinstance(o, Normal) or shows_run(o) for o in offsets) else axes[::-1]
+
+
 def _place(
     lattice: Lattice, walk: tuple[Axis, ...], facts: Facts
-) -> tuple[Polynomial, dict[Atom, Polynomial], tuple[Bound, ...]]:
+) -> tuple[Polynomial, dict[Atom, Polynomial], _Tails]:
     """The new grid, each digit in terms of its programs and lanes, and the bounds of the box."""
     simplifier = facts.lower.simplifier
     spans = [product(lattice.extents[digit] for digit in axis.digits) for axis in walk]
@@ -101,23 +154,23 @@ def _place(
     grid = product(counts)
     program = ZERO if grid == ONE else Polynomial.of(Variable("pid", Level.SCALAR, ZERO, grid - 1))
     tiles = _unravel(program, counts, facts)
-    tiled = [axis for axis in walk if axis.size > 1]
+    tiled = _tiled(lattice, walk)
     digits: dict[Atom, Polynomial] = {}
-    tails = []
+    tails: dict[Bound, set[Atom]] = {}
 
     for axis, span, tile in zip(walk, spans, tiles):
         index = tile * axis.size
 
         if axis.size > 1:
             index += LaneVariable(axis.size, tiled.index(axis), len(tiled))
-            tails.append(Bound(span - index - 1))
+            tails[Bound(span - index - 1)] = {lattice.digits[d] for d in axis.digits}
 
         radices = [lattice.extents[digit] for digit in axis.digits]
         digits.update(
             zip((lattice.digits[d] for d in axis.digits), _unravel(index, radices, facts))
         )
 
-    return grid, digits, tuple(tails)
+    return grid, digits, tails
 
 
 def _unravel(index: Polynomial, radices: list[Polynomial], facts: Facts) -> list[Polynomial]:

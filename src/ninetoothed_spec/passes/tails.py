@@ -43,7 +43,10 @@ class Tails(Pass):
         premises = [test for test in tests if not facts.prover.nonnegative(-test - 1)]
         interior = prune_masks(kernel.body, facts.prover.assuming(*premises))
 
-        if not premises or any(isinstance(s, Access) and s.terms for s in sites_of(interior)):
+        left = (term for s in sites_of(interior) if isinstance(s, Access) for term in s.terms)
+
+        # No test could remove the bounds on an index from data.
+        if not premises or any(isinstance(t, Bound) or not t.left.is_opaque for t in left):
             reason = "no scalar test shows that a whole tile is in bounds"
 
             return kernel, [Remark(self.name, False, reason, "masks that are linear in the lanes")]

@@ -10,6 +10,7 @@ from ninetoothed_spec.compiler.schedule import Axis
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.passes.lattice import Lattice
+from ninetoothed_spec.passes.slopes import slopes_of
 
 SMALL_TILE = 512
 """A GPU cannot start programs fast enough to fill its memory bus with smaller ones."""
@@ -22,33 +23,46 @@ _ELEMENTS_PER_WARP, _MAX_GROWTH = 256, 4
 # A shorter run of addresses wastes part of each memory transaction.
 _LONG_RUN = 64
 
+_SHORT_ROW = 512
+
+# A thread that holds several rows shares the arithmetic on their columns.
+_ROWS = 4
+
+# The share of a row's length that may be added in masked lanes.
+_IDLE = 0.2
+
 _Steps = Sequence[int]
 
 
 def choose_walk(lattice: Lattice, workload: Workload) -> tuple[Axis, ...]:
     """No axes if stock's tiles will do."""
     extents = [extent.evaluate(workload.values) for extent in lattice.extents]
-    forms = (
-        form for _, form in sorted(lattice.forms.items(), key=lambda item: not item[0].is_store)
-    )
-    found = [form and [abs(step.evaluate(workload.values)) for step in form[0]] for form in forms]
-    store, tensors = found[0], [steps for steps in found if steps]
+    accesses = sorted(lattice.accesses, key=lambda access: not access.is_store)
 
-    if not store or max(extents) == 1:
+    if not lattice.forms[accesses[0]] or max(extents, default=1) == 1:
         return ()
 
+    slopes = [slopes_of(lattice.accesses[a].offset, lattice, workload.values) for a in accesses]
+    store, *_ = tensors = [[abs(step) for step in steps] for steps in slopes]
     order = _fastest_first(store, extents)
-    rival = next((t for t in tensors if t[order[0]] > t[_fastest_first(t, extents)[0]]), None)
+    rival = next((steps for steps in tensors if _crosses(steps, order, extents)), None)
     fastest = {_fastest_first(steps, extents)[0] for steps in (store, rival or store)}
     runs = [[d for d in digits if extents[d] > 1] for digits, _ in lattice.tiled]
-    is_in_order = fastest <= {run[-1] for run in runs if run}
+    is_in_order = fastest <= {run[-1] for run in runs if run} and not lattice.is_recast
     area = math.prod(size for _, size in lattice.tiled)
-    is_small = workload.is_large and area < SMALL_TILE and workload.tiles is None
-    is_enlarged = is_small or (workload.tiles or 1) > 1
     filling = min(
         max(_ELEMENTS_PER_WARP * workload.num_warps, SMALL_TILE), _MAX_GROWTH * SMALL_TILE
     )
+    # Where loads are of single elements or wait for an index, more must be in flight.
+    is_irregular = not all(lattice.forms.values()) or any(steps[order[0]] < 0 for steps in slopes)
+    least = filling if is_irregular else SMALL_TILE
+    is_small = workload.is_large and area < least and workload.tiles is None
+    is_enlarged = is_small or (workload.tiles or 1) > 1
     area = _power_of_2(filling if is_small else area * (workload.tiles or 1))
+    is_free = workload.is_large and workload.tiles is None
+
+    if is_free and lattice.is_recast:
+        area = min(area, 2 * filling)
 
     if rival is not None:
         least = SMALL_SQUARE if workload.tiles else max(SMALL_SQUARE, 2 * filling)
@@ -57,6 +71,9 @@ def choose_walk(lattice: Lattice, workload: Workload) -> tuple[Axis, ...]:
             return ()
 
         return _two_dims(store, rival, tensors, extents, max(area, least))
+
+    if lattice.gathers and area > 1 and (workload.is_large or not is_in_order):
+        return _rows(order, tensors, extents, 2 * filling if is_free else area)
 
     is_dense = all(_is_dense(steps, extents, order) for steps in tensors)
     # Flattened in the output's order, the digits need no division and no row is ragged.
@@ -79,7 +96,53 @@ def _fastest_first(steps: _Steps, extents: Sequence[int]) -> list[int]:
     """The digits by how far they move the address. Those that do not move it come last."""
     digits = range(len(steps) - 1, -1, -1)
 
-    return sorted(digits, key=lambda digit: (not steps[digit] or extents[digit] == 1, steps[digit]))
+    return sorted(digits, key=lambda d: (not steps[d] or extents[d] == 1, steps[d], -extents[d]))
+
+
+def _crosses(steps: _Steps, order: Sequence[int], extents: Sequence[int]) -> bool:
+    """Whether a tensor's memory runs along another digit than the output's.
+
+    Overlapping windows run along two, and the longer one counts if the other is short.
+    """
+    theirs, ours = _fastest_first(steps, extents)[0], order[0]
+    is_tied = theirs != ours and steps[ours] == steps[theirs] > 0
+
+    return steps[ours] > steps[theirs] or (is_tied and extents[ours] < ALIGNMENT)
+
+
+def _rows(
+    order: Sequence[int], tensors: Sequence[_Steps], extents: Sequence[int], area: int
+) -> tuple[Axis, ...]:
+    """Several rows a program, so that each loads and checks its index from data once."""
+    columns = list(order[:1])
+
+    for digit in order[1:]:
+        is_free = all(_is_dense(steps, extents, [columns[-1], digit]) for steps in tensors)
+
+        if not is_free and math.prod(extents[d] for d in columns) >= ALIGNMENT:
+            break
+
+        columns.append(digit)
+
+    rows, span = order[len(columns) :], math.prod(extents[digit] for digit in columns)
+
+    if not rows:
+        return (_axis(columns, extents, area),)
+
+    width = _snug(span, max(area // _ROWS, min(area, _LONG_RUN)))
+    height = min(_power_of_2(math.prod(extents[digit] for digit in rows)), area // width)
+
+    return _axis(rows, extents, height), _axis(columns, extents, width)
+
+
+def _snug(span: int, most: int) -> int:
+    """The widest tile that leaves few lanes idle at the end of a row."""
+    width = min(_power_of_2(span), most)
+
+    while width > _LONG_RUN // 2 and -span % width > span * _IDLE:
+        width //= 2
+
+    return width
 
 
 def _is_dense(steps: _Steps, extents: Sequence[int], digits: Sequence[int]) -> bool:
@@ -99,6 +162,10 @@ def _two_dims(
     for run, order in zip(runs, orders):
         for digit in order[1:]:
             is_free = all(_is_dense(steps, extents, [run[-1], digit]) for steps in tensors)
+
+            # Flattened with the next digit, ragged rows of the output leave no lanes idle.
+            is_ragged = run is columns and span(run) % ALIGNMENT and span(run) < _SHORT_ROW
+            is_free |= bool(is_ragged) and _is_dense(store, extents, [run[-1], digit])
 
             if digit in columns + rows or not (is_free or span(run) < _LONG_RUN):
                 break

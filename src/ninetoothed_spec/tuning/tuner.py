@@ -60,7 +60,7 @@ class Tuner:
             and kernel is not None
             and len(identity.blocks) == 1
             and min(sizes) < max(sizes) == DEFAULT_BOUND
-            and not lanewise_obstacle(kernel)
+            and not lanewise_obstacle(kernel, with_indices=True)
         )
         self._stock = stock
         self._kernel = kernel

@@ -1,0 +1,44 @@
+"""Estimates how far each digit of a lattice moves an address. Only speed depends on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from ninetoothed_spec.arith.polynomial import Atom, Division, Polynomial, Remainder, evaluate_atom
+from ninetoothed_spec.ir.expr import HOST_OPERATIONS, Binary, Expr, Normal, evaluate
+from ninetoothed_spec.passes.lattice import Lattice
+
+
+def slopes_of(offset: Expr, lattice: Lattice, values: Mapping[str, int]) -> list[int]:
+    """The shorter of two steps along each digit, since one of them may wrap round."""
+
+    def address(point: Mapping[Atom, int]) -> int:
+        def of_atom(atom: Atom) -> int:
+            if not atom.level:
+                return evaluate_atom(atom, values)
+
+            if not isinstance(atom, Division):
+                return point.get(atom, 0)
+
+            return divmod(of(atom.numerator), of(atom.divisor))[isinstance(atom, Remainder)]
+
+        def of(value: Polynomial) -> int:
+            return sum(n * math.prod(map(of_atom, atoms)) for atoms, n in value.terms.items())
+
+        def of_expr(expr: Expr) -> int:
+            if not isinstance(expr, Binary):
+                return of(expr.value) if isinstance(expr, Normal) else evaluate(expr, values) or 0
+
+            left, right = map(of_expr, expr.operands)
+            # What the prover could not divide may go anywhere, as data does.
+            is_unknown = expr.symbol in ("//", "%") and not (expr.is_uniform and right)
+
+            return 0 if is_unknown else int(HOST_OPERATIONS[expr.symbol](left, right))
+
+        return of_expr(offset)
+
+    start = address({})
+    ahead = ((address({digit: 1}), address({digit: 2})) for digit in lattice.digits)
+
+    return [min(one - start, two - one, key=lambda n: (not n, abs(n))) for one, two in ahead]
