@@ -75,7 +75,7 @@ class Variant:
         """For a lane-wise kernel, its lattice or what stands in the way of one."""
         kernel = self.received.get("retile", self.original)
 
-        if lanewise_obstacle(kernel):
+        if lanewise_obstacle(kernel, with_indices=True):
             return None
 
         try:

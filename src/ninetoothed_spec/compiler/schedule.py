@@ -62,6 +62,12 @@ class Group(NamedTuple):
     span: int = 0
 
 
+class Opening(NamedTuple):
+    """:param counts: Which counts of windows are guarded to equal which of an output's sizes."""
+
+    counts: tuple[tuple[int, str], ...] = ()
+
+
 EVERY_STEP = -1
 """As ``parts``: each step of a loop is a program."""
 
@@ -75,7 +81,7 @@ class Schedule:
 
     :param tiles: How many of stock's tiles a program takes, unless ``retile`` decides that.
     :param without: The names of the passes that are switched off.
-    :param opens_windows: Whether a reduction over a small window becomes a chain of loads.
+    :param opening: Set if a reduction over a small window becomes a chain of loads.
     :param spreads: Whether the steps of the outer loop become programs.
     :param paces: The tiles that replace those of loops along rows.
     :param parts: How many programs share each of those loops.
@@ -100,7 +106,7 @@ class Schedule:
     prefetched: frozenset[str] = frozenset()
     reciprocals: frozenset[Formula] = frozenset()
     constants: tuple[tuple[str, int], ...] = ()
-    opens_windows: bool = False
+    opening: Opening | None = None
     spreads: bool = False
     paces: tuple[Pace, ...] = ()
     parts: int = 0

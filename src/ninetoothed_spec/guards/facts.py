@@ -22,6 +22,7 @@ from ninetoothed_spec.guards.predicates import (
     Region,
 )
 from ninetoothed_spec.guards.premises import Premises
+from ninetoothed_spec.guards.reach import find_spares
 from ninetoothed_spec.guards.tiles import ALIGNMENT, find_coverages, find_tilings
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import Expr, Normal, Param, evaluate
@@ -62,6 +63,7 @@ class Facts:
         }
         self._replaced = dict(self._actual)
         self._state_sizes()
+        self._state_scalings()
         self._state_strides()
         self._state_lower_bounds()
 
@@ -74,6 +76,9 @@ class Facts:
 
         if hint.has_divisible_tiles or hint.covers_grid:
             self._state_coverage()
+
+        if hint.covers_indices:
+            self._state_spares()
 
         if hint.exact_innermost_sizes:
             self._state_exact_tiles()
@@ -129,6 +134,11 @@ class Facts:
             self._simplifier.learn(
                 value - self._simplifier.quotient(value + size - 1, divisor) * size
             )
+
+    def require_narrow(self, values: tuple[Polynomial, ...]) -> None:
+        """The application's own arithmetic has 32 bits, whatever the indices have."""
+        if values:
+            self._check(Fit(values, 32))
 
     def require_distinct(
         self, tensor: str, dims: tuple[tuple[Polynomial, Polynomial], ...]
@@ -224,9 +234,9 @@ class Facts:
     def _last_offsets(self) -> Iterator[Polynomial]:
         for argument, sizes in self.sizes.items():
             if self._kernel.signature.arguments[argument].jagged_dim is None and all(sizes):
-                yield self._last_offset(argument)
+                yield self.last_offset(argument)
 
-    def _last_offset(self, argument: str) -> Polynomial:
+    def last_offset(self, argument: str) -> Polynomial:
         sizes = enumerate(self.sizes[argument])
 
         return sum(((size - 1) * (self.stride(argument, d) or ZERO) for d, size in sizes), ZERO)
@@ -276,6 +286,29 @@ class Facts:
 
                 if isinstance(variable := size.as_atom(), Variable):
                     self._replaced[variable.name] = representative
+
+    def _state_scalings(self) -> None:
+        def replaced(size: Polynomial) -> Polynomial:
+            atom = size.as_atom()
+
+            return self._replaced[atom.name] if isinstance(atom, Variable) else size
+
+        for dim, factor, other in sorted(self.hint.scaled_sizes):
+            self._check(Equal(self._size(dim), self._size(other) * factor))
+            sides = replaced(self._size(dim)), replaced(self._size(other)) * factor
+
+            # Each side is a multiple of one size at most, and may give that size in the other's.
+            for side, equal in (sides, sides[::-1]):
+                if (size := side.top) is None or size is equal.top:
+                    continue
+
+                if value := equal.divide_exactly(side.split(size)[0]):
+                    self._replaced = {
+                        name: self._simplifier.substitute(old, {size: value})
+                        for name, old in self._replaced.items()
+                    }
+
+                    break
 
     def _state_strides(self) -> None:
         hint = self.hint
@@ -376,6 +409,11 @@ class Facts:
 
                 if not self.require(spare):
                     self._check(Broken("a tile of every tensor for each program and loop step"))
+
+    def _state_spares(self) -> None:
+        for spare in map(self.lower, find_spares(self._kernel)):
+            if spare is not None and not self.require(spare):
+                self._check(Broken("a tile of every tensor for each index from loop variables"))
 
     def _state_exact_tiles(self) -> None:
         for argument, lanes, size in self._kernel.tiles:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ninetoothed_spec.compiler.schedule import Opening
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dtypes import Dtypes, spelled
@@ -28,10 +29,18 @@ from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.numbers import Numbers
 from ninetoothed_spec.ir.operations import is_lanewise, is_type
 from ninetoothed_spec.ir.shapes import integer
-from ninetoothed_spec.ir.statements import Access, Comparison, Site, Statement, expressions_of
+from ninetoothed_spec.ir.statements import (
+    Access,
+    Comparison,
+    Site,
+    Statement,
+    expressions_of,
+    map_expressions,
+)
 from ninetoothed_spec.passes.base import Options, Pass, per_variant
 from ninetoothed_spec.passes.digits import step_of
 from ninetoothed_spec.passes.moves import ObstacleError, lanes_of
+from ninetoothed_spec.passes.window_counts import equal_counts, with_output_sizes
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
@@ -49,7 +58,7 @@ _IDENTITIES = {"sum": 0, "max": float("-inf"), "min": float("inf")}
 class Windows(Pass):
     name: str = "windows"
 
-    field = "opens_windows"
+    field = "opening"
 
     def options(self, variant: Variant, call: Workload) -> Options:
         outcome = call.is_large and _outcome(variant)
@@ -61,15 +70,17 @@ class Windows(Pass):
             outcome = "that would regroup an accumulation"
 
         if outcome is True:
-            return [True], ()
+            return [Opening(tuple(equal_counts(variant.received[self.name], call)))], ()
 
         reason, needs = f"a window stays a tile, since {outcome}", "a reduction of a load alone"
 
         return (), [Remark(self.name, False, reason, needs)]
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
-        if not facts.schedule.opens_windows:
+        if (opening := facts.schedule.opening) is None:
             return kernel, []
+
+        kernel = with_output_sizes(kernel, opening.counts, facts)
 
         return _opened(kernel, facts), [Remark(self.name, True, "a window is a chain of loads")]
 
@@ -225,10 +236,4 @@ class _Window:
 
             return expr
 
-        terms = (
-            Comparison(at(t.left), t.is_upper, at(t.right)) if isinstance(t, Comparison) else t
-            for t in load.terms
-        )
-        coordinates = tuple(index and at(index) for index in load.coordinates)
-
-        return replace(load, coordinates=coordinates, offset=at(load.offset), terms=tuple(terms))
+        return map_expressions(load, at)

@@ -16,7 +16,7 @@ from ninetoothed_spec.compiler import program as records
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.codec import encode
 from ninetoothed_spec.compiler.program import Program
-from ninetoothed_spec.compiler.schedule import Axis, Copy, Group, Pace, Schedule
+from ninetoothed_spec.compiler.schedule import Axis, Copy, Group, Opening, Pace, Schedule
 from ninetoothed_spec.guards.premises import Premises
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.signature import Role
@@ -33,7 +33,18 @@ MAX_SAVED_LAYOUTS = 256
 _MAX_PROGRAMS_PER_CLASS = 64
 
 RECORDS = (
-    *(Program, records.Launch, records.Buffer, records.Check, Schedule, Axis, Copy, Pace, Group),
+    *(
+        Program,
+        records.Launch,
+        records.Buffer,
+        records.Check,
+        Schedule,
+        Axis,
+        Copy,
+        Pace,
+        Group,
+        Opening,
+    ),
     *(records.Pointer, records.Scalar, records.Integer, records.Descriptor, TilingHint, Remark),
 )
 
