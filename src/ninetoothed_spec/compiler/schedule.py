@@ -41,6 +41,7 @@ class Pace(NamedTuple):
     :param size: How many columns a step takes.
     :param order: The digits of the column, slowest first. Empty for the author's order.
     :param is_whole: Whether to guard that one step covers the row, which leaves no loop.
+    :param streamed: The pointers whose elements nothing reads again, so the cache may drop them.
     """
 
     loop: int
@@ -48,6 +49,7 @@ class Pace(NamedTuple):
     order: tuple[int, ...] = ()
     is_reversed: bool = False
     is_whole: bool = False
+    streamed: tuple[str, ...] = ()
 
 
 class Group(NamedTuple):

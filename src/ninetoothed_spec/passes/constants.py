@@ -1,14 +1,16 @@
-"""Makes constants of the sizes that every lane divides by, and of their strides."""
+"""Makes constants of the sizes that every lane divides by, or that hide a row's alignment."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ninetoothed_spec.arith.polynomial import Division, Variable
+from ninetoothed_spec.arith.polynomial import ONE, Division, Polynomial, Variable
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.hint import Dim
 from ninetoothed_spec.ir.kernel import Kernel, normal_forms
 from ninetoothed_spec.ir.signature import Role
@@ -45,18 +47,11 @@ class Constants(Pass):
         return kernel, [remark] * bool(dims)
 
 
-@by_alignment
 def _parameters(variant: Variant, call: Workload) -> list[str]:
     """Other sizes, such as a batch or a sequence length, stay free to change."""
     kernel, hint = variant.kernel, variant.facts.hint
 
-    # A vector load shares one division among many elements.
-    if not divisors_of(scalar_accesses(variant, call)):
-        return []
-
-    atoms = (atom for value in normal_forms(kernel) for atom in value.walk())
-    divisors = (atom.divisor for atom in atoms if isinstance(atom, Division) and atom.level)
-    names = {atom.name for d in divisors for atom in d.walk() if isinstance(atom, Variable)}
+    names = {*_divisors(variant, call), *_row_lengths(variant, call)}
     sizes = [p for p in kernel.signature.parameters.values() if p.name in names]
     sizes = [p for p in sizes if p.role is Role.SIZE]
     fixed: set[Dim] = {(p.argument, p.dim) for p in sizes if p.argument and p.dim is not None}
@@ -65,3 +60,38 @@ def _parameters(variant: Variant, call: Workload) -> list[str]:
     strides = (kernel.signature.find(Role.STRIDE, *dim) for dim in sorted(free))
 
     return [parameter.name for parameter in (*sizes, *strides) if parameter]
+
+
+@by_alignment
+def _divisors(variant: Variant, call: Workload) -> set[str]:
+    # A vector load shares one division among many elements.
+    if not divisors_of(scalar_accesses(variant, call)):
+        return set()
+
+    atoms = (atom for value in normal_forms(variant.kernel) for atom in value.walk())
+
+    return _names(atom.divisor for atom in atoms if isinstance(atom, Division) and atom.level)
+
+
+def _row_lengths(variant: Variant, call: Workload) -> set[str]:
+    """Triton sees that 16 divides a parameter, but not that 2, 4 or 8 does."""
+    facts, lengths = variant.facts, []
+    tensors = {access.argument for access in variant.original.accesses}
+
+    for tensor in tensors if facts.schedule.paces or facts.schedule.group else ():
+        sizes, run = dict(enumerate(facts.sizes[tensor])), ONE
+
+        # The fastest dims, up to the first that makes a run of them even.
+        while (dim := next((d for d in sizes if facts.stride(tensor, d) == run), None)) is not None:
+            run *= sizes.pop(dim)
+
+            if (length := run.evaluate(call.values)) % 2 == 0:
+                lengths += [run] * bool(sizes and length % ALIGNMENT)
+
+                break
+
+    return _names(lengths)
+
+
+def _names(values: Iterable[Polynomial]) -> set[str]:
+    return {atom.name for value in values for atom in value.walk() if isinstance(atom, Variable)}

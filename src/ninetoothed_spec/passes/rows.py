@@ -36,7 +36,7 @@ _SLACKS: Mapping[str, tuple[int, int]] = {"lt": (1, 1), "le": (1, 0), "gt": (-1,
 _FORMS = (Form.ASSIGNMENT, Form.EXPRESSION, Form.BRANCH)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Row:
     """Each lane of each step that matters is one column, and the columns may go in any tiles.
 

@@ -16,7 +16,7 @@ from ninetoothed_spec.ir.expr import Const, Counter, Normal, Shape, walk
 from ninetoothed_spec.ir.flow import Step
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names
-from ninetoothed_spec.ir.statements import Bound, Site, Statement, Test, rewrite_sites
+from ninetoothed_spec.ir.statements import Access, Bound, Site, Statement, Test, rewrite_sites
 from ninetoothed_spec.passes.accumulators import Accumulator
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.digits import count_tiles, unravel
@@ -139,6 +139,9 @@ class Swept:
 
             for lane in lanes_of([new]):
                 values[lane] = lane_along(self._shape, lane.axis - len(lane.shape), facts)
+
+            if isinstance(new, Access) and not new.is_store and new.pointer in self._pace.streamed:
+                new = replace(new, is_last_use=True)
 
             shape = None if isinstance(new, Test) else self._widened(site_shape(new))
 

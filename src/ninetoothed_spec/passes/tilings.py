@@ -244,9 +244,7 @@ class _Chooser:
 
     def _held(self) -> int:
         """The most elements of a tile that is a whole row: many, if the row is read again."""
-        loads = [
-            {e.access.pointer for e in self._main if e.row is row} for row in self._rows.values()
-        ]
+        loads = list(map(self._loaded, self._rows.values()))
         is_reread = sum(map(len, loads)) > len(set().union(*loads))
 
         return HELD_PER_THREAD * self._threads if is_reread else self._area
@@ -312,14 +310,25 @@ class _Chooser:
         own.sort(key=lambda each: (each.moves[0].kind != "column", not each.access.is_store))
         moves = [move for move in own[0].moves if move.kind == "column"] if own else []
 
+        rows = list(self._rows.values())
+        later = [] if is_whole else rows[rows.index(row) + 1 :]
+        streamed = self._loaded(row).difference(*map(self._loaded, later))
+        pace = Pace(loop, size, is_whole=is_whole, streamed=tuple(sorted(streamed)))
+
         if row.keeps_order or not moves:
-            return Pace(loop, size, is_whole=is_whole)
+            return pace
 
         natural, moving = range(len(row.digits)), [move.digit for move in reversed(moves)]
         order = (*(digit for digit in natural if digit not in moving), *moving)
         is_reversed = moves[0].is_backward and moves[0] is own[0].moves[0]
 
-        return Pace(loop, size, order * (order != tuple(natural)), is_reversed, is_whole)
+        return pace._replace(order=order * (order != tuple(natural)), is_reversed=is_reversed)
+
+    def _loaded(self, row: Row) -> set[str]:
+        """The large tensors that a loop reads."""
+        accesses = (each.access for each in self._main if each.row is row)
+
+        return {access.pointer for access in accesses if not access.is_store}
 
     def _is_good(self, row: Row, pace: Pace) -> bool:
         """Whether the author's tiles will do."""

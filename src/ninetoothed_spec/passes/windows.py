@@ -184,9 +184,9 @@ class _Window:
     def chain(self, total: str, item: str, statement: Statement) -> Iterator[Statement]:
         kind, tile = self._reduction.name, self._reduction.operand_nodes[0]
         assert self._dtype and tile
-        is_narrow = self._dtype.itemsize < 4
-        # Triton compares in 32 bits, and a chain of sums rounds more often than a tree.
-        value = code("tl.cast(tile, tl.float32)", tile=tile) if is_narrow else tile
+        # A chain of sums rounds more often than a tree does.
+        is_widened = kind == "sum" and self._dtype.itemsize < 4
+        value = code("tl.cast(tile, tl.float32)", tile=tile) if is_widened else tile
 
         for place in range(self._size or 0):
             sites: dict[Site, Access] = {load: self._at(load, place) for load in self._loads}
@@ -201,9 +201,14 @@ class _Window:
 
     def result(self, total: str) -> Node:
         assert self._dtype
-        is_rounded = self._reduction.calls("sum") and self._dtype.itemsize < 4
 
-        return code(f"tl.cast(x, {spelled(self._dtype)})" if is_rounded else "x", x=local(total))
+        if self._dtype.itemsize >= 4:
+            return local(total)
+
+        # Triton gives an extreme 32 bits, and a sum the type of its terms.
+        dtype = spelled(self._dtype) if self._reduction.calls("sum") else "tl.float32"
+
+        return code(f"tl.cast(total, {dtype})", total=local(total))
 
     def _adds_nothing(self, sites: dict[Site, Access]) -> bool:
         def is_false(term: Comparison) -> bool:

@@ -263,7 +263,7 @@ class Variants:
                 reason = f"the kernel has constant sizes for {MAX_CONSTANT_SHAPES} shapes already"
                 needs = "a kernel of its own, or `known_sizes`"
             elif not is_known and not recurs:
-                reason, is_provisional = "lanes divide by run-time sizes", True
+                reason, is_provisional = "lanes divide by, or rows step by, run-time sizes", True
                 needs = f"{CALLS_BEFORE_CONSTANTS} earlier calls with this layout"
             elif broken := first_broken(rebuild(fixed).predicates, call.values):
                 reason = "the variant with constant sizes does not apply"
