@@ -1,15 +1,24 @@
-"""The kernels of the ntops operator library, which must be installed, in fp16."""
+"""The kernels of the ntops operator library, which must be installed.
+
+The set `suite` has the suite's cases, in fp16. `main` has reductions, norms, windows and copies,
+and `other` has those at other shapes.
+"""
 
 import dataclasses
 import importlib
+import json
+import pathlib
 from collections.abc import Callable
 from typing import Any
 
 import bench_suite
 import harness
 import ninetoothed
+import results
 import torch
 from harness import Case
+from memory_bound import command, summary
+from memory_bound.cases import CASES, SETS
 
 from ninetoothed_spec.operators import Launch, Operator, linear
 from ninetoothed_spec.operators.operator import Make
@@ -90,5 +99,53 @@ def cases() -> list[Case]:
     ]
 
 
+def print_summary(rows: list[dict[str, Any]]) -> int:
+    """Gives the exit status."""
+    rows = [row for row in rows if "label" in row]
+
+    if rows:
+        print(*summary.lines(rows), sep="\n")
+
+    return int(any(any(summary.problems(row)) for row in rows))
+
+
+def main() -> int:
+    parser = results.new_parser(__doc__)
+    in_suite = [str(case.number) for case in cases()]
+    add = parser.add_argument
+    add("--sets", nargs="+", choices=("suite", *SETS), help="default: suite, or main for R1 and on")
+    add("--cases", nargs="+", choices=(*in_suite, *CASES))
+    add("--jobs", type=int, default=1, help="processes that compile ahead")
+    add("--show", type=pathlib.Path, metavar="JSON", help="print an earlier run of main or other")
+    command.add_options(parser)
+    options = parser.parse_args()
+
+    if options.show:
+        return print_summary(json.loads(options.show.read_bytes())["results"])
+
+    sets = options.sets or ["suite", *["main"] * bool(options.cases)]
+    chosen = options.cases or [*in_suite, *CASES]
+    numbers = [int(number) for number in in_suite if number in chosen and "suite" in sets]
+    sets = [name for name in SETS if name in sets]
+    labels = [label for label in CASES if label in chosen and sets]
+
+    if not numbers and not labels:
+        parser.error("none of these cases is in these sets")
+
+    for name in ("dtypes", "columns", "ablate", "retune", "seconds", "rehearse"):
+        if not labels and getattr(options, name) != parser.get_default(name):
+            parser.error(f"--{name} is for the sets {' and '.join(SETS)}")
+
+    document = results.Results("ntops", options.output)
+
+    if numbers:
+        harness.record("ntops", cases, numbers, options.jobs, document)
+
+    if labels:
+        command.run(options, sets, labels, document)
+
+    return print_summary(document.rows)
+
+
 if __name__ == "__main__":
-    harness.main("ntops", cases)
+    raise SystemExit(main())

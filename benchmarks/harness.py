@@ -59,15 +59,22 @@ def main(title: str, cases: Callable[[], Sequence[Case]]) -> None:
     parser.add_argument("--cases", type=int, nargs="+", choices=numbers, default=numbers)
     parser.add_argument("--jobs", type=int, default=1, help="processes that compile ahead")
     options = parser.parse_args()
+    record(title, cases, options.cases, options.jobs, results.Results(title, options.output))
 
-    chosen = [case for case in cases() if case.number in options.cases]
+
+def record(
+    title: str,
+    cases: Callable[[], Sequence[Case]],
+    numbers: Sequence[int],
+    jobs: int,
+    document: results.Results,
+) -> None:
+    chosen = [case for case in cases() if case.number in numbers]
     on_gpu = has_gpu()
     console = Console(stderr=True)
 
-    document = results.Results(title, options.output)
-
-    if on_gpu and options.jobs > 1:
-        _compile_ahead(cases, options.cases, options.jobs, console)
+    if on_gpu and jobs > 1:
+        _compile_ahead(cases, numbers, jobs, console)
 
     # Stock tunes in this process, and so must the plugin.
     with tempfile.TemporaryDirectory() as os.environ["NINETOOTHED_SPEC_CACHE_DIR"]:
@@ -142,7 +149,7 @@ def _measure(case: Case, on_gpu: bool) -> dict[str, Any]:
 
             errors[name] = check(case, name, run(), inputs)
 
-        contenders["copy"] = _copy_of([*inputs, launch.output])
+        contenders["copy"] = copy_of([*inputs, launch.output])
 
         for _, (name, run) in itertools.product(range(ROUNDS), contenders.items()):
             samples[name].append(triton.testing.do_bench(run, return_mode="median"))
@@ -166,10 +173,10 @@ def _measure(case: Case, on_gpu: bool) -> dict[str, Any]:
     }
 
 
-def _copy_of(tensors: Sequence[torch.Tensor]) -> Callable[[], torch.Tensor]:
+def copy_of(tensors: Sequence[torch.Tensor]) -> Callable[[], torch.Tensor]:
     """A device copy that moves as many bytes as the tensors hold."""
     size = sum(min(t.nbytes, t.untyped_storage().nbytes()) for t in tensors) // 2
-    source = torch.randint(256, (size,), dtype=torch.uint8, device="cuda")
+    source = torch.randint(256, (size,), dtype=torch.uint8, device=tensors[0].device)
     target = torch.empty_like(source)
 
     return lambda: target.copy_(source)

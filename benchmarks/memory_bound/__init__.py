@@ -1,0 +1,1 @@
+"""The reductions, norms, windows and copies that ``bench_ntops.py`` times."""

@@ -1,0 +1,67 @@
+"""Processes compile side by side, but take turns at the GPU, so that tuners time no neighbour."""
+
+import contextlib
+import fcntl
+import importlib
+import pathlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+import triton
+
+SHORT_RUN_MS = {"warmup": 3, "rep": 15}
+
+
+def synchronize() -> None:
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        torch.cuda.synchronize()
+
+
+class Turns:
+    """:param path: A file to lock. Unlike a semaphore, it is released if its holder dies.
+    :ivar seconds_waited: For other processes, so far.
+    """
+
+    def __init__(self, path: pathlib.Path) -> None:
+        self.seconds_waited = 0.0
+        self._path = path
+        self._is_mine = False
+
+    @contextlib.contextmanager
+    def take(self) -> Iterator[None]:
+        if self._is_mine:
+            yield
+
+            return
+
+        with self._path.open("a") as file, mock.patch.object(self, "_is_mine", True):
+            start = time.perf_counter()
+            fcntl.flock(file, fcntl.LOCK_EX)
+            self.seconds_waited += time.perf_counter() - start
+
+            yield
+
+            synchronize()
+
+    def for_triton(self, **defaults: int) -> contextlib.AbstractContextManager[Any]:
+        """Within it, the tuners of stock and the library take a turn for each candidate."""
+        do_bench = triton.testing.do_bench
+
+        def in_turn(run: Callable[[], Any], *args: Any, **options: Any) -> Any:
+            # The first run may compile, for which nobody should wait.
+            run()
+
+            with self.take():
+                return do_bench(run, *args, **(defaults | options))
+
+        return mock.patch.object(triton.testing, "do_bench", in_turn)
+
+    def for_inductor(self) -> contextlib.AbstractContextManager[Any]:
+        tuner = importlib.import_module(
+            "torch._inductor.runtime.triton_heuristics"
+        ).CachingAutotuner
+
+        return mock.patch.object(tuner, "bench", self.take()(tuner.bench))
