@@ -1,4 +1,4 @@
-"""The kinds of cases 10 to 18 at other shapes, in bf16 and fp32."""
+"""The kinds of cases 10 to 18 at other shapes, and two more reductions, in bf16 and fp32."""
 
 from collections.abc import Callable, Sequence
 
@@ -47,6 +47,8 @@ def cases() -> list[Case]:
         ("conv2d, 64x128x28x28", bf16, ops.conv2d, shapes((64, 128, 28, 28), (256, 128, 3, 3))),
         ("conv2d, 16x128x57x57", fp32, ops.conv2d, shapes((16, 128, 57, 57), (128, 128, 3, 3))),
         ("attention, 2x16x4096x128", bf16, ops.attention, shapes(*[(2, 16, 4096, 128)] * 3)),
+        ("layer_norm, 16384x2560", bf16, ops.layer_norm, shapes((16384, 2560), (2560,), (2560,))),
+        ("column_sum, 12001x3000", fp32, ops.column_sum, shapes((12001, 3000))),
     ]
 
     return [

@@ -36,6 +36,8 @@ DIVISIBLE_SHAPES = {
     "swiglu": ((2, 512), (2, 512)),
     "softmax": ((3, 1024),),
     "rms_norm": ((3, 1024), (1024,)),
+    "layer_norm": ((3, 1024), (1024,), (1024,)),
+    "column_sum": ((1024, 3),),
     "matmul": ((128, 64), (64, 256)),
     "bmm": ((2, 128, 64), (2, 64, 256)),
     "addmm": ((128, 256), (128, 64), (64, 256)),
@@ -120,6 +122,7 @@ def test_empty_input_touches_nothing(name):
     ("name", "options"),
     [
         ("attention", {"is_causal": True}),
+        ("layer_norm", {"eps": 0.5}),
         ("addmm", {"beta": 0.5, "alpha": -2.0}),
         ("conv2d", {"stride": 2, "padding": 0}),
         ("max_pool2d", {"kernel_size": 2, "stride": 1, "padding": 0}),
@@ -148,6 +151,19 @@ def test_an_operator_is_called_like_its_reference():
     x, y = random_inputs([(3, 40), (40,)])
 
     torch.testing.assert_close(OPERATORS["add"](x, y), x + y)
+
+
+def test_a_layer_norm_leaves_a_tiles_tail_out_of_the_variance():
+    x, weight, bias = random_inputs([(3, 33), (33,), (33,)])
+
+    assert compare(OPERATORS["layer_norm"], [x.add_(8), weight, bias]).hit
+
+
+def test_columns_without_rows_sum_to_zero_and_a_vector_is_refused():
+    assert OPERATORS["column_sum"](*random_inputs([(0, 3)])).tolist() == [0, 0, 0]
+
+    with pytest.raises(ValueError, match="two dims"):
+        OPERATORS["column_sum"](meta(3))
 
 
 def test_mismatched_factors_are_refused():

@@ -89,7 +89,7 @@ def _add_subjects(command: argparse.ArgumentParser, is_matrix: bool) -> None:
         "--op",
         action="append",
         metavar="NAME",
-        help="an example operator instead of a script (default: all twelve)",
+        help="an example operator instead of a script (default: all of them)",
     )
     command.add_argument(
         "--shape",

@@ -53,6 +53,27 @@ def rms_norm_kernel(input: Any, weight: Any, eps: Any, output: Any) -> "None":
         output[i] = input[i] * scale * weight[i]
 
 
+def layer_norm_kernel(input: Any, weight: Any, bias: Any, eps: Any, output: Any) -> "None":
+    width = input.source.shape[-1]
+    total = ntl.zeros(input.dtype.shape, dtype=ntl.float32)
+
+    for i in range(input.shape[0]):
+        total += ntl.cast(input[i], ntl.float32)
+
+    mean = ntl.sum(total) / width
+    squares = ntl.zeros(input.dtype.shape, dtype=ntl.float32)
+
+    for i in range(input.shape[0]):
+        centered = ntl.cast(input[i], ntl.float32) - mean
+        # Past the end of the row the input reads as 0, which is not the mean.
+        squares += ntl.where(input[i].offsets(-1) < width, centered * centered, 0)
+
+    scale = ntl.rsqrt(ntl.sum(squares) / width + eps)
+
+    for i in range(input.shape[0]):
+        output[i] = (ntl.cast(input[i], ntl.float32) - mean) * scale * weight[i] + bias[i]
+
+
 def _build_softmax(make: Make, ndim: int) -> Any:
     return make(arrangement, softmax_kernel, (Tensor(ndim, other=float("-inf")), Tensor(ndim)))
 
@@ -61,6 +82,12 @@ def _build_rms_norm(make: Make, ndim: int) -> Any:
     tensors = (Tensor(ndim, other=0), Tensor(ndim), Tensor(0), Tensor(ndim))
 
     return make(arrangement, rms_norm_kernel, tensors)
+
+
+def _build_layer_norm(make: Make, ndim: int) -> Any:
+    tensors = (Tensor(ndim, other=0), Tensor(ndim), Tensor(ndim), Tensor(0), Tensor(ndim))
+
+    return make(arrangement, layer_norm_kernel, tensors)
 
 
 def _prepare_softmax(input: torch.Tensor) -> Launch:
@@ -77,6 +104,15 @@ def _prepare_rms_norm(input: torch.Tensor, weight: torch.Tensor, eps: float = 1e
     )
 
 
+def _prepare_layer_norm(
+    input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, eps: float = 1e-5
+) -> Launch:
+    output = new_like(input)
+    args = (input, weight.expand_as(input), bias.expand_as(input), eps, output)
+
+    return Launch(_build_layer_norm, (input.ndim,), output, args)
+
+
 def _softmax(input: torch.Tensor) -> torch.Tensor:
     return F.softmax(input, dim=-1)
 
@@ -85,6 +121,14 @@ def _rms_norm(input: torch.Tensor, weight: torch.Tensor, eps: float = 1e-5) -> t
     return F.rms_norm(input, input.shape[-1:], weight, eps)
 
 
+def _layer_norm(
+    input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, eps: float = 1e-5
+) -> torch.Tensor:
+    return F.layer_norm(input, input.shape[-1:], weight, bias, eps)
+
+
 softmax = Operator("softmax", _prepare_softmax, _softmax, ((5, 75),))
 
 rms_norm = Operator("rms_norm", _prepare_rms_norm, _rms_norm, ((2, 3, 75), (75,)))
+
+layer_norm = Operator("layer_norm", _prepare_layer_norm, _layer_norm, ((2, 3, 75), (75,), (75,)))

@@ -45,6 +45,10 @@ EXAMPLES = {
     "swiglu": _along_rows(lambda *shape: [shape, shape]),
     "softmax": _along_rows(lambda *shape: [shape]),
     "rms_norm": _along_rows(lambda *shape: [shape, shape[-1:]]),
+    "layer_norm": _along_rows(lambda *shape: [shape, shape[-1:], shape[-1:]]),
+    "column_sum": Example(
+        None, lambda *shape: [shape], ((2, 75, 5), (1024, 4)), (3, 2051, 173), (8192, 4096)
+    ),
     "matmul": _product(lambda m, k, n: [(m, k), (k, n)]),
     "bmm": Example(
         "BxMxKxN",
