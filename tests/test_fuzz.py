@@ -10,11 +10,11 @@ import os
 import runpy
 
 import pytest
-from fuzz import families, oracle, subjects, workers
+from fuzz import families, indexed, oracle, subjects, workers
 from fuzz.compare import FailureError
 from fuzz.faults import without_barriers
 from fuzz.memory import Memory, fill_buffers
-from fuzz.programs import draw_program
+from fuzz.programs import FAMILIES, draw_program
 from fuzz.races import find_race
 from fuzz.reach import all_rewrites
 from fuzz.run import check
@@ -39,6 +39,10 @@ SCHEDULES = {
     families.draw_lanewise: {"retile", "reciprocals", "constants", "broadcast"},
     families.draw_rows: {"realign", "prefetch", "loops"},
     families.draw_product: {"conditions", "padding"},
+    indexed.draw_reversed: {"retile"},
+    indexed.draw_offsets: {"retile"},
+    indexed.draw_gather: {"retile"},
+    indexed.draw_windows: {"retile"},
 }
 
 
@@ -63,7 +67,7 @@ def run_until(is_enough, drawn):
     pytest.fail(f"{KERNELS} kernels gave only {dict(tally)}")
 
 
-@pytest.mark.parametrize("family", families.FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_no_difference_from_stock_where_each_rewrite_changes_a_kernel(monkeypatch, family):
     monkeypatch.setattr(subjects, "EXAMINED_EVERY", 1)
     others = set(all_rewrites()).difference(*SCHEDULES.values())

@@ -48,7 +48,7 @@ def draw_reversed(rng, target):
     order = rng.choice(["xzy", "yxz"])
 
     def arranged(name):
-        steps = [":", ":", "::-1", "::-1"] + ["::-2", "-2::-1", ":0:-1"] * (rng.random() < 0.2)
+        steps = [":", ":", "::-1", "::-1"] + ["::-2", "-2::-1", ":1:-1"] * (rng.random() < 0.2)
         slices = ", ".join(rng.choice(steps) for _ in range(ndim))
 
         return [f"{name} = shared({name}[{slices}], B)"]
@@ -107,8 +107,11 @@ def draw_offsets(rng, target):
         value = f"ntl.load(x.source.data_ptr() + {address}{mask})"
     else:
         value = rng.choice(
-            [f"ntl.where({indices[0]} >= {indices[-1]}, z, 0)", f"{indices[-1]} + z.offsets()"]
-            + ["ntl.randint(5, z.offsets()) & 63"]
+            [
+                f"ntl.where({indices[0]} >= {indices[-1]}, z, 0)",
+                f"{indices[-1]} + z.offsets()",
+                "ntl.randint(5, z.offsets()) & 63",
+            ]
         )
 
     body.append(f"y = {value}{rng.choice(['', '', ' + z'])}")

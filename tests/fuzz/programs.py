@@ -4,7 +4,9 @@ import dataclasses
 import random
 import re
 
-from fuzz.families import FAMILIES
+from fuzz import families, indexed
+
+FAMILIES = families.FAMILIES | indexed.FAMILIES
 
 EXTRAS = {
     "table": {"ndim": 1, "dtype": "int32", "other": 0},

@@ -67,13 +67,10 @@ def _is_offset(value: Value) -> bool:
 
 
 def _is_indexing(value: Value, varying: set[Value]) -> bool:
-    if isinstance(value.site, Index):
-        return not value.site.original.is_opaque
-
     if value.calls("getitem"):
         return value.operands[0] in varying and bool(new_axes(value))
 
-    return value.access is not None or value.calls("slice", "load", *_RANDOM)
+    return value.site is not None or value.calls("slice", "load", *_RANDOM)
 
 
 def new_axes(item: Value) -> list[int]:

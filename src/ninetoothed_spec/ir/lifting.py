@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -107,8 +107,14 @@ def _read(value: Value, readings: Mapping[Value, _Reading], kernel: Kernel) -> _
                 return _Reading(Const(0), pointer=name)
 
             return _Reading(Param(name)) if kernel.signature.parameters[name].is_index else None
-        case Value(site=Index(index)), _ if not index.is_opaque:
-            return _Reading(index)
+        case Value(site=Index(index)), _:
+            held = _locals_in(value, readings)
+            known = {part: found for part, found in held.items() if found}
+            operations = sum(found.operations + 1 for found in known.values())
+            is_cast = any(found.is_cast for found in known.values())
+
+            if len(known) == len(held):
+                return _Reading(_replacer(known)(index), operations, is_cast=is_cast)
         case _ if value.options:
             return None
         case Value(Kind.CALL, "to_tensor"), [held]:
@@ -137,27 +143,36 @@ def _combined(symbol: str, left: _Reading, right: _Reading) -> _Reading | None:
     )
 
 
-def _with_indices(value: Value, readings: Mapping[Value, _Reading]) -> Access | None:
-    """The access with each local in its index replaced by what it holds, if any is known."""
-    assert value.access is not None
-    parts = zip(own_parts(expressions_of(value.access)), value.indices)
-    held = {part: readings.get(index) for part, index in parts if isinstance(part, Code)}
-    known = {part: found for part, found in held.items() if found and not found.pointer}
+def _locals_in(site: Value, readings: Mapping[Value, _Reading]) -> dict[Expr, _Reading | None]:
+    """The application's own parts of a site, each with the number that it is, if known."""
+    assert site.site is not None
+    parts = zip(own_parts(expressions_of(site.site)), map(readings.get, site.indices))
 
-    # Beside data, a number's type decides where a product wraps.
-    if len(known) < len(held):
-        known = {
-            p: found for p, found in known.items() if found.expr.is_tensor if not found.is_cast
-        }
+    return {p: None if r and r.pointer else r for p, r in parts if isinstance(p, Code)}
 
+
+def _replacer(known: Mapping[Expr, _Reading]) -> Callable[[Expr], Expr]:
     @functools.cache
     def replaced(expr: Expr) -> Expr:
         if isinstance(expr, Binary) and expr.is_opaque:
             return Binary(expr.symbol, replaced(expr.left), replaced(expr.right))
 
-        return known[expr].expr if isinstance(expr, Code) and expr in known else expr
+        return known[expr].expr if expr in known else expr
 
-    return map_expressions(value.access, replaced) if known else None
+    return replaced
+
+
+def _with_indices(value: Value, readings: Mapping[Value, _Reading]) -> Access | None:
+    """The access with each local in its index replaced by what it holds, if any is known."""
+    assert value.access is not None
+    held = _locals_in(value, readings)
+    known = {part: found for part, found in held.items() if found}
+
+    # Beside data, a number's type decides where a product wraps.
+    if len(known) < len(held):
+        known = {p: r for p, r in known.items() if r.expr.is_tensor and not r.is_cast}
+
+    return map_expressions(value.access, _replacer(known)) if known else None
 
 
 def _as_access(load: Value, readings: Mapping[Value, _Reading], kernel: Kernel) -> Access | None:

@@ -200,7 +200,10 @@ def _in_digits(
     if not all(map(is_of_digits, narrow)):
         raise NoLatticeError("the prover cannot follow the address of the application's own `load`")
 
-    if not all(map(is_of_digits, offsets.values())):
+    if len(indices) < len(offsets):
+        raise NoLatticeError("the prover cannot follow an offset that the application sees")
+
+    if not all(map(is_of_digits, indices.values())):
         raise NoLatticeError("`.offsets()` depends on where its tile begins")
 
     for original, access in accesses.items():

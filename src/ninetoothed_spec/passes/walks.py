@@ -23,7 +23,8 @@ _ELEMENTS_PER_WARP, _MAX_GROWTH = 256, 4
 # A shorter run of addresses wastes part of each memory transaction.
 _LONG_RUN = 64
 
-_SHORT_ROW = 512
+# Ragged rows below these lengths are flattened, in a transposing copy and in a gather.
+_SHORT_ROW, _LONG_ROW = 512, 2**16
 
 # A thread that holds several rows shares the arithmetic on their columns.
 _ROWS = 4
@@ -53,8 +54,8 @@ def choose_walk(lattice: Lattice, workload: Workload) -> tuple[Axis, ...]:
     filling = min(
         max(_ELEMENTS_PER_WARP * workload.num_warps, SMALL_TILE), _MAX_GROWTH * SMALL_TILE
     )
-    # Where loads are of single elements or wait for an index, more must be in flight.
-    is_irregular = not all(lattice.forms.values()) or any(steps[order[0]] < 0 for steps in slopes)
+    # Such addresses cost divisions or single loads, so a thread needs more elements.
+    is_irregular = not all(lattice.forms.values()) or min(map(min, slopes)) < 0
     least = filling if is_irregular else SMALL_TILE
     is_small = workload.is_large and area < least and workload.tiles is None
     is_enlarged = is_small or (workload.tiles or 1) > 1
@@ -126,8 +127,13 @@ def _rows(
 
     rows, span = order[len(columns) :], math.prod(extents[digit] for digit in columns)
 
-    if not rows:
-        return (_axis(columns, extents, area),)
+    # Flat, the stores are vectors, and so are the loads once `constants` shows an even length.
+    # An index from data in each column is better shared among rows.
+    is_ragged = span % ALIGNMENT and span < _LONG_ROW
+    has_runs = sum(1 for steps in tensors if steps[order[0]]) > 1
+
+    if not rows or (is_ragged and has_runs):
+        return (_axis(order, extents, area),)
 
     width = _snug(span, max(area // _ROWS, min(area, _LONG_RUN)))
     height = min(_power_of_2(math.prod(extents[digit] for digit in rows)), area // width)
