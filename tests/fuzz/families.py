@@ -6,7 +6,6 @@ from fuzz.applications import draw_application
 from fuzz.arrangements import draw_recipe, preparation, text
 from fuzz.calls import draw_calls
 from fuzz.expressions import Operand
-from fuzz.reductions import draw_batches, draw_folds, draw_windows
 from fuzz.scripts import Program
 from fuzz.views import draw_shape, stretch
 
@@ -303,5 +302,3 @@ def draw_product(rng, target):
 
 
 FAMILIES = {draw_ordered: 7, draw_general: 6, draw_lanewise: 3, draw_rows: 2, draw_product: 2}
-
-FAMILIES |= {draw_folds: 6, draw_batches: 2, draw_windows: 1}

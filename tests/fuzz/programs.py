@@ -4,9 +4,9 @@ import dataclasses
 import random
 import re
 
-from fuzz import families, indexed
+from fuzz import families, indexed, reductions
 
-FAMILIES = families.FAMILIES | indexed.FAMILIES
+FAMILIES = families.FAMILIES | indexed.FAMILIES | reductions.FAMILIES
 
 EXTRAS = {
     "table": {"ndim": 1, "dtype": "int32", "other": 0},

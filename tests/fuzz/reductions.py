@@ -268,7 +268,12 @@ def finished(rng, target, tensors, shared, body, draw_shapes, outputs, lanes):
         "RUN_BYTES": rng.choice([16, 128]),
         "BUSY_PROGRAMS": rng.choice([2, 2, 16, 512]),
     }
+
+    if rng.random() < 0.4:
+        limits |= {"BYTES_PER_THREAD": 2, "HELD_PER_THREAD": 1, "BUSY_PROGRAMS": 512}
+
     options = {"regroups": rng.random() < 0.9, "room": 12, "tilings": limits}
+    options |= {"num_warps": rng.choice([1, 2])} if lanes <= 64 and rng.random() < 0.5 else {}
 
     return Program(
         tensors,
@@ -309,7 +314,9 @@ def draw_folds(rng, target):
 
     def draw_shapes(_):
         along = 1 if layout.axis is None else size
-        length = max(along * rng.choice([1, 2, 3, 4, 6, 8]) + rng.choice([0, 0, 0, -1, 1, -16]), 1)
+        length = max(
+            along * rng.choice([1, 2, 3, 4, 8, 12, 17]) + rng.choice([0, 0, 0, -1, 1, -16]), 1
+        )
         shape = draw_sizes(rng, target, layout.ndim, layout.reduced, length)
 
         if len(layout.tile) > 1 or layout.axis is None:
@@ -433,3 +440,6 @@ def draw_windows(rng, target):
     program = finished(rng, target, tensors, [], body, draw_shapes, "y", block * 16)
 
     return dataclasses.replace(program, arranged=arranged)
+
+
+FAMILIES = {draw_folds: 6, draw_batches: 2, draw_windows: 1}

@@ -45,6 +45,13 @@ class Simplifier:
 
         return local
 
+    def fork(self) -> Simplifier:
+        """A copy that may learn premises of its own, which the bounds of new atoms rest on."""
+        fork = copy.copy(self)
+        fork._atoms = dict(self._atoms)
+
+        return fork
+
     def computable(self, numerator: Polynomial) -> bool:
         # The host computes uniform values, and its division floors.
         return numerator.level is Level.UNIFORM or self.prover.nonnegative(numerator)

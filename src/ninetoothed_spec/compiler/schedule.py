@@ -88,7 +88,7 @@ class Schedule:
     :param paces: The tiles that replace those of loops along rows.
     :param parts: How many programs share each of those loops.
     :param group: The programs that become one.
-    :param unrolls: How many steps of the other loops are laid out together.
+    :param in_flight: How many elements the other loops load at once, for several steps.
     :param walk: The tiling that replaces a lane-wise kernel's, slowest axis first.
     :param realigns: Whether a lane-wise loop moves its tiles to aligned addresses.
     :param prefetched: The pointers that a loop loads one step ahead.
@@ -113,7 +113,7 @@ class Schedule:
     paces: tuple[Pace, ...] = ()
     parts: int = 0
     group: Group | None = None
-    unrolls: int = 0
+    in_flight: int = 0
 
     @property
     def moves_programs(self) -> bool:

@@ -169,7 +169,7 @@ class Facts:
         trial._predicates, trial._distinct = dict(self._predicates), dict(self._distinct)
         trial._apart, trial.unaligned_counts = dict(self._apart), set(self.unaligned_counts)
         trial.lower = self.lower.assuming()
-        trial._simplifier = trial.lower.simplifier
+        trial._simplifier = trial.lower.simplifier = self._simplifier.fork()
 
         return trial
 

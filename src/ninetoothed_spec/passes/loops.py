@@ -56,6 +56,10 @@ class Span:
     start: Polynomial
     stop: Polynomial
 
+    @property
+    def count(self) -> Polynomial:
+        return self.stop - self.start
+
 
 def simple_span(step: Step, flow: Flow, facts: Facts) -> Span | None:
     """For an innermost run-time loop that counts up by 1 and runs each step to its end."""

@@ -25,11 +25,12 @@ from ninetoothed_spec.passes.split import Split
 from ninetoothed_spec.passes.spread import Spread
 from ninetoothed_spec.passes.sweep import Sweep
 from ninetoothed_spec.passes.tails import Tails
+from ninetoothed_spec.passes.unroll import Unroll
 from ninetoothed_spec.passes.windows import Windows
 
 PIPELINE: tuple[Pass, ...] = (
     *(Padding(), Constants(), Windows(), Retile(), Contiguous(), Divisible(), Conditions()),
-    *(Spread(), Sweep(), Split(), Batch(), Tails()),
+    *(Spread(), Sweep(), Split(), Batch(), Unroll(), Tails()),
     *(Realign(), Loops(), Prefetch(), Forward(), Broadcast(), Reciprocals(), Cleanup(), Fills()),
     # Last, so that it orders the accesses as the others have left them.
     Order(),
@@ -39,7 +40,7 @@ OPENING: tuple[Pass, ...] = (Windows(), Spread())
 
 TILING: tuple[Pass, ...] = (Retile(), Sweep(), Split(), Batch())
 
-LOADING: tuple[Pass, ...] = (Realign(), Prefetch(), Reciprocals())
+LOADING: tuple[Pass, ...] = (Unroll(), Realign(), Prefetch(), Reciprocals())
 
 
 def passes_for(premises: Premises, schedule: Schedule) -> list[Pass]:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dots import dots_in
-from ninetoothed_spec.ir.edit import Node, assignment, code, edit, load_into, node_of
+from ninetoothed_spec.ir.edit import Node, assignment, code, edit, load_into, local, node_of
 from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.flow import Step, Touch, values_of
 from ninetoothed_spec.ir.kernel import Kernel
@@ -56,7 +56,10 @@ class Prefetch(Pass):
             # A loop that starts at a run-time step is the last step of a split one.
             is_main = span is not None and span.start.as_int() is not None
 
-            if span and is_main and (loads := _movable_loads(step, span, facts)):
+            found = movable_loads(step, span, facts) if span and is_main else {}
+
+            if span and (loads := {k: fill for k, fill in found.items() if k.pointer in wanted}):
+                require_movable(step, loads, facts)
                 early.update(dict.fromkeys(load.pointer for load in loads))
 
                 return _pipelined(step, span, loads, names, facts)
@@ -64,7 +67,7 @@ class Prefetch(Pass):
             return [statement]
 
         if wanted:
-            kernel = replace(kernel, body=kernel.flow.rebuilt(pipelined))
+            kernel = kernel.with_body(kernel.flow.rebuilt(pipelined))
 
         needs = "an innermost loop with one `dot` at most, which loads it in every step"
         labels = {p: kernel.signature.parameters[p].label for p in sorted(wanted)}
@@ -99,10 +102,13 @@ def _unpipelined(variant: Variant, call: Workload) -> frozenset[str]:
     return frozenset(pointers)
 
 
-def _movable_loads(loop: Step, span: Span, facts: Facts) -> dict[Access, Node]:
+def movable_loads(loop: Step, span: Span, facts: Facts) -> dict[Access, Node]:
     """The loads that every step makes, each with its ``other``."""
     stores = [value.access for value in values_of(loop.blocks[0]) if value.touch & Touch.WRITE]
     written = {store.pointer for store in stores if store}
+    # A call in place keeps the other rewrites.
+    pairs = ({each.first, each.second} for each in facts.premises.overlaps or ())
+    written = written.union(*(pair for pair in pairs if pair & written))
     loads = {}
 
     # The application's own store may go anywhere.
@@ -113,7 +119,7 @@ def _movable_loads(loop: Step, span: Span, facts: Facts) -> dict[Access, Node]:
         if (
             (load := value.access) is not None
             and value.is_certain
-            and load.pointer in facts.schedule.prefetched - written
+            and load.pointer not in written
             and is_normal(load)
             and isinstance(load.offset, Normal)
             and span.index in load.offset.value.walk()
@@ -121,11 +127,23 @@ def _movable_loads(loop: Step, span: Span, facts: Facts) -> dict[Access, Node]:
         ):
             loads[load] = other
 
+    return loads
+
+
+def require_movable(loop: Step, loads: Iterable[Access], facts: Facts) -> None:
+    accesses = (value.access for value in values_of(loop.blocks[0]))
+    written = {access.pointer for access in accesses if access and access.is_store}
+
     for load in loads:
         for pointer in sorted(written):
             facts.require_apart(pointer, load.pointer, None)
 
-    return loads
+
+def with_tiles(step: Step, tiles: Mapping[Access, str]) -> Statement:
+    """The statement with locals in place of these loads."""
+    own = {node_of(v): local(tiles[v.access]) for v in step.touches if v.access in tiles}
+
+    return edit(step.statement, own)
 
 
 def _pipelined(
@@ -139,14 +157,9 @@ def _pipelined(
     current = {load: names.temporary(f"{load.argument}_tile") for load in loads}
     upcoming = {load: names.temporary(f"{load.argument}_next") for load in loads}
 
-    def use_tiles(inner: Step) -> Statement:
-        tiles = {node_of(v): code(current[v.access]) for v in inner.touches if v.access in current}
-
-        return edit(inner.statement, tiles)
-
     handovers = tuple(assignment(current[load], code(upcoming[load])) for load in loads)
     ahead = tuple(load_at(Polynomial.of(span.index) + 1, load, upcoming[load]) for load in loads)
-    loop, work = step.statement, tuple(map(use_tiles, step.blocks[0]))
+    loop, work = step.statement, tuple(with_tiles(inner, current) for inner in step.blocks[0])
     last = span.stop - 1
 
     yield from (load_at(span.start, load, upcoming[load]) for load in loads)

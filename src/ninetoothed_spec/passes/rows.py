@@ -94,7 +94,7 @@ def find_row(loop: Step, kernel: Kernel, facts: Facts) -> Row:
 
     for axis in (*reversed(range(len(tile))), None):
         try:
-            rows.append(_Reader(loop, tile, axis, kernel, facts).read(facts.trial()))
+            rows.append(_Reader(loop, tile, axis, kernel, facts.trial()).read())
         except ObstacleError as error:
             errors.append(error)
 
@@ -104,7 +104,7 @@ def find_row(loop: Step, kernel: Kernel, facts: Facts) -> Row:
     # Along the right axis, no division tells a step from a lane.
     best = min(rows, key=lambda row: sum(row.tile[row.axis] == r.as_int() for r in row.radices[1:]))
 
-    return _Reader(loop, tile, None if best.adds_axis else best.axis, kernel, facts).read(facts)
+    return _Reader(loop, tile, None if best.adds_axis else best.axis, kernel, facts).read()
 
 
 class _Reader:
@@ -135,14 +135,13 @@ class _Reader:
             if value.site or value.calls("zeros", "full")
         ]
 
-    def read(self, guarded: Facts) -> Row:
-        """:param guarded: Takes what the row rests on."""
+    def read(self) -> Row:
         facts, simplifier = self._facts, self._facts.lower.simplifier
 
-        proves = facts.prover.nonnegative
+        if not facts.require(self._count - 1):
+            raise ObstacleError("it has no step")
 
-        if not proves(self._count - 1):
-            raise ObstacleError("it may have no step")
+        proves = facts.prover.nonnegative
 
         if any(max(lane.shape) != self._size for lane in self._lanes):
             raise ObstacleError("its tiles differ in shape")
@@ -175,7 +174,7 @@ class _Reader:
         sites = {old: moved(site, within, facts) for old, site in sites.items()}
         accesses = [sites.get(v.site, v.site) for v in self._values if v.site and v.access]
         own = [access for access in accesses if isinstance(access, Access)]
-        require_owners(own, inside.as_atom(), length, guarded, self._program)
+        require_owners(own, inside.as_atom(), length, facts, self._program)
 
         polynomials = (value for site in sites.values() for value in polynomials_of(site))
         radices = radices_of(inside.as_atom(), length, polynomials, facts)

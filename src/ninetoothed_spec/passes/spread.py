@@ -104,8 +104,8 @@ def _spread(kernel: Kernel, facts: Facts) -> Kernel:
 
     index, first, stop = (facts.lower(e) or ZERO for e in (counter, counter.start, counter.stop))
 
-    if not index.level or not facts.prover.nonnegative(stop - first - 1):
-        raise ObstacleError("it may have no step, or has only one")
+    if not index.level or not facts.require(stop - first - 1):
+        raise ObstacleError("it has one step at most")
 
     outside = [step for step in kernel.flow.steps if step is not loop]
     others = [value.access for value in values_of(outside) if value.access]
