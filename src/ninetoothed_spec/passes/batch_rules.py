@@ -84,12 +84,21 @@ class Batching:
         if step.form is Form.BRANCH and step.result in self.values:
             yield from self._selects(step, statement)
         elif widened:
-            inside, (first, second) = set(step.inner), statement.blocks
-            ends = tuple(new for merge in widened for new in self._spread(merge))
-            entering = (m for m in widened if step.is_loop and m.merged[0].step not in inside)
+            first, second = (
+                tuple(
+                    new
+                    for merge in widened
+                    if merge.merged[side].value not in self.values
+                    for new in self._spread(merge)
+                )
+                for side in (0, 1)
+            )
+            body, orelse = statement.blocks
 
-            yield from (new for merge in entering for new in self._spread(merge))
-            yield replace(statement, blocks=(first + ends, second + ends * (not step.is_loop)))
+            if step.is_loop:
+                yield from (*first, replace(statement, blocks=(body + second, orelse)))
+            else:
+                yield replace(statement, blocks=(body + first, orelse + second))
         else:
             yield statement
 
@@ -99,7 +108,7 @@ class Batching:
 
         self._check_shapes(merge.value)
 
-        return any(operand not in self.values for operand in merge.value.operands)
+        return len(merge.merged) == 2 and not all(b.value in self.values for b in merge.merged)
 
     def _spread(self, merge: Binding) -> list[Statement]:
         return assignments(f"own = tl.broadcast_to(own, ({self._size},))", own=merge.name)

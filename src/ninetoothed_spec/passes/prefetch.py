@@ -141,7 +141,7 @@ def require_movable(loop: Step, loads: Iterable[Access], facts: Facts) -> None:
 
 def with_tiles(step: Step, tiles: Mapping[Access, str]) -> Statement:
     """The statement with locals in place of these loads."""
-    own = {node_of(v): local(tiles[v.access]) for v in step.touches if v.access in tiles}
+    own = {node_of(v): local(tiles[a]) for v in step.touches if (a := v.access) and a in tiles}
 
     return edit(step.statement, own)
 
