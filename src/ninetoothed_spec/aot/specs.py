@@ -35,6 +35,9 @@ class Purpose(enum.Enum):
     PADDED = enum.auto()
     """A product whose operands are first copied into aligned rows."""
 
+    ROWS = enum.auto()
+    """A loop along rows that are short enough for one tile, or too few for the GPU."""
+
     RESERVE = enum.auto()
     """Too seldom taken for a second, scheduled variant."""
 
@@ -50,14 +53,19 @@ class Spec:
 def variant_specs(kernel: Kernel, given: Sequence[TilingHint]) -> list[Spec]:
     """In the order in which the dispatcher tries them."""
     users = [
-        Spec(f"hint_{number}{suffix}", hint, alignment, Purpose.GIVEN)
+        Spec(f"hint_{number}{suffix}", hint, alignment, purpose)
         for number, hint in enumerate(given)
-        for suffix, alignment in (("", Alignment.ROWS), ("_unaligned", Alignment.POINTERS))
+        for suffix, alignment, purpose in (
+            *[("", Alignment.ROWS, Purpose.ROWS)] * bool(kernel.flow.loops),
+            ("", Alignment.ROWS, Purpose.GIVEN),
+            ("_unaligned", Alignment.POINTERS, Purpose.GIVEN),
+        )
     ]
-    distinct: dict[tuple[TilingHint, Alignment, bool], Spec] = {}
+    distinct: dict[tuple[TilingHint, Alignment, Purpose | None], Spec] = {}
 
     for spec in (*users, *_common_specs(kernel)):
-        distinct.setdefault((spec.hint, spec.alignment, spec.purpose is Purpose.PADDED), spec)
+        own = spec.purpose if spec.purpose in (Purpose.PADDED, Purpose.ROWS) else None
+        distinct.setdefault((spec.hint, spec.alignment, own), spec)
 
     return list(distinct.values())
 
@@ -80,6 +88,9 @@ def _common_specs(kernel: Kernel) -> Iterator[Spec]:
     contiguous, rows, no_dense = layout(1), layout(2), max(ranks.values(), default=0)
     looped = [tiling.dims for tiling in find_tilings(kernel) if tiling.is_looped and tiling.dims]
     unrelated = layout(no_dense, TilingHint(index_width=32))
+
+    if kernel.flow.loops:
+        yield Spec("contiguous", contiguous, Alignment.ROWS, Purpose.ROWS)
 
     yield Spec("contiguous_divisible", divisible(contiguous), Alignment.ROWS)
     yield Spec("contiguous_tail", contiguous, Alignment.ROWS)

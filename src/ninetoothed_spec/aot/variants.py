@@ -162,8 +162,8 @@ class Dispatch:
             programs = []
 
             with self._optional():
-                is_padded = spec.purpose is Purpose.PADDED
-                programs = list((self._padded if is_padded else self._specialized)(spec))
+                ways = {Purpose.PADDED: self._padded, Purpose.ROWS: self._for_rows}
+                programs = list(ways.get(spec.purpose, self._specialized)(spec))
 
             for program in programs:
                 # Where a kernel has no use for an alignment, two specs give one variant.
@@ -179,14 +179,15 @@ class Dispatch:
         plain = self._build(self._premises(spec.hint), Schedule())
         # One variant with tails serves the sizes that stock's tiles divide, too.
         ragged = replace(spec.hint, has_divisible_tiles=False)
-        hint = ragged if plain.lattice and spec.purpose is not Purpose.GIVEN else spec.hint
+        has_own_tiles = plain.lattice or examples.has_rows(plain)
+        hint = ragged if has_own_tiles and spec.purpose is not Purpose.GIVEN else spec.hint
 
         if spec.purpose is not Purpose.RESERVE:
             rebuild = functools.partial(self._build, self._premises(hint))
             base = rebuild(Schedule())
             variant, size = examples.for_large_calls(spec, base, rebuild, self.blueprint)
 
-            if len(variant.guard) > len(base.guard):
+            if size or len(variant.guard) > len(base.guard):
                 name = spec.name.removesuffix("_divisible") if hint != spec.hint else spec.name
                 suffix = "_scheduled" * (spec.purpose is not Purpose.WALK)
 
@@ -196,6 +197,14 @@ class Dispatch:
 
         if spec.purpose is not Purpose.WALK:
             yield from self._twins(spec, plain, ())
+
+    def _for_rows(self, spec: Spec) -> Iterator[Program]:
+        rebuild = functools.partial(self._build, self._premises(spec.hint))
+
+        for name, variant, size in examples.for_rows(
+            spec, rebuild(Schedule()), rebuild, self.blueprint
+        ):
+            yield from self._twins(replace(spec, name=f"{spec.name}_{name}"), variant, size)
 
     def _padded(self, spec: Spec) -> Iterator[Program]:
         """What the JIT would make of one ragged call, for all calls that pass its guard."""
@@ -225,7 +234,8 @@ class Dispatch:
         """The variant for tensors that are apart, and then with the barriers for any overlap."""
         variants = [variant]
 
-        if _needs_twin(variant):
+        # A call that such a variant turns away goes on to the plain one, and to its twin.
+        if _needs_twin(variant) and not variant.facts.schedule.moves_rows:
             facts = variant.facts
             twin = self._build(replace(facts.premises, overlaps=None), facts.schedule)
             variants = [*variants * (twin.written.source != variant.written.source), twin]

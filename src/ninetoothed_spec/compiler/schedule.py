@@ -121,9 +121,13 @@ class Schedule:
         return bool(self.walk or self.spreads or self.parts or self.group)
 
     @property
+    def moves_rows(self) -> bool:
+        return bool(self.paces or self.group)
+
+    @property
     def follows_sizes(self) -> bool:
         """Whether it suits only calls of about one size, though its guard lets others through."""
-        return bool(len(self.walk) > 1 or self.copies or self.paces or self.group or self.spreads)
+        return bool(len(self.walk) > 1 or self.copies or self.moves_rows or self.spreads)
 
     def for_passes(self) -> Schedule:
         """Without what no pass reads, so that schedules that differ in it share a variant."""

@@ -78,7 +78,7 @@ def _row_lengths(variant: Variant, call: Workload) -> set[str]:
     facts, lengths = variant.facts, []
     tensors = {access.argument for access in variant.original.accesses}
 
-    for tensor in tensors if facts.schedule.paces or facts.schedule.group else ():
+    for tensor in tensors if facts.schedule.moves_rows else ():
         sizes, run = dict(enumerate(facts.sizes[tensor])), ONE
 
         # The fastest dims, up to the first that makes a run of them even.
