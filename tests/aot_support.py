@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import json
 import pathlib
 import shutil
 import subprocess
@@ -123,6 +124,14 @@ def link(folder, *sources):
     subprocess.run([*command, "-isystem", CUDA_INCLUDE, *sources, DRIVER, "-o", path], check=True)
 
     return ctypes.CDLL(str(path))
+
+
+def run_on_stand_in(folder, script, **environment):
+    """The JSON that ``script`` prints in a process of its own, where ``StandIn()`` is the GPU."""
+    variables = {"TRITON_INTERPRET": None, "CUDA_VISIBLE_DEVICES": "", "DRIVER": link(folder)._name}
+    variables["NINETOOTHED_SPEC_CACHE_DIR"] = str(folder)
+
+    return json.loads(support.run_script(folder, script, **variables | environment))
 
 
 def image_of(menu, program):

@@ -1,6 +1,7 @@
 """A Triton driver for a GPU that is not there. Kernels compile, and their launches are recorded."""
 
 import ctypes
+import os
 import struct
 import zlib
 from typing import NamedTuple
@@ -26,12 +27,10 @@ class Launches(NamedTuple):
 
 
 class StandIn:
-    """CPU tensors pass for the GPU's. It cannot be undone, so it is for a process of its own.
+    """CPU tensors pass for the GPU's. It cannot be undone, so it is for ``run_on_stand_in``."""
 
-    :param path: Of ``stand_in_driver.cpp``, linked.
-    """
-
-    def __init__(self, path):
+    def __init__(self):
+        path = os.environ["DRIVER"]
         self.device = self.stream = 0
         self._library, self._by_triton = ctypes.CDLL(path), None
         direct.DRIVER, torch.Tensor.is_cpu = path, False

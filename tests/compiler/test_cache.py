@@ -1,16 +1,15 @@
 """Programs on disk: a later process runs neither the generator nor a pass."""
 
 import gc
-import json
 import os
 import weakref
 
 import pytest
 import torch
-from aot_support import link, needs_compiler
+from aot_support import needs_compiler, run_on_stand_in
 from kernels import add, copy, tensors
 from ninetoothed import block_size
-from support import counting, flat, forget_kernels, run_script, strided, tiled
+from support import counting, flat, forget_kernels, strided, tiled
 
 from ninetoothed_spec import TilingHint, clear_cache, explain, make
 from ninetoothed_spec.compiler import cache
@@ -184,7 +183,7 @@ from support import flat
 import ninetoothed_spec
 from ninetoothed_spec.compiler import cache
 
-gpu, compiled = StandIn(os.environ["DRIVER"]), []
+gpu, compiled = StandIn(), []
 gpu.get_benchmarker = lambda: lambda run, quantiles: [run() or 1.0]
 triton.knobs.runtime.jit_post_compile_hook = lambda **_: compiled.append(1)
 
@@ -209,14 +208,11 @@ else:
 
 @needs_compiler
 def test_an_empty_home_compiles_nothing_after_loading_the_winners(tmp_path):
-    variables = {"DRIVER": link(tmp_path)._name, "ARCHIVE": str(tmp_path / "warm.zip")}
-    variables |= {"TRITON_INTERPRET": None, "CUDA_VISIBLE_DEVICES": ""}
-
     def start(home):
         (home := tmp_path / home).mkdir()
         places = {"HOME": str(home), "NINETOOTHED_SPEC_CACHE_DIR": None, "TRITON_CACHE_DIR": None}
 
-        return json.loads(run_script(tmp_path, PROCESS, **variables, **places))
+        return run_on_stand_in(tmp_path, PROCESS, ARCHIVE=str(tmp_path / "warm.zip"), **places)
 
     compilations, saved = start("first")
 

@@ -1,14 +1,12 @@
 """Nothing that was made for another kernel, constant or setting is taken for this one."""
 
-import json
-
 import ninetoothed
 import pytest
 import torch
-from aot_support import link, needs_compiler
+from aot_support import needs_compiler, run_on_stand_in
 from kernels import copy, tensors
 from ninetoothed import Tensor, block_size
-from support import application_of, counting, forget_kernels, run_script, strided, tiled
+from support import application_of, counting, forget_kernels, strided, tiled
 
 import ninetoothed_spec
 from ninetoothed_spec import make
@@ -122,7 +120,7 @@ def test_warming_up_after_clearing_saves_the_kernel_too(tmp_path):
 
 
 ON_A_STAND_IN = """
-import ctypes, json, os
+import ctypes, json
 
 import torch
 import triton
@@ -134,7 +132,7 @@ from support import forget_kernels, tiled
 
 import ninetoothed_spec
 
-gpu, results = StandIn(os.environ["DRIVER"]), {}
+gpu, results = StandIn(), {}
 
 
 def code_of(kernel, *args):
@@ -193,12 +191,7 @@ print(json.dumps(results))
 @pytest.fixture(scope="module")
 def codes(tmp_path_factory):
     """The checksum of the cubin that each call launched."""
-    folder = tmp_path_factory.mktemp("stale")
-    variables = {"TRITON_INTERPRET": None, "CUDA_VISIBLE_DEVICES": "", "DRIVER": link(folder)._name}
-
-    return json.loads(
-        run_script(folder, ON_A_STAND_IN, NINETOOTHED_SPEC_CACHE_DIR=str(folder), **variables)
-    )
+    return run_on_stand_in(tmp_path_factory.mktemp("stale"), ON_A_STAND_IN)
 
 
 @needs_compiler

@@ -2,17 +2,16 @@
 
 import concurrent.futures
 import gc
-import json
 import weakref
 
 import pytest
 import torch
 import triton
-from aot_support import link, needs_compiler
+from aot_support import needs_compiler, run_on_stand_in
 from kernels import add, copy, tensors
 from ninetoothed import Symbol, Tensor, block_size
 from pass_support import fired, product_pair
-from support import DEVICE, counting, flat, run_script, tiled
+from support import DEVICE, counting, flat, tiled
 from triton._C.libtriton import native_specialize_impl
 from triton.backends.compiler import BaseBackend
 
@@ -38,7 +37,7 @@ def test_scalars_of_one_class_are_alike_to_triton():
 
 
 RECORDING = """
-import json, os
+import json
 
 import torch
 import triton
@@ -53,7 +52,7 @@ from test_launch import scale
 import ninetoothed_spec
 from ninetoothed_spec.runtime import selection
 
-gpu = StandIn(os.environ["DRIVER"])
+gpu = StandIn()
 kernel = ninetoothed_spec.make(tiled(Symbol("B", constexpr=True)), scale, tensors(1, 1, 0))
 x, results = torch.empty(4096, dtype=torch.float16), {}
 
@@ -134,12 +133,7 @@ print(json.dumps([results, len(hooked)]))
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     """Real compiled kernels, launched into a stand-in for the driver."""
-    folder = tmp_path_factory.mktemp("launch")
-    variables = {"TRITON_INTERPRET": None, "CUDA_VISIBLE_DEVICES": "", "DRIVER": link(folder)._name}
-
-    return json.loads(
-        run_script(folder, RECORDING, NINETOOTHED_SPEC_CACHE_DIR=str(folder), **variables)
-    )
+    return run_on_stand_in(tmp_path_factory.mktemp("launch"), RECORDING)
 
 
 @needs_compiler
