@@ -131,7 +131,7 @@ def draw_offsets(rng, target):
 def draw_gather(rng, target):
     """Rows of ``x`` by the indices in ``z``, some of which are out of range."""
     scale = draw_scale(rng, target)
-    size, kind = scale * rng.choice([4, 8, 16]), rng.choice(["row", "row", "flat", "block", "tile"])
+    size, kind = scale * rng.choice([4, 8, 16]), rng.choice(["row", "one", "flat", "block", "tile"])
     by_row = ["t = t.tile((1, B))", "t.dtype = t.dtype.squeeze(0)"]
     repeated = "expand((-1, y.shape[1]))"
     whole = ["x = x.tile((1, 1))"]
@@ -143,6 +143,12 @@ def draw_gather(rng, target):
     y, z, x, value = {
         "row": ("shared(y, {0})", f"z.tile((1,)).unsqueeze(1).{repeated}", rows, "x[i]"),
         "tile": ("shared(y, {0})", f"z.tile((1,)).unsqueeze(1).{repeated}", tiles, "x[i]"),
+        "one": (
+            "shared(y, {0}).squeeze(1)",
+            "z.tile((1,))",
+            ["x = shared(x, {0}).squeeze(1).tile((-1,)).expand(y.shape)"],
+            "x[i]",
+        ),
         "block": (
             "y.tile((4, {0}))",
             f"z.tile((4,)).unsqueeze(1).{repeated}",

@@ -121,3 +121,17 @@ def test_a_scatter_keeps_its_order(large):
     report = Pair(by_rows, scatter, tensors(1, 2, 2))(rows, table, values := counting(3, 8))
 
     assert torch.equal(table, values[[2, 1]]) and "one index from data" in misses(report)
+
+
+def by_whole_rows(indices, table, y):
+    y, table = y.tile((1, 8)).squeeze(1), table.tile((1, 8)).squeeze(1)
+
+    return indices.tile((1,)), table.tile((-1,)).expand(y.shape), y
+
+
+def test_one_tile_a_row_is_retiled_only_if_it_covers_the_row(large):
+    pair = Pair(by_whole_rows, embedding, tensors(1, 2, 2, other=0))
+    rows = tensor([2, 0, 1], dtype=torch.int64)
+
+    assert "retile" in fired(pair(rows, counting(3, 6), strided((3, 6))))
+    assert "retile" not in fired(pair(rows, counting(3, 9), strided((3, 9))))

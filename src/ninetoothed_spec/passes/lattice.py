@@ -8,16 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ninetoothed_spec.arith.polynomial import (
-    ONE,
-    ZERO,
-    Atom,
-    Division,
-    Level,
-    Polynomial,
-    Variable,
-    product,
-)
+from ninetoothed_spec.arith.polynomial import ONE, ZERO, Level, Polynomial, Variable, product
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Binary, Expr, Lane, Normal, broadcast, walk
@@ -28,8 +19,8 @@ from ninetoothed_spec.ir.lower import Lowering
 from ninetoothed_spec.ir.placement import placed
 from ninetoothed_spec.ir.statements import Access, Bound, Comparison, Index, Site, expressions_of
 from ninetoothed_spec.passes.contiguous import normalize
+from ninetoothed_spec.passes.digits import recast
 from ninetoothed_spec.passes.divisible import pruned
-from ninetoothed_spec.passes.substitution import substituted
 
 
 class NoLatticeError(Exception):
@@ -121,6 +112,7 @@ def _lattice(lifted: Lifted, facts: Facts) -> Lattice:
     # Each coordinate is a lane, a tile, or a tile and a lane that stock only ever adds up.
     coordinates: dict[Polynomial, tuple[list[Polynomial], int]] = {}
     unpaired = {tile: count for tile, count in zip(tiles, counts) if tile}
+    premises: list[Polynomial] = []
 
     for axis, lane in lanes.items():
         bounds = (n for index, _, limit in limits if index == lane and (n := limit.as_int()))
@@ -138,22 +130,21 @@ def _lattice(lifted: Lifted, facts: Facts) -> Lattice:
             choices or [(ZERO, [Polynomial.of(width)])], key=lambda c: (bool(c[0]), len(c[1]))
         )
 
+        # Where the arrangement keeps one tile of a dim, that tile is meant to cover it.
+        for index, expr, limit in limits if width > 1 and not tile else ():
+            if index == lane and not facts.prover.nonnegative(limit - width):
+                extents = _factors(expr, facts)
+                premises.append(-limit + width)
+
+                break
+
         if width > 1:
             unpaired.pop(tile, None)
             coordinates[tile * width + lanes[axis]] = (extents, width)
 
     coordinates = {tile: ([count], 1) for tile, count in unpaired.items()} | coordinates
 
-    lattice = _in_digits(lifted, facts, program, lanes, coordinates)
-
-    while max(map(len, cuts := _cuts(lattice)), default=1) > 1:
-        for coordinate, (factors, width) in coordinates.items():
-            radices = [part for factor in factors if factor != ONE for part in cuts.pop(0)]
-            coordinates[coordinate] = radices, width
-
-        lattice = replace(_in_digits(lifted, facts, program, lanes, coordinates), is_recast=True)
-
-    return _forwards(lattice, facts)
+    return recast(_in_digits(lifted, facts, program, lanes, coordinates, premises), facts)
 
 
 def _in_digits(
@@ -162,6 +153,7 @@ def _in_digits(
     program: Polynomial,
     lanes: Mapping[int, Polynomial],
     coordinates: Mapping[Polynomial, tuple[list[Polynomial], int]],
+    premises: list[Polynomial],
 ) -> Lattice:
     kernel = lifted.kernel
     digits: list[Variable] = []
@@ -179,7 +171,8 @@ def _in_digits(
         digits += own
         extents += radices
 
-    lower, premises = _with_premises(kernel, facts.lower.moved(program, lanes, renamed))
+    lower = facts.lower.moved(program, lanes, renamed).assuming(*premises)
+    lower, signs = _with_premises(kernel, lower)
     prover = lower.simplifier.prover
     accesses = {a: pruned(normalize(a, lower, True), prover) for a in kernel.accesses}
     offsets = {site: lower(site.value) for site in _offsets(kernel)}
@@ -217,7 +210,8 @@ def _in_digits(
         accesses[original] = replace(access, coordinates=tuple(known))
 
     return Lattice(
-        *(tuple(digits), tuple(extents), tuple(tiled), accesses, kernel, indices, premises),
+        *(tuple(digits), tuple(extents), tuple(tiled), accesses, kernel, indices),
+        premises=(*premises, *signs),
         narrow=tuple(dict.fromkeys(filter(None, narrow))),
         is_recast=bool(lifted.arithmetic),
     )
@@ -254,44 +248,6 @@ def _is_inside(load: Access, prover: Prover, facts: Facts) -> bool:
     span = facts.last_offset(load.argument) + 1
 
     return isinstance(load.offset, Normal) and masked.within(load.offset.value, span)
-
-
-def _cuts(lattice: Lattice) -> list[list[Polynomial]]:
-    """Each extent, or two factors of it that would spare an address a division."""
-    offsets = walk(access.offset for access in lattice.accesses.values())
-    atoms = (atom for part in offsets if isinstance(part, Normal) for atom in part.value.walk())
-    divisions = [atom for atom in atoms if isinstance(atom, Division)]
-
-    def cut(digit: Variable, extent: Polynomial) -> list[Polynomial]:
-        for divisor in (atom.divisor for atom in divisions if atom.numerator.as_atom() is digit):
-            if (rest := extent.divide_exactly(divisor)) and ONE not in (rest, divisor):
-                return [rest, divisor]
-
-        return [extent]
-
-    return list(map(cut, lattice.digits, lattice.extents))
-
-
-def _forwards(lattice: Lattice, facts: Facts) -> Lattice:
-    """Turn round each digit along which the output runs backwards. A vector runs forwards."""
-    form = next(form for access, form in lattice.forms.items() if access.is_store)
-    mirrored: dict[Atom, Polynomial] = {
-        digit: extent - digit - 1
-        for digit, extent, step in zip(lattice.digits, lattice.extents, form[0] if form else ())
-        if step and (-step).is_plainly_nonnegative()
-    }
-
-    if not mirrored:
-        return lattice
-
-    return replace(
-        lattice,
-        accesses={k: substituted(a, mirrored, (), facts) for k, a in lattice.accesses.items()},
-        indices={
-            k: facts.lower.simplifier.substitute(i, mirrored) for k, i in lattice.indices.items()
-        },
-        is_recast=True,
-    )
 
 
 def ravel(digits: list[Polynomial], radices: list[Polynomial]) -> Polynomial:

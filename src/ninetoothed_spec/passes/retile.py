@@ -67,9 +67,10 @@ class Retile(Pass):
 
             return kernel, [Remark(self.name, False, f"stock's tiles stay, since {error}", needs)]
 
-        for premise in lattice.premises:
-            is_checked = facts.require(premise)
-            assert is_checked
+        if not all(map(facts.require, lattice.premises)):
+            reason = "stock's tiles stay, since the sizes contradict one another"
+
+            return kernel, [Remark(self.name, False, reason, "tiles that cover their dims")]
 
         facts.require_narrow(lattice.narrow)
         grid, digits, tails = _place(lattice, walk, facts)
