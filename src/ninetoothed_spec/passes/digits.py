@@ -1,94 +1,75 @@
-"""Cuts a program's number, or a column, into the digits that addresses are linear in."""
+"""Gives a lattice other digits for the same points, in which its addresses are simpler."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from ninetoothed_spec.arith.polynomial import (
-    ONE,
-    ZERO,
-    Atom,
-    Division,
-    Level,
-    Polynomial,
-    Quotient,
-    Remainder,
-    Variable,
-    evaluate_atom,
-    product,
-)
+from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Division, Level, Polynomial, Variable
 from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.ir.expr import Normal, walk
+from ninetoothed_spec.passes.substitution import substituted
+
+if TYPE_CHECKING:
+    from ninetoothed_spec.passes.lattice import Lattice
 
 
-def radices_of(
-    variable: Atom | None, extent: Polynomial, values: Iterable[Polynomial], facts: Facts
-) -> tuple[Polynomial, ...]:
-    """Factors of ``extent``, slowest first, at which ``values`` divide ``variable``."""
-    whole = facts.lower.simplifier.extent(extent)
-    found = dict.fromkeys(cut for value in values for cut in _cuts(variable, value))
-    cuts = [cut for cut in found if cut not in (ONE, whole) and whole.divide_exactly(cut)]
-    radices = []
+def recast(lattice: Lattice, facts: Facts) -> Lattice:
+    while max(map(len, cuts := _cuts(lattice)), default=1) > 1:
+        lattice = _finer(lattice, cuts, facts)
 
-    # Of cuts that do not divide one another, the first stays.
-    for cut in sorted(cuts, key=lambda cut: -sum(bool(cut.divide_exactly(c)) for c in cuts)):
-        if radix := whole.divide_exactly(cut):
-            radices.append(radix)
-            whole = cut
-
-    return (*radices, whole)
+    return _forwards(lattice, facts)
 
 
-def _cuts(variable: Atom | None, value: Polynomial) -> Iterator[Polynomial]:
-    for atom in value.walk():
-        inner = atom.numerator.as_atom() if isinstance(atom, Division) else None
+def _cuts(lattice: Lattice) -> list[list[Polynomial]]:
+    """Each extent, or two factors of it that would spare an address a division."""
+    offsets = walk(access.offset for access in lattice.accesses.values())
+    atoms = (atom for part in offsets if isinstance(part, Normal) for atom in part.value.walk())
+    divisions = [atom for atom in atoms if isinstance(atom, Division)]
 
-        if isinstance(atom, Division) and inner is not None:
-            if inner is variable:
-                yield atom.divisor
-            elif isinstance(inner, Quotient) and inner.numerator.as_atom() is variable:
-                yield atom.divisor * inner.divisor
+    def cut(digit: Variable, extent: Polynomial) -> list[Polynomial]:
+        for divisor in (atom.divisor for atom in divisions if atom.numerator.as_atom() is digit):
+            if (rest := extent.divide_exactly(divisor)) and ONE not in (rest, divisor):
+                return [rest, divisor]
 
+        return [extent]
 
-def below(name: str, count: Polynomial, level: Level = Level.SCALAR) -> Polynomial:
-    """A new variable that counts up to ``count``."""
-    return ZERO if count == ONE else Polynomial.of(Variable(name, level, ZERO, count - 1))
-
-
-def unravel(index: Polynomial, radices: Sequence[Polynomial], facts: Facts) -> list[Polynomial]:
-    """The first digit takes all that is left."""
-    simplifier = facts.lower.simplifier
-    wholes = [simplifier.quotient(index, product(radices[i + 1 :])) for i in range(len(radices))]
-
-    return [wholes[0], *map(simplifier.remainder, wholes[1:], radices[1:])]
+    return list(map(cut, lattice.digits, lattice.extents))
 
 
-def count_tiles(extent: Polynomial, size: int, facts: Facts) -> Polynomial:
-    simplifier = facts.lower.simplifier
+def _finer(lattice: Lattice, cuts: list[list[Polynomial]], facts: Facts) -> Lattice:
+    parts = [[Variable("digit", Level.LANE, ZERO, radix - 1) for radix in cut] for cut in cuts]
+    digits = tuple(digit for own in parts for digit in own)
+    values: dict[Atom, Polynomial] = {
+        digit: cut[-1] * own[0] + own[1] if len(cut) > 1 else Polynomial.of(own[0])
+        for digit, own, cut in zip(lattice.digits, parts, cuts)
+    }
+    tiled = (
+        (tuple(digits.index(digit) for old in run for digit in parts[old]), width)
+        for run, width in lattice.tiled
+    )
+    extents = tuple(radix for cut in cuts for radix in cut)
 
-    return simplifier.extent(simplifier.quotient(extent + size - 1, Polynomial.of(size)))
-
-
-def value_at(value: Polynomial, numbers: Mapping[str, int], point: Mapping[Atom, int]) -> int:
-    """:param point: The programs, loop steps and lanes that are not 0."""
-    total = 0
-
-    for monomial, term in value.terms.items():
-        for atom in monomial:
-            if not atom.level:
-                term *= evaluate_atom(atom, numbers)
-            elif isinstance(atom, Division):
-                pair = divmod(
-                    value_at(atom.numerator, numbers, point), atom.divisor.evaluate(numbers)
-                )
-                term *= pair[isinstance(atom, Remainder)]
-            else:
-                term *= point.get(atom, 0)
-
-        total += term
-
-    return total
+    return replace(
+        _substituted(lattice, values, facts), digits=digits, extents=extents, tiled=tuple(tiled)
+    )
 
 
-def step_of(value: Polynomial, numbers: Mapping[str, int], atom: Atom | None, by: int = 1) -> int:
-    """How far ``value`` moves when ``atom`` goes from 0 to ``by``."""
-    return value_at(value, numbers, {atom: by} if atom else {}) - value_at(value, numbers, {})
+def _forwards(lattice: Lattice, facts: Facts) -> Lattice:
+    """Turn round each digit along which the output runs backwards. A vector runs forwards."""
+    form = next(form for access, form in lattice.forms.items() if access.is_store)
+    mirrored: dict[Atom, Polynomial] = {
+        digit: extent - digit - 1
+        for digit, extent, step in zip(lattice.digits, lattice.extents, form[0] if form else ())
+        if step and (-step).is_plainly_nonnegative()
+    }
+
+    return _substituted(lattice, mirrored, facts) if mirrored else lattice
+
+
+def _substituted(lattice: Lattice, values: Mapping[Atom, Polynomial], facts: Facts) -> Lattice:
+    accesses = {key: substituted(a, values, (), facts) for key, a in lattice.accesses.items()}
+    indices = {k: facts.lower.simplifier.substitute(i, values) for k, i in lattice.indices.items()}
+
+    return replace(lattice, accesses=accesses, indices=indices, is_recast=True)

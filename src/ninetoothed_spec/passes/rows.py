@@ -15,7 +15,6 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.numbers import Numbers
 from ninetoothed_spec.ir.operations import TRUTH_TESTS, is_lanewise, is_type
 from ninetoothed_spec.ir.statements import Access, Index, Site, sites_of
-from ninetoothed_spec.passes.digits import below, radices_of
 from ninetoothed_spec.passes.folds import Fold, Folds
 from ninetoothed_spec.passes.lattice import ravel
 from ninetoothed_spec.passes.moves import (
@@ -29,6 +28,7 @@ from ninetoothed_spec.passes.moves import (
     slacks_of,
 )
 from ninetoothed_spec.passes.ownership import require_owners
+from ninetoothed_spec.passes.radices import below, radices_of
 from ninetoothed_spec.passes.tidy import constant_of
 
 _SLACKS: Mapping[str, tuple[int, int]] = {"lt": (1, 1), "le": (1, 0), "gt": (-1, 1), "ge": (-1, 0)}

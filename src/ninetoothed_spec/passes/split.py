@@ -27,10 +27,10 @@ from ninetoothed_spec.ir.lower import shape_of
 from ninetoothed_spec.ir.signature import Parameter, Role
 from ninetoothed_spec.ir.statements import Access, Bound, Site, Statement, rewrite_sites
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.digits import below, unravel
 from ninetoothed_spec.passes.lattice import ravel
 from ninetoothed_spec.passes.moves import lane_along, moved, program_of
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of, independent, require_stages
+from ninetoothed_spec.passes.radices import below, unravel
 from ninetoothed_spec.passes.sweep import Swept, needed_steps, sweeps_of
 from ninetoothed_spec.passes.tilings import choose_tiling
 from ninetoothed_spec.remarks import Remark

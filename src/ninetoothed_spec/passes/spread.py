@@ -15,10 +15,10 @@ from ninetoothed_spec.ir.flow import Step, values_of
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, sites_of
 from ninetoothed_spec.passes.base import Options, Pass, per_variant
-from ninetoothed_spec.passes.digits import below, unravel
 from ninetoothed_spec.passes.moves import ObstacleError, moved, program_of
 from ninetoothed_spec.passes.ownership import require_owners, require_untouched
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of
+from ninetoothed_spec.passes.radices import below, unravel
 from ninetoothed_spec.passes.rows import find_row
 from ninetoothed_spec.passes.tidy import tidied
 from ninetoothed_spec.remarks import Remark

@@ -19,10 +19,10 @@ from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.statements import Access, Bound, Site, Statement, Test, rewrite_sites
 from ninetoothed_spec.passes.accumulators import Accumulator
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.digits import count_tiles, unravel
 from ninetoothed_spec.passes.held import with_loads_held
 from ninetoothed_spec.passes.moves import lane_along, lanes_of, moved, site_shape
 from ninetoothed_spec.passes.programs import independent
+from ninetoothed_spec.passes.radices import count_tiles, unravel
 from ninetoothed_spec.passes.rows import Row, adds_nothing, find_row
 from ninetoothed_spec.passes.tidy import tidied
 from ninetoothed_spec.passes.tilings import choose_tiling

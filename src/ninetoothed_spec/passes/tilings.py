@@ -12,8 +12,8 @@ from ninetoothed_spec.compiler.schedule import EVERY_STEP, Group, Pace
 from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
 from ninetoothed_spec.ir.flow import Step, Value, values_of
 from ninetoothed_spec.ir.statements import Access
-from ninetoothed_spec.passes.digits import step_of
 from ninetoothed_spec.passes.moves import lanes_of, offset_of
+from ninetoothed_spec.passes.radices import step_of
 from ninetoothed_spec.passes.rows import Row
 from ninetoothed_spec.passes.survey import Survey, survey_of
 from ninetoothed_spec.remarks import Remark
