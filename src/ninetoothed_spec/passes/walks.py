@@ -178,7 +178,7 @@ def _two_dims(
 
             run.append(digit)
 
-    height = min(_power_of_2(span(rows)), _power_of_2(math.isqrt(area // 2)))
+    height = _snug(span(rows), _power_of_2(math.isqrt(area // 2)))
     width = min(_power_of_2(span(columns)), area // height)
     height = min(_power_of_2(span(rows)), area // width)
     rest = [digit for digit in orders[0] if digit not in columns + rows]
