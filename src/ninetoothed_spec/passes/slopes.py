@@ -7,11 +7,14 @@ from collections.abc import Mapping
 
 from ninetoothed_spec.arith.polynomial import Atom, Division, Polynomial, Remainder, evaluate_atom
 from ninetoothed_spec.ir.expr import HOST_OPERATIONS, Binary, Expr, Normal, evaluate
+from ninetoothed_spec.ir.statements import Access
 from ninetoothed_spec.passes.lattice import Lattice
 
 
-def slopes_of(offset: Expr, lattice: Lattice, values: Mapping[str, int]) -> list[int]:
+def slopes_of(access: Access, lattice: Lattice, values: Mapping[str, int]) -> list[int]:
     """The shorter of two steps along each digit, since one of them may wrap round."""
+    if form := lattice.forms[access]:
+        return [step.evaluate(values) for step in form[0]]
 
     def address(point: Mapping[Atom, int]) -> int:
         def of_atom(atom: Atom) -> int:
@@ -36,7 +39,7 @@ def slopes_of(offset: Expr, lattice: Lattice, values: Mapping[str, int]) -> list
 
             return 0 if is_unknown else int(HOST_OPERATIONS[expr.symbol](left, right))
 
-        return of_expr(offset)
+        return of_expr(lattice.accesses[access].offset)
 
     start = address({})
     ahead = ((address({digit: 1}), address({digit: 2})) for digit in lattice.digits)

@@ -43,7 +43,7 @@ def choose_walk(lattice: Lattice, workload: Workload) -> tuple[Axis, ...]:
     if not lattice.forms[accesses[0]] or max(extents, default=1) == 1:
         return ()
 
-    slopes = [slopes_of(lattice.accesses[a].offset, lattice, workload.values) for a in accesses]
+    slopes = [slopes_of(access, lattice, workload.values) for access in accesses]
     store, *_ = tensors = [[abs(step) for step in steps] for steps in slopes]
     order = _fastest_first(store, extents)
     rival = next((steps for steps in tensors if _crosses(steps, order, extents)), None)
@@ -145,7 +145,7 @@ def _snug(span: int, most: int) -> int:
     """The widest tile that leaves few lanes idle at the end of a row."""
     width = min(_power_of_2(span), most)
 
-    while width > _LONG_RUN // 2 and -span % width > span * _IDLE:
+    while width > 2 * _LONG_RUN and -span % width > span * _IDLE:
         width //= 2
 
     return width
