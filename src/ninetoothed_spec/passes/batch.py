@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import Atom, Polynomial, product
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Normal, Shape, broadcast
@@ -43,6 +44,9 @@ class Batch(Pass):
         tiling = choose_tiling(variant, call)
 
         return [tiling.group] * bool(tiling.group), tiling.misses(self.name)
+
+    def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
+        return [] if filled.paces else super().neighbours(tuned, filled)
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         if (group := facts.schedule.group) is None:

@@ -15,7 +15,7 @@ import torch
 
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Polynomial
 from ninetoothed_spec.compiler.program import Buffer
-from ninetoothed_spec.compiler.schedule import EVERY_STEP
+from ninetoothed_spec.compiler.schedule import EVERY_STEP, Schedule
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.formulas import formula_of
@@ -49,6 +49,10 @@ class Split(Pass):
         tiling = choose_tiling(variant, call)
 
         return [tiling.parts] * bool(tiling.parts), tiling.misses(self.name)
+
+    def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
+        """It goes off with ``sweep``."""
+        return []
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         if not (parts := facts.schedule.parts):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import ZERO, Atom, Polynomial
-from ninetoothed_spec.compiler.schedule import EVERY_STEP, Pace
+from ninetoothed_spec.compiler.schedule import EVERY_STEP, Pace, Schedule
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dtypes import Dtypes
@@ -42,6 +42,12 @@ class Sweep(Pass):
         tiling = choose_tiling(variant, call)
 
         return [tiling.paces] * bool(tiling.paces), tiling.misses(self.name)
+
+    def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
+        """Its tiles were chosen with the batch and the split, so the author's schedule is the one rival."""
+        off = tuned.without | {self.name, "batch"}
+
+        return [replace(tuned, without=off)] * bool(filled.paces)
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         schedule = facts.schedule

@@ -312,7 +312,9 @@ class _Chooser:
 
         rows = list(self._rows.values())
         later = [] if is_whole else rows[rows.index(row) + 1 :]
-        streamed = self._loaded(row).difference(*map(self._loaded, later))
+        # The tiles of a transposing copy share cache lines with their neighbours.
+        is_shared = self._tiling.parts == EVERY_STEP
+        streamed = () if is_shared else self._loaded(row).difference(*map(self._loaded, later))
         pace = Pace(loop, size, is_whole=is_whole, streamed=tuple(sorted(streamed)))
 
         if row.keeps_order or not moves:

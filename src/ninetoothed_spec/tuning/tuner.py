@@ -111,6 +111,7 @@ class Tuner:
 
         try:
             with progress(stock.name) as advance:
+                space = self._narrowed(call, space, bind)
                 timer = Timer(bind, call, snapshot, set(self.own), advance)
                 best, milliseconds = search(
                     space, self._seeds(space), self.own, stock.max_num_configs, timer, switches
@@ -130,13 +131,33 @@ class Tuner:
 
         return best
 
-    def space(self, call: Call) -> Space:
+    def space(self, call: Call, like: Schedule | None = None) -> Space:
+        """:param like: A schedule whose block sizes all are to have."""
         values = call.named(self.own[0])
         is_large = call.programs(self._bases[-1]) * DEFAULT_BOUND >= workload.LARGE_CALL
         resources, bases = Resources(self._kernel, values), self._bases + self._grown * is_large
+        bases = tuple(base for base in bases if not like or base.block_sizes == like.block_sizes)
         cost = Cost(self._kernel, call, resources)
 
         return Space(self._stock, bases, resources, self._classifier.spans(values), cost)
+
+    def _narrowed(self, call: Call, space: Space, bind: Callable[[Schedule], Candidate]) -> Space:
+        """Where the passes cut tiles of their own, one block size is as good as the next."""
+        seed = next(iter(self._seeds(space)), None)
+
+        if seed is None or self._stock.max_num_configs is not None:
+            return space
+
+        if not ((own := bind(seed).program).schedule.paces or own.schedule.opening):
+            return space
+
+        if any(remark.pass_name == "sweep" and not remark.fired for remark in own.remarks):
+            return space
+
+        others = (each for each in space.neighbours(seed) if each.block_sizes != seed.block_sizes)
+        is_moot = all(bind(each).program.schedule.tiling == own.schedule.tiling for each in others)
+
+        return self.space(call, seed) if is_moot else space
 
     def _seeds(self, space: Space) -> list[Schedule]:
         # Where all times are equal stock takes its first configuration, and so must this.
