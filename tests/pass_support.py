@@ -19,6 +19,11 @@ def misses(report):
     return "\n".join(str(remark) for remark in report.remarks if not remark.fired)
 
 
+def with_own_loops(*parts, **options):
+    """A pair whose loops and programs stay the author's, for the passes that come after those."""
+    return Pair(*parts, without=("spread", "sweep", "batch", "unroll"), **options)
+
+
 def sliced(rows, columns):
     return counting(rows, columns + 2)[:, :columns], strided((rows, columns))
 

@@ -81,9 +81,10 @@ def assert_same_memory(actual, expected, tolerance=0.0):
 class Pair:
     """One kernel made by stock and by the library. A call runs both and compares."""
 
-    def __init__(self, arrangement, application, tensors, hint=None, **options):
+    def __init__(self, arrangement, application, tensors, hint=None, without=(), **options):
         self.stock = ninetoothed.make(arrangement, application, tensors, **options)
         self.kernel = ninetoothed_spec.make(arrangement, application, tensors, hint=hint, **options)
+        self.kernel = self.kernel.without(*without) if without else self.kernel
 
     def __call__(self, *args, **kwargs):
         expected = copies(args)

@@ -3,8 +3,8 @@
 import ninetoothed.language as ntl
 import pytest
 from kernels import tensors
-from pass_support import along_rows, centre, copy_rows, fired, misses
-from support import Pair, counting, strided
+from pass_support import along_rows, centre, copy_rows, fired, misses, with_own_loops
+from support import counting, strided
 
 from ninetoothed_spec import explain
 from ninetoothed_spec.passes import prefetch
@@ -34,7 +34,7 @@ def growing_rows(x, y):
 @pytest.mark.parametrize("application", [shrinking_rows, growing_rows])
 @pytest.mark.parametrize("columns", [48, 45])
 def test_a_loop_may_have_another_length_in_each_program(application, columns):
-    pair = Pair(single_rows, application, tensors(2, 2))
+    pair = with_own_loops(single_rows, application, tensors(2, 2))
 
     assert pair(counting(5, columns), strided((5, columns), (51, 1))).hit
 
@@ -43,7 +43,7 @@ def test_a_loop_may_have_another_length_in_each_program(application, columns):
 @pytest.mark.usefixtures("large")
 @pytest.mark.parametrize(("columns", "shift"), [(64, 16), (37, 3), (37, 16)])
 def test_a_loop_that_writes_what_it_will_read_keeps_its_order(columns, shift):
-    pair, buffer = Pair(along_rows, copy_rows, tensors(2, 2)), counting(512)
+    pair, buffer = with_own_loops(along_rows, copy_rows, tensors(2, 2)), counting(512)
     x, apart, y = (buffer[n : n + 2 * columns].view(2, -1) for n in (0, 256, shift))
 
     assert "prefetch" in fired(pair(x, apart))
@@ -53,7 +53,7 @@ def test_a_loop_that_writes_what_it_will_read_keeps_its_order(columns, shift):
 @pytest.mark.usefixtures("large")
 def test_realigning_alone_needs_tensors_that_are_apart(monkeypatch):
     monkeypatch.setattr(prefetch, "_MAX_ELEMENTS_PER_THREAD", 0)
-    pair, buffer = Pair(along_rows, copy_rows, tensors(2, 2)), counting(512)
+    pair, buffer = with_own_loops(along_rows, copy_rows, tensors(2, 2)), counting(512)
     x, apart, y = (buffer[n : n + 74].view(2, -1) for n in (0, 256, 3))
 
     assert "realign" in fired(pair(x, apart))
@@ -83,13 +83,15 @@ def chained_comparison(x, y):
     [each_other_tile, raw_store, pytest.param(chained_comparison, marks=pytest.mark.interpreter)],
 )
 def test_a_load_that_may_not_move_stays(application):
-    report = Pair(along_rows, application, tensors(2, 2))(counting(1, 64), strided((1, 64)))
+    report = with_own_loops(along_rows, application, tensors(2, 2))(
+        counting(1, 64), strided((1, 64))
+    )
 
     assert "prefetch" not in fired(report) and "waits for each load" in misses(report)
 
 
 @pytest.mark.usefixtures("large")
 def test_prefetching_adds_no_mask_to_whole_tiles():
-    report = Pair(along_rows, centre, tensors(2, 2))(counting(2, 48), strided((2, 48)))
+    report = with_own_loops(along_rows, centre, tensors(2, 2))(counting(2, 48), strided((2, 48)))
 
     assert "prefetch" in fired(report) and "mask" not in report.source

@@ -3,14 +3,14 @@
 import ninetoothed.language as ntl
 import pytest
 from kernels import tensors
-from pass_support import along_rows, centre, copy_rows, fired, misses
-from support import Pair, counting, strided
+from pass_support import along_rows, centre, copy_rows, fired, misses, with_own_loops
+from support import counting, strided
 
 
 @pytest.mark.usefixtures("large")
 @pytest.mark.parametrize("columns", [16, 17, 31, 33, 50])
 def test_unaligned_rows_are_stored_from_aligned_addresses(columns):
-    pair = Pair(along_rows, centre, tensors(2, 2, other=0))
+    pair = with_own_loops(along_rows, centre, tensors(2, 2, other=0))
     report = pair(counting(5, 51)[:, :columns], strided((5, columns), (51, 1)))
 
     assert {"realign", "prefetch"} <= fired(report)
@@ -19,7 +19,9 @@ def test_unaligned_rows_are_stored_from_aligned_addresses(columns):
 @pytest.mark.usefixtures("large")
 def test_only_a_row_that_was_just_read_is_walked_backwards():
     args = (counting(5, 83), strided((5, 83)))
-    twice, once = (Pair(along_rows, f, tensors(2, 2, other=0))(*args) for f in (centre, copy_rows))
+    twice, once = (
+        with_own_loops(along_rows, f, tensors(2, 2, other=0))(*args) for f in (centre, copy_rows)
+    )
 
     assert "realign" in fired(twice) & fired(once)
     assert "evict_first" in twice.source and "evict_first" not in once.source
@@ -27,7 +29,7 @@ def test_only_a_row_that_was_just_read_is_walked_backwards():
 
 @pytest.mark.usefixtures("large")
 def test_a_row_shorter_than_an_alignment_keeps_its_tiles():
-    pair = Pair(along_rows, centre, tensors(2, 2, other=0))
+    pair = with_own_loops(along_rows, centre, tensors(2, 2, other=0))
 
     assert "realign" not in fired(pair(counting(5, 7), strided((5, 7))))
 
@@ -79,7 +81,7 @@ def reduced_along_one_axis(x, y):
     "application", [reduced_along_one_axis, running, first_tile, numbered, last_tile, repeated]
 )
 def test_a_loop_that_sees_its_tiles_keeps_them(application):
-    report = Pair(along_rows, application, tensors(2, 2, other=0))(
+    report = with_own_loops(along_rows, application, tensors(2, 2, other=0))(
         counting(3, 37), strided((3, 37))
     )
 
@@ -124,6 +126,6 @@ def declared_again(x, y):
     [bound_within_a_sum, summed_along_an_unpacked_axis, kept_in_a_list, declared_again],
 )
 def test_a_tile_that_enters_a_loop_indirectly_is_no_scalar(application):
-    pair = Pair(along_rows, application, tensors(2, 2, other=0))
+    pair = with_own_loops(along_rows, application, tensors(2, 2, other=0))
 
     assert "realign" not in fired(pair(counting(3, 37), strided((3, 37))))

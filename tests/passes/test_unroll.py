@@ -9,10 +9,12 @@ from support import Pair, strided
 pytestmark = pytest.mark.usefixtures("large")
 
 
-def running_sum(folder):
+def running_sum(folder, without=()):
     lines = ["y[i] = ntl.cumsum(x[i], 0) + total + i", "total += ntl.sum(x[i])"]
 
-    return Pair(along(1), looping(folder, *lines, after=()), pair_of(), num_warps=1)
+    return Pair(
+        along(1), looping(folder, *lines, after=()), pair_of(), without=without, num_warps=1
+    )
 
 
 @pytest.mark.parametrize("columns", [20, 32, 75])
@@ -25,8 +27,7 @@ def test_whole_rounds_and_then_the_rest(tmp_path, columns):
 
 
 def test_all_of_a_rounds_loads_come_before_its_first_store(tmp_path):
-    kernels = running_sum(tmp_path)
-    kernels.kernel = kernels.kernel.without("prefetch")
+    kernels = running_sum(tmp_path, without=["prefetch"])
     source = kernels(whole_numbers(2, 64), strided((2, 64))).source
 
     assert source.partition("tl.store")[0].count("tl.load") >= 8

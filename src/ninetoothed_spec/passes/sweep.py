@@ -44,7 +44,7 @@ class Sweep(Pass):
         return [tiling.paces] * bool(tiling.paces), tiling.misses(self.name)
 
     def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
-        """Its tiles were chosen with the batch and the split, so the author's schedule is the one rival."""
+        """Tiles, batch and split were chosen together, so they go off together."""
         off = tuned.without | {self.name, "batch"}
 
         return [replace(tuned, without=off)] * bool(filled.paces)
