@@ -68,7 +68,7 @@ for name, inputs in {
     record(f"large {name}", launch.kernel(ninetoothed_spec.make), *launch.args, **launch.kwargs)
 
 long_rows = ninetoothed_spec.make(rows_of(1024), centre, tensors(2, 2), num_warps=1)
-record("unaligned rows", long_rows, rows, rows)
+record("unaligned rows", long_rows.without("sweep", "batch", "unroll"), rows, rows)
 sizes = (256, 256, 8195, 8208, 8256, 0, 8195)
 copy_rows = define(copies._SOURCE.format(width=32, size=2048), "copy_rows", {})
 padding = copy_rows.warmup(rows, rows, *sizes, grid=(1,))
