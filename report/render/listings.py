@@ -20,10 +20,15 @@ _EXCERPT_LENGTH = 580
 def body(sample: Sample, without: tuple[str, ...] = (), recurs: bool = False) -> list[str]:
     variant = sample.probe(*without).variant(recurs=recurs)
     assert variant is not None
-    kernel = next(n for n in ast.parse(variant.written.definition).body if hasattr(n, "args"))
-    assert isinstance(kernel, ast.FunctionDef)
+    lines: list[str] = []
 
-    return "\n".join(map(ast.unparse, kernel.body)).splitlines()
+    for written in variant.launches:
+        nodes = ast.parse(written.definition).body
+        kernel = next(node for node in nodes if isinstance(node, ast.FunctionDef))
+        lines += ["# The next launch:"] * bool(lines)
+        lines += "\n".join(map(ast.unparse, kernel.body)).splitlines()
+
+    return lines
 
 
 def of_rewrite(name: str, sample_name: str, *hidden: str) -> str:
@@ -79,20 +84,28 @@ def _fenced(language: str, lines: list[str]) -> str:
     return "\n".join([f"```{language}", *lines, "```"])
 
 
+_ROWS = ("sweep", "batch", "unroll")
+
 _REWRITES = {
+    "windows": ("pairs", "retile", "batch", "reciprocals"),
+    "spread": ("groups", *_ROWS, "prefetch"),
+    "sweep": ("step sums", "unroll", "batch", "prefetch"),
+    "split": ("few sums", "prefetch"),
+    "batch": ("short rows",),
+    "unroll": ("running", "batch", "prefetch"),
     "retile": ("transposed", "reciprocals"),
     "contiguous": ("matrix",),
     "divisible": ("vector", "tails"),
     "conditions": ("clip",),
     "tails": ("odd",),
-    "realign": ("rows", "loops", "prefetch"),
-    "loops": ("short sum",),
-    "prefetch": ("long sum",),
+    "realign": ("rows", *_ROWS, "loops", "prefetch"),
+    "loops": ("short sum", *_ROWS),
+    "prefetch": ("long sum", *_ROWS),
     "forward": ("kept sum",),
     "broadcast": ("scalar",),
     "reciprocals": ("slice", "tails"),
-    "cleanup": ("reversed",),
-    "fills": ("bytes",),
+    "cleanup": ("reversed", *_ROWS),
+    "fills": ("bytes", *_ROWS),
     "order": ("hand-over",),
     "constants": ("slice", "tails", "reciprocals"),
     "padding": ("product", "prefetch"),

@@ -1,5 +1,6 @@
 """Small kernels and calls, each of which shows one rewrite or one weakness of stock."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -42,18 +43,28 @@ def squares(*tensors: Any) -> tuple[Any, ...]:
     return tuple(tensor.tile((32, 32)) for tensor in tensors)
 
 
-def along_rows(*tensors: Any) -> tuple[Any, ...]:
+def along_rows(*tensors: Any, size: int = BLOCK_SIZE) -> tuple[Any, ...]:
     def arrange(tensor: Any) -> Any:
         if tensor.ndim == 1:
             return tensor.tile((1,))
 
-        arranged = tensor.tile((1, BLOCK_SIZE)).tile((1, -1))
+        arranged = tensor.tile((1, size)).tile((1, -1))
         arranged.dtype = arranged.dtype.squeeze(0)
         arranged.dtype.dtype = arranged.dtype.dtype.squeeze(0)
 
         return arranged
 
     return tuple(map(arrange, tensors))
+
+
+def single_rows(*tensors: Any) -> tuple[Any, ...]:
+    return tuple(tensor.tile((1, 64)) for tensor in tensors)
+
+
+def pairs(input: Any, output: Any) -> tuple[Any, ...]:
+    windows = input.tile((2,), strides=(1,), dilation=(16,)).ravel()
+
+    return windows.tile((BLOCK_SIZE, -1)), output.tile((BLOCK_SIZE,))
 
 
 def product(input: Any, other: Any, output: Any) -> tuple[Any, ...]:
@@ -88,6 +99,39 @@ def row_sum(input: Any, output: Any) -> "None":
     output = ntl.sum(total)
 
 
+def step_sums(input: Any, output: Any) -> "None":
+    total = 0.0
+
+    for i in range(input.shape[0]):
+        total += ntl.sum(input[i])
+
+    output = total
+
+
+def lower(input: Any, output: Any) -> "None":
+    row = input
+    output = row - ntl.max(row)
+
+
+def lower_groups(input: Any, output: Any) -> "None":
+    for i in range(input.shape[0]):
+        group = input[i]
+        output[i] = group - ntl.max(group)
+
+
+def decay(input: Any, output: Any) -> "None":
+    state = ntl.zeros(input.dtype.shape, ntl.float32)
+
+    for i in range(input.shape[0]):
+        state = state * 0.5 + input[i]
+
+    output = ntl.sum(state)
+
+
+def pool(input: Any, output: Any) -> "None":
+    output = ntl.max(input, -1)
+
+
 def double_rows(input: Any, output: Any) -> "None":
     for i in range(input.shape[0]):
         output[i] = input[i] * 2
@@ -111,7 +155,28 @@ def hand_over(total: Any, output: Any) -> "None":
 
 _SLICE = (new(4096, 1003)[:, :1001], new(4096, 1001))
 
+_BY_32, _BY_256 = (functools.partial(along_rows, size=size) for size in (32, 256))
+
 SAMPLES = {
+    "pairs": Sample(
+        "The larger of two elements that are 16 apart", pairs, pool, (new(2**20 + 16), new(2**20))
+    ),
+    "groups": Sample(
+        "Each tile of a row less its maximum",
+        along_rows,
+        lower_groups,
+        (new(8, 2**17), new(8, 2**17)),
+    ),
+    "step sums": Sample(
+        "Sums of 1024 rows of 8192, in tiles of 32", _BY_32, step_sums, (new(1024, 8192), new(1024))
+    ),
+    "few sums": Sample("Sums of 4 rows of 2²²", along_rows, step_sums, (new(4, 2**22), new(4))),
+    "short rows": Sample(
+        "Rows of 64 less their maxima", single_rows, lower, (new(2**16, 64), new(2**16, 64))
+    ),
+    "running": Sample(
+        "A recurrence along rows of 4096", _BY_256, decay, (new(512, 4096), new(512))
+    ),
     "vector": Sample("A copy of 2048 elements", flat, copy, (new(2048), new(2048))),
     "odd": Sample("A copy of 1027 elements", flat, copy, (new(1027), new(1027))),
     "matrix": Sample("A flattened copy of 64x64", flat, copy, (new(64, 64), new(64, 64))),
