@@ -10,6 +10,7 @@ from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.passes.base import Pass
+from ninetoothed_spec.passes.moves import ObstacleError
 from ninetoothed_spec.remarks import Remark
 
 
@@ -40,7 +41,11 @@ def scheduled(
         schedule, misses = first_options(steps, variant, call)
         remarks += misses
 
-        if schedule != variant.facts.schedule:
-            variant = build(schedule)
+        # A pass offers a choice from the kernel as it was before the others of its stage ran.
+        try:
+            variant = variant if schedule == variant.facts.schedule else build(schedule)
+        except ObstacleError as error:
+            reason = f"stock's order of accesses stays, since {error}"
+            remarks.append(Remark("schedule", False, reason, "a kernel that every pass can take"))
 
     return variant, remarks

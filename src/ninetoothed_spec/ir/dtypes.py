@@ -15,6 +15,9 @@ _NAMED = {
     **{name: getattr(torch, name) for name in ("int8", "uint8", "int16", "int32", "int64")},
 }
 
+REALS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+"""The floating-point types that Triton computes in."""
+
 _ARITHMETIC = ("add", "sub", "mul", "neg", "abs", "maximum", "minimum")
 
 _REAL = ("truediv", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sigmoid", "sin", "cos", "erf")

@@ -22,7 +22,7 @@ from ninetoothed_spec.ir.statements import (
     Test,
     expressions_of,
 )
-from ninetoothed_spec.ir.syntax import LANGUAGE, map_children, name
+from ninetoothed_spec.ir.syntax import LANGUAGE, dotted, map_children, name
 
 Node = ast.expr
 """A piece of syntax. A pass takes it from a value or makes it here, and never looks inside."""
@@ -70,6 +70,15 @@ def test_of(branch: Statement) -> Node:
     assert isinstance(branch.node, ast.If)
 
     return branch.node.test
+
+
+def constant_named_by(statement: Statement) -> str | None:
+    """``n`` in ``n: tl.constexpr = 1``."""
+    match statement.node:
+        case ast.AnnAssign(ast.Name(target), kind) if (dotted(kind) or "").endswith(".constexpr"):
+            return target
+
+    return None
 
 
 def unannotated(statement: Statement) -> Statement:
@@ -126,6 +135,21 @@ def edit(statement: Statement, edits: Mapping[Node, Node]) -> Statement:
         return replace(site, offset=convert_expr(site.offset), terms=tuple(terms))
 
     return replace(statement, node=convert(statement.node), sites=tuple(sites))
+
+
+def renamed(block: Block, names: Mapping[str, str]) -> Block:
+    """:param names: The new name of each local that gets one. No site may refer to those."""
+
+    def convert(node: Any) -> Any:
+        if isinstance(node, ast.Name):
+            return ast.Name(names.get(node.id, node.id), node.ctx)
+
+        return map_children(node, convert)
+
+    return tuple(
+        replace(each, node=convert(each.node), blocks=tuple(renamed(b, names) for b in each.blocks))
+        for each in block
+    )
 
 
 def added_site(statement: Statement, site: Site) -> tuple[Statement, Node]:

@@ -7,7 +7,8 @@ import operator
 from collections.abc import Callable, Mapping
 
 from ninetoothed_spec.ir.dtypes import Dtypes
-from ninetoothed_spec.ir.flow import Kind, Value
+from ninetoothed_spec.ir.flow import Kind, Value, reachable
+from ninetoothed_spec.ir.operations import REDUCTIONS, is_type
 
 _EXACT: Mapping[str, Callable[..., float]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")},
@@ -69,7 +70,9 @@ class Numbers:
             case Value(Kind.CALL, "exp" | "exp2", [power]) if self(power) == -math.inf:
                 return 0
             # If the shift is -inf too, so is the whole row.
-            case Value(Kind.CALL, "sub", [left, _]) if self(left) == -math.inf:
+            case Value(Kind.CALL, "sub", [left, shift]) if self(left) == -math.inf and _is_shared(
+                shift
+            ):
                 return -math.inf
             case Value(Kind.CALL, name, operands) if name in _EXACT and not value.options:
                 numbers = [self(operand) for operand in operands]
@@ -77,3 +80,14 @@ class Numbers:
                 return None if None in numbers else self._as_type_of(value, _EXACT[name](*numbers))
 
         return None
+
+
+def _is_shared(value: Value) -> bool:
+    """Whether a lane that pads a row has the number that the others have."""
+
+    def inputs(each: Value) -> list[Value]:
+        is_carried = each.kind is Kind.MERGE and each.step is not None and each.step.is_loop
+
+        return [] if is_carried or each.calls(*REDUCTIONS) or is_type(each) else each.inputs
+
+    return not any(each.site or each.kind is Kind.COUNTER for each in reachable([value], inputs))

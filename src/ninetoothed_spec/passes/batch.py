@@ -27,6 +27,7 @@ from ninetoothed_spec.passes.moves import (
 )
 from ninetoothed_spec.passes.programs import independent
 from ninetoothed_spec.passes.radices import below, count_tiles, unravel
+from ninetoothed_spec.passes.scoping import with_private_locals
 from ninetoothed_spec.passes.tilings import choose_tiling
 from ninetoothed_spec.remarks import Remark
 
@@ -99,8 +100,9 @@ class Batch(Pass):
         kernel = replace(
             kernel.with_body(body), grid=Normal(product(counts)), radices=tuple(counts)
         )
+        reason = f"a program does the work of {group.size}"
 
-        return kernel, [Remark(self.name, True, f"a program does the work of {group.size}")]
+        return with_private_locals(kernel), [Remark(self.name, True, reason)]
 
 
 def _shape(site: Site) -> Shape:

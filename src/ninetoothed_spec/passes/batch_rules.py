@@ -26,6 +26,7 @@ from ninetoothed_spec.ir.flow import (
     Kind,
     Step,
     Value,
+    behind,
     reachable,
     values_of,
     walk_steps,
@@ -111,7 +112,12 @@ class Batching:
         return len(merge.merged) == 2 and not all(b.value in self.values for b in merge.merged)
 
     def _spread(self, merge: Binding) -> list[Statement]:
-        return assignments(f"own = tl.broadcast_to(own, ({self._size},))", own=merge.name)
+        # The interpreter makes a tensor of a number only in a plain assignment.
+        steps = (binding.step for binding in behind([merge]))
+        is_plain = not any(len(step.bindings) > 1 or step.is_annotated for step in steps)
+        own = "own" if is_plain else "tl.core.to_tensor(own)"
+
+        return assignments(f"own = tl.broadcast_to({own}, ({self._size},))", own=merge.name)
 
     def _selects(self, branch: Step, statement: Statement) -> Iterator[Statement]:
         """Both blocks run, and each local takes the one that its program chose."""
@@ -126,6 +132,7 @@ class Batching:
         ):
             raise ObstacleError("a branch on data does more than assign")
 
+        _check_divisions(values_of(inside))
         earlier = [b for step in walk_steps(branch.blocks[1]) for b in step.reads]
         earlier += (binding for merge in branch.merges for binding in merge.merged)
         earlier += (b for step in inside for merge in step.merges for b in merge.merged)
@@ -174,6 +181,9 @@ class Batching:
         match value:
             case Value(Kind.SITE, name) if not (name == "load" and any(batched)):
                 return None
+            # Triton lets `:` stand for an axis that a scalar lacks.
+            case Value(Kind.CALL, "getitem", [Value(shape=()), _]) if value.shape:
+                return _lifted(nodes[0], len(value.shape))
             case Value(Kind.CALL, name) if is_lanewise(value) or (
                 name == "getitem" and value.shape
             ):
@@ -215,6 +225,8 @@ class Batching:
         if not batched[0] or test.shape != () or not all(v.is_certain for v in value.step.touches):
             raise ObstacleError("a conditional expression may skip a load")
 
+        _check_divisions(each for each in value.step.values if not each.is_certain)
+
         return code("tl.where(test, yes, no)", test=_truth(test, first), yes=yes, no=no)
 
     def _made(self, value: Value, batched: list[bool]) -> Node:
@@ -232,7 +244,7 @@ class Batching:
             return with_arguments(value, shape, *others)
 
         if batched[0] and value.operands[0].shape == () and value.shape:
-            first = code(f"tile[{'None, ' * len(value.shape)}:]", tile=first)
+            first = _lifted(first, len(value.shape))
 
         return with_arguments(value, first, shape)
 
@@ -248,6 +260,18 @@ def _onward(value: Value) -> Iterator[Value]:
         # What a branch on data assigns differs from program to program.
         if user.kind is Kind.CONTROL and user.step:
             yield from (merge.value for merge in user.step.merges)
+
+
+def _check_divisions(values: Iterable[Value]) -> None:
+    """Dividing an integer by zero is undefined, even where the quotient is not used."""
+    for value in values:
+        if value.calls("floordiv", "mod", "cdiv") and not integer(value.operands[-1]):
+            raise ObstacleError("a branch on data may keep it from dividing by zero")
+
+
+def _lifted(scalars: Node | None, rank: int) -> Node:
+    """With that many axes before the batch's."""
+    return code(f"tile[{'None, ' * rank}:]", tile=scalars)
 
 
 def _truth(test: Value, node: Node | None) -> Node:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from ninetoothed_spec.arith.polynomial import ZERO, Polynomial
-from ninetoothed_spec.ir.dtypes import Dtypes, holds
+from ninetoothed_spec.ir.dtypes import REALS, Dtypes, holds
 from ninetoothed_spec.ir.edit import Node
 from ninetoothed_spec.ir.expr import Shape
 from ninetoothed_spec.ir.flow import (
@@ -111,7 +111,7 @@ class Folds:
     :param axis: The axis of that shape along which its steps go on, or ``None`` for a new one.
     :param varying: The values that differ from column to column.
     :param number_of: Gives the polynomial that an integer of the application's is equal to.
-    :param start: The column at which a step's tile starts.
+    :param start: The column at which a step's tile starts, if the loop counts from 0.
     :ivar chain: The values that come from a carried local, or from a reduction of a step's tile.
     """
 
@@ -123,7 +123,7 @@ class Folds:
         varying: Collection[Value],
         dtypes: Dtypes,
         number_of: Callable[[Value], Polynomial | None],
-        start: Polynomial,
+        start: Polynomial | None,
     ) -> None:
         self._loop, self._tile, self._axis = loop, tile, axis
         self._varying, self._dtypes = varying, dtypes
@@ -154,6 +154,8 @@ class Folds:
 
         for fold in folds:
             self._check(fold)
+            self._check_types(fold)
+            self._check_start(fold)
 
         return folds
 
@@ -200,6 +202,51 @@ class Folds:
             if fold.companion or not all(u.calls(fold.kind) and self._is_across(u) for u in later):
                 raise ObstacleError(f"the lanes of `{name}` are used one by one")
 
+    def _check_types(self, fold: Fold) -> None:
+        """Each term will be cast to the fold's type alone, before anything is done with it."""
+        name, dtypes, counter = fold.merge.name, self._dtypes, self._loop.statement.counter
+        terms = [dtypes(addend.tile) for addend in fold.addends]
+
+        # Only a run-time loop makes Triton insist that a local keeps its type.
+        if counter and counter.is_static:
+            used = {dtypes(each) for v in values_of(self._loop.blocks[0]) for each in v.inputs}
+            own = {fold.dtype, *([fold.companion.dtype] if fold.companion else [])}
+            widest = torch.float64 if torch.float64 in used else torch.float32
+
+            if fold.dtype.is_floating_point:
+                is_kept = all(holds(each, widest) for each in own if each.is_floating_point)
+            else:
+                is_kept = set(terms) == {fold.dtype}
+
+            if not is_kept:
+                raise ObstacleError(f"a step may change the type of `{name}`")
+
+        is_cast = any(value.calls("cast") for value in fold.values)
+        is_held = all(holds(fold.dtype, term) for term in terms)
+
+        if is_cast and not (fold.dtype.is_floating_point or is_held):
+            raise ObstacleError(f"a cast may cut `{name}` short")
+
+        # Triton sums narrow integers in 32 bits, and booleans without a sign.
+        if fold.reduction and not all(
+            term == fold.dtype or dtypes.is_floating(addend.tile)
+            for term, addend in zip(terms, fold.addends)
+        ):
+            running = reachable([fold.merge.value], lambda v: v.users * (v in self.chain))
+
+            if any(value.calls("sub", "mul") and value not in running for value in fold.values):
+                raise ObstacleError(f"sums of integers may wrap before they reach `{name}`")
+
+    def _check_start(self, fold: Fold) -> None:
+        """No comparison with a NaN holds, whereas ``maximum`` drops one."""
+        if not (fold.dtype.is_floating_point and any(map(_choice, fold.values))):
+            return
+
+        sources = reachable([fold.merge.merged[0].value], lambda v: v.inputs * (not is_type(v)))
+
+        if any(value.access or value.kind is Kind.PARAMETER for value in sources):
+            raise ObstacleError(f"`{fold.merge.name}` may start as a NaN")
+
     def _is_across(self, reduction: Value) -> bool:
         return (
             reduction.operands[0].shape == self._tile
@@ -214,7 +261,7 @@ class Folds:
             return None
 
         dtype = self._dtypes(merge.merged[0].value)
-        is_known = dtype and (dtype.is_floating_point or dtype in _INTEGERS)
+        is_known = dtype in (*REALS, *_INTEGERS)
 
         return (dtype, merge.merged[1].value) if dtype and is_known else None
 
@@ -396,7 +443,7 @@ class Folds:
         ends = self._ends(merge)
         choice = ends and ends[0] in _INTEGERS and _choice(ends[1])
 
-        if not (ends and choice) or choice[2] is not merge.value:
+        if not (ends and choice) or choice[2] is not merge.value or self._start is None:
             return None
 
         (test, place, _), (addend,) = choice, fold.addends

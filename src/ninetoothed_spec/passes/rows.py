@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial, Quotient, product
+from ninetoothed_spec.arith.polynomial import ZERO, Atom, Level, Polynomial, Quotient, product
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dtypes import Dtypes
@@ -29,6 +29,7 @@ from ninetoothed_spec.passes.moves import (
 )
 from ninetoothed_spec.passes.ownership import require_owners
 from ninetoothed_spec.passes.radices import below, radices_of
+from ninetoothed_spec.passes.scoping import counter_obstacle
 from ninetoothed_spec.passes.tidy import constant_of
 
 _SLACKS: Mapping[str, tuple[int, int]] = {"lt": (1, 1), "le": (1, 0), "gt": (-1, 1), "ge": (-1, 0)}
@@ -87,6 +88,9 @@ def find_row(loop: Step, kernel: Kernel, facts: Facts) -> Row:
 
     for inner in (inner for inner in loop.inner if inner.form not in _FORMS):
         raise ObstacleError(f"it holds a `{type(inner.statement.node).__name__.lower()}` statement")
+
+    if obstacle := counter_obstacle(loop, facts):
+        raise ObstacleError(obstacle)
 
     shapes = [value.shape for value in values_of(loop.blocks[0]) if value.site]
     tile = broadcast(*(tuple(filter(None, shape)) for shape in shapes if shape))
@@ -220,7 +224,7 @@ class _Reader:
             return [user for user in value.users if user.step in inside and not is_type(user)]
 
         varying = dict.fromkeys(reachable([*self._own, *counters], onward))
-        start = (self._index - self._first) * width if not self._first else -ONE
+        start = (self._index - self._first) * width if not self._first else None
         found = Folds(
             self._loop, self._tile, self._axis, varying, self._dtypes, self._number, start
         )
@@ -250,10 +254,17 @@ class _Reader:
         match value:
             case Value(Kind.SITE, "load", [fill]) if fill in varying:
                 return "a fill varies"
-            case Value(Kind.SITE | Kind.MERGE):
+            case Value(Kind.SITE):
                 return None
-            case Value(Kind.CONTROL, _, [test]) | Value(Kind.CALL, "select", [test, *_]):
-                return "it branches on data" if test in varying else None
+            case Value(Kind.CONTROL, _, [test]) | Value(Kind.CALL, "select", [test, *_]) if (
+                test in varying
+            ):
+                return "it branches on data"
+            # Only a side that varies gets the new shape, and Triton wants one for both.
+            case Value(Kind.MERGE, _, sides) | Value(Kind.CALL, "select", [_, *sides]):
+                is_even = all(side in varying for side in sides)
+
+                return None if is_even else "only one side of a branch differs from step to step"
             case Value(Kind.CALL, "zeros" | "full", [_, *others]):
                 is_plain = value.shape and None not in value.shape and value.operand_nodes[0]
 

@@ -31,6 +31,7 @@ from ninetoothed_spec.passes.lattice import ravel
 from ninetoothed_spec.passes.moves import lane_along, moved, program_of
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of, independent, require_stages
 from ninetoothed_spec.passes.radices import below, unravel
+from ninetoothed_spec.passes.scoping import with_private_locals
 from ninetoothed_spec.passes.sweep import Swept, needed_steps, sweeps_of
 from ninetoothed_spec.passes.tilings import choose_tiling
 from ninetoothed_spec.remarks import Remark
@@ -124,7 +125,7 @@ class _Launches:
         facts.require(Polynomial.of(MAX_PROGRAMS) - grid)
         pairs = zip((part, self._program), unravel(below("pid", grid), [count, self._grid], facts))
         values = {atom: value for old, value in pairs if (atom := old.as_atom())}
-        launch = self._with_buffers(kernel.with_body(body))
+        launch = with_private_locals(self._with_buffers(kernel.with_body(body)))
 
         return replace(
             launch.rewrite(lambda site: moved(site, values, facts)),

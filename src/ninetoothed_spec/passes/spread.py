@@ -20,6 +20,7 @@ from ninetoothed_spec.passes.ownership import require_owners, require_untouched
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of
 from ninetoothed_spec.passes.radices import below, unravel
 from ninetoothed_spec.passes.rows import find_row
+from ninetoothed_spec.passes.scoping import counter_obstacle, with_private_locals
 from ninetoothed_spec.passes.tidy import tidied
 from ninetoothed_spec.remarks import Remark
 
@@ -102,6 +103,9 @@ def _spread(kernel: Kernel, facts: Facts) -> Kernel:
     if not (loop and counter) or evaluate(counter.step, facts.constants) != 1 or loop.blocks[1]:
         raise ObstacleError("it does not count up by 1")
 
+    if obstacle := counter_obstacle(loop, facts):
+        raise ObstacleError(obstacle)
+
     index, first, stop = (facts.lower(e) or ZERO for e in (counter, counter.start, counter.stop))
 
     if not index.level or not facts.require(stop - first - 1):
@@ -137,4 +141,4 @@ def _spread(kernel: Kernel, facts: Facts) -> Kernel:
     )
     kernel = kernel.with_body(body).rewrite(lambda site: moved(site, values, facts))
 
-    return replace(kernel, grid=Normal(grid))
+    return replace(with_private_locals(kernel), grid=Normal(grid))

@@ -16,6 +16,7 @@ from ninetoothed_spec.ir.expr import Const, Counter, Normal, Shape, walk
 from ninetoothed_spec.ir.flow import Step
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names
+from ninetoothed_spec.ir.operations import is_type
 from ninetoothed_spec.ir.statements import Access, Bound, Site, Statement, Test, rewrite_sites
 from ninetoothed_spec.passes.accumulators import Accumulator
 from ninetoothed_spec.passes.base import Options, Pass
@@ -24,6 +25,7 @@ from ninetoothed_spec.passes.moves import lane_along, lanes_of, moved, site_shap
 from ninetoothed_spec.passes.programs import independent
 from ninetoothed_spec.passes.radices import count_tiles, unravel
 from ninetoothed_spec.passes.rows import Row, adds_nothing, find_row
+from ninetoothed_spec.passes.scoping import with_private_locals
 from ninetoothed_spec.passes.tidy import tidied
 from ninetoothed_spec.passes.tilings import choose_tiling
 from ninetoothed_spec.remarks import Remark
@@ -68,7 +70,7 @@ class Sweep(Pass):
 
         body = (new for step in needed_steps(kernel, sweeps) for new in rewrite(step))
 
-        return with_loads_held(kernel.with_body(body), facts), remarks
+        return with_loads_held(with_private_locals(kernel.with_body(body)), facts), remarks
 
 
 def _reason(pace: Pace) -> str:
@@ -227,7 +229,7 @@ def needed_steps(kernel: Kernel, sweeps: Mapping[Step, Swept]) -> list[Step]:
     """The outermost ones, without those that only give a fold its empty start."""
     read = {binding for step in kernel.flow.all_steps for binding in step.reads}
     folds = (a.fold for sweep in sweeps.values() for a in sweep.accumulators if a.starts_empty)
-    starts = (fold.merge.merged[0] for fold in folds)
+    starts = (f.merge.merged[0] for f in folds if not any(map(is_type, f.merge.value.users)))
     unused = {
         start.step
         for start in starts

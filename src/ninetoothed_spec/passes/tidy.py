@@ -20,6 +20,9 @@ from ninetoothed_spec.passes.substitution import is_normal
 
 _PLACES = frozenset(("program_id", "num_programs"))
 
+_BUILTINS = frozenset(("float", "range"))
+"""Those that new statements use."""
+
 
 def tidied(kernel: Kernel, facts: Facts) -> Kernel:
     """Every index that varies is in normal form, and every loop's limits are uniform."""
@@ -43,6 +46,11 @@ def _check(kernel: Kernel, facts: Facts) -> None:
 
     if _PLACES & {name.rpartition(".")[2] for name in flow.names}:
         raise ObstacleError("it asks which program it is")
+
+    bound = {binding.name for step in flow.all_steps for binding in step.bindings}
+
+    for name in _BUILTINS & {*bound, *kernel.helpers}:
+        raise ObstacleError(f"it hides the builtin `{name}`")
 
     if "dot" in flow.names:
         raise ObstacleError("it has a `dot`")

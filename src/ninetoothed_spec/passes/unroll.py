@@ -22,6 +22,7 @@ from ninetoothed_spec.passes.base import Options, Pass, per_variant
 from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
 from ninetoothed_spec.passes.moves import ObstacleError, moved
 from ninetoothed_spec.passes.prefetch import movable_loads, require_movable, with_tiles
+from ninetoothed_spec.passes.scoping import counter_obstacle, with_private_locals
 from ninetoothed_spec.passes.tidy import tidied
 from ninetoothed_spec.remarks import Remark
 
@@ -69,12 +70,15 @@ class Unroll(Pass):
             if any(merge.name == b.name for merge in step.merges for b in step.bindings):
                 return [statement]
 
+            if counter_obstacle(step, facts) or facts.prover.nonnegative(-span.count + steps - 1):
+                return [statement]
+
             require_movable(step, loads, facts)
             remarks.append(Remark(self.name, True, f"a loop loads for {steps} steps at a time"))
 
             return _unrolled(step, span, loads, steps, names, facts)
 
-        return kernel.with_body(kernel.flow.rebuilt(rewrite)), remarks
+        return with_private_locals(kernel.with_body(kernel.flow.rebuilt(rewrite))), remarks
 
 
 @per_variant

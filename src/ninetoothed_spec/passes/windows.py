@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ninetoothed_spec.compiler.schedule import Opening
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.dtypes import Dtypes, spelled
+from ninetoothed_spec.ir.dtypes import REALS, Dtypes, spelled
 from ninetoothed_spec.ir.edit import (
     Edits,
     Node,
@@ -66,7 +66,7 @@ class Windows(Pass):
         if not outcome or _is_contiguous(variant, call):
             return (), ()
 
-        if outcome is True and not call.may_regroup and "sum" in variant.original.flow.names:
+        if outcome is True and not call.may_regroup:
             outcome = "that would regroup an accumulation"
 
         if outcome is True:
@@ -178,7 +178,7 @@ class _Window:
         if not self._size or self._size > MAX_WINDOW:
             raise ObstacleError(f"it has more than {MAX_WINDOW} lanes")
 
-        if not (self._dtype and self._dtype.is_floating_point):
+        if self._dtype not in REALS:
             raise ObstacleError("its elements are not plainly floating-point")
 
     def chain(self, total: str, item: str, statement: Statement) -> Iterator[Statement]:
