@@ -91,6 +91,7 @@ class Folds:
         terms = [x] * 6 + [f"{x} * {self.load('z')}"] * 2 + [f"({x} + 1)", f"({x} - i)"]
         terms += [self.load(index="i - 1"), self.load("z", "x.shape[0] - 1 - i")]
         terms += [f"({x} + {self.load('z', '0')})", f"ntl.flip({x}, {rank - 1})"]
+        terms += [f"({x} * ((i - 2) // 2))", f"ntl.cast(x[i] * i, {self.wide})"]
         terms += [f"({x} - {self.layout.widened.format(name)})" for name in self.known[:1]]
 
         if rank == 1 and self.layout.axis is not None:
@@ -135,6 +136,11 @@ class Folds:
         updates = [[f"{name} += {part}"], [f"part = {part}", f"{name} = part + {name}"]] * 2
         updates += [[f"{name} -= {part}"], [f"{name} = {name} + {part} - {other}"]]
         updates += [[f"{name} += {part} * 2"], [f"{name} = ntl.cast({name} + {part}, {self.wide})"]]
+        updates += [["c: ntl.constexpr = 2", f"{name} += {part} * c"]] * (name == "a")
+        powers = self.across("sum", f"ntl.exp2({self.load()} - {self.load('z')})")
+        updates += [[f"{name} += {powers}"]] * self.is_floating
+        counts = (self.across("sum", f"({tensor}[i] > 0)") for tensor in "xz")
+        updates += [[f"{name} += {' - '.join(counts)}"]] * (self.wide == "ntl.int64")
         start = self.filled(self.layout.result, self.rng.choice([0, 0, 3]))
 
         return [f"{name} = {start}"], self.rng.choice(updates), []
@@ -142,21 +148,28 @@ class Folds:
     def lanes(self, name):
         kind = self.rng.choice(["sum", "sum", "max", "min"])
         start = self.rng.choice([0, 0, 0, 2]) if kind == "sum" else self.start(kind)
-        update = f"{name} = ntl.{kind}imum({name}, {self.term()})"
+        term = self.rng.choice([self.term()] * 4 + [f"ntl.cast({self.term()}, {name}.dtype)"])
+        update = f"{name} + {term}" if kind == "sum" else f"ntl.{kind}imum({name}, {term})"
+        updates = [f"{name} += {term}" if kind == "sum" else f"{name} = {update}"] * 5
+        updates += [f"{name} = ntl.cast({update.replace(term, f'{term} * 0.5')}, {self.wide})"]
 
         return (
             [f"{name} = {self.filled(self.layout.tile, start)}"],
-            [f"{name} += {self.term()}" if kind == "sum" else update],
+            [self.rng.choice(updates)],
             [f"{name} = {self.across(kind, name)}"],
         )
 
     def extreme(self, name):
         kind = self.rng.choice(["max", "min"])
-        pair = self.rng.sample([name, self.across(kind, self.term())], 2)
+        term, lines = self.term(), []
+        pair = [name, self.across(kind, term)]
+
+        if self.rng.random() < 0.1:
+            lines, pair = [f"old = {name}", f"{name} = {term}"], ["old", self.across(kind, name)]
 
         return (
             [f"{name} = {self.filled(self.layout.result, self.start(kind))}"],
-            [f"{name} = ntl.{kind}imum({', '.join(pair)})"],
+            [*lines, f"{name} = ntl.{kind}imum({', '.join(self.rng.sample(pair, 2))})"],
             [],
         )
 
@@ -232,6 +245,7 @@ def draw_tensors(rng, target, ndim, names):
         [0, 0, 0, -5] + [None] * (not target.is_parallel) + [-math.inf] * 2 * ("float" in dtype)
     )
     fills = {"x": rng.choice(others), "z": rng.choice([0, 0, 3])}
+    fills["z"] = fills["x"] if fills["x"] == -math.inf and rng.random() < 0.3 else fills["z"]
 
     return {
         name: {"ndim": ndim, "dtype": dtype if name in "xz" else wide, "other": fills.get(name, 0)}
@@ -294,11 +308,19 @@ def draw_folds(rng, target):
     folds, body = Folds(rng, layout, tensors["x"]["dtype"]), []
     limits = ["x.shape[0]"] * 14 + ["z.shape[0]", "x.shape[0] - 1", "1, x.shape[0]", "2"]
 
+    def header():
+        is_static = rng.random() < 0.1
+
+        return f"for i in {'ntl.static_range(3)' if is_static else f'range({rng.choice(limits)})'}:"
+
+    # The loops bind this name too, and new tiles give it another shape there.
+    body += [f"tile = {folds.load(index='0')}"] * (rng.random() < 0.1)
+
     for names in rng.choice([["a"], ["a"], ["a"], ["ab"], ["a", "b"], []]):
         before, loop, after = zip(*map(folds.draw, names))
         fused = [f"y[i] = {folds.load()} + z[i]"] * (rng.random() < 0.15)
         body += [line for lines in before for line in lines]
-        body += [f"for i in range({rng.choice(limits)}):"]
+        body += [header()]
         body += [f"    {line}" for lines in (fused, *loop) for line in lines]
         body += [line for lines in after for line in lines]
         folds.known += names
@@ -306,10 +328,9 @@ def draw_folds(rng, target):
     results = [layout.widened.format(name) for name in folds.known]
     stored = [f"r[0] = {' - '.join(results)}"] * bool(results)
     again = rng.choice([[], [], [], ["r[0]"], ["y[i]"], ["y[i + 1]"]])
-    loop = [
-        f"for i in range({rng.choice(limits)}):",
-        f"    y[i] = {' + '.join([folds.term(), *results, *again])}",
-    ]
+    tile = rng.choice(["tile"] * 5 + ["ntl.cumsum(tile, 0)"])
+    loop = [header(), f"    tile = {folds.term()}"]
+    loop += [f"    y[i] = {' + '.join([tile, *results, *again])}"]
     body += rng.choice([stored, stored + loop, loop + stored, loop]) or loop
 
     def draw_shapes(_):
@@ -387,6 +408,9 @@ def draw_batches(rng, target):
             "    s = s * 2 + ntl.min(v)",
             "v = v + s",
         ],
+        ["v = v - ntl.max(v)[:, None]"],
+        ["s, t = 0, 1", "if k > 0:", "    s = ntl.max(ntl.cast(v, ntl.int32))", "v = v + s * t"],
+        [f"s = ntl.cast(0, {wide})", "for j in range(2):", "    s = ntl.max(v)", "    v = v - s"],
         ["if ntl.sum(v) > 0:", f"    {z} = v"],
         ["v = v + ntl.program_id(0)"],
         [f"v = v + {y}"],

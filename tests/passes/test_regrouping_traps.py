@@ -99,6 +99,21 @@ def test_a_fold_keeps_the_types_that_its_steps_compute_in(tmp_path, name):
     assert y.item() == expected
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["top = x[i]", "top = ntl.maximum(old, ntl.max(top))"],
+        ["top = ntl.maximum(old, ntl.max(ntl.cast(ntl.cast(x[i], old.dtype), ntl.float32)))"],
+    ],
+)
+def test_a_running_maximum_may_go_by_another_name_within_a_step(tmp_path, lines):
+    loop = [LOOP, *(f"    {line}" for line in ["old = top", *lines])]
+    x, y = tensor([range(40)]), strided((1, 1))
+    run(tmp_path, ["top = 2.0", *loop, "y[0] = top"], x, y)
+
+    assert y.item() == 39
+
+
 def test_a_position_counts_from_the_tile_if_the_author_says_so(tmp_path):
     lines = [
         *("top = float('-inf')", "place = 0", "for i in range(1, x.shape[0]):"),

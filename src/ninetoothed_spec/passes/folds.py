@@ -182,10 +182,18 @@ class Folds:
         ):
             raise ObstacleError(f"`{name}` is not updated alike in every step")
 
+        names = {merge.name for merge in fold.merges}
+
+        if any(b.name in names for step in self._inside - steps for b in step.bindings):
+            raise ObstacleError(f"a step keeps something else in `{name}` for a while")
+
+        is_copied = any(b.value is fold.merge.value for step in steps for b in step.bindings)
         types = [u for v in fold.values for u in v.users if u.step in self._inside and is_type(u)]
 
         if types and (
-            fold.wide != fold.dtype or any(user.operands != [fold.merge.value] for user in types)
+            is_copied
+            or fold.wide != fold.dtype
+            or any(user.operands != [fold.merge.value] for user in types)
         ):
             raise ObstacleError(f"a step reads the type of `{name}`")
 
