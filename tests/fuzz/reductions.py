@@ -411,6 +411,13 @@ def draw_batches(rng, target):
         ["v = v - ntl.max(v)[:, None]"],
         ["s, t = 0, 1", "if k > 0:", "    s = ntl.max(ntl.cast(v, ntl.int32))", "v = v + s * t"],
         [f"s = ntl.cast(0, {wide})", "for j in range(2):", "    s = ntl.max(v)", "    v = v - s"],
+        [
+            "if k > 0:",
+            "    u = ntl.max(v)",
+            "    v = v - u",
+            "else:",
+            f"    u = ntl.cast(2, {wide})",
+        ],
         ["if ntl.sum(v) > 0:", f"    {z} = v"],
         ["v = v + ntl.program_id(0)"],
         [f"v = v + {y}"],

@@ -241,8 +241,32 @@ SCOPES = {
     ),
     "a branch changes a local for itself": (
         [
-            *("s = 1.0", "y[0] = x[0] + s", "if x.source.shape[1] > 9:"),
+            *("s = 1.0", "y[0] = x[0] + s", "if x.source.shape[1] > 5:"),
             *("    s = s + ntl.max(x[1])", "    y[1] = x[1] + s"),
+        ],
+        (2, 8),
+        {"batch"},
+    ),
+    "a branch gives a number the batch's axis": (
+        [
+            *("s = 1.0", "t = 2.0", "if x.source.shape[1] > 5:", "    s = s + ntl.max(x[0])"),
+            *("    if x.source.shape[0] > 5:", "        t = ntl.min(x[0])", "y[0] = x[0] * t - s"),
+        ],
+        (2, 8),
+        {"batch"},
+    ),
+    "both sides of a branch give a number the row's axis": (
+        [
+            *(LOOP, "    s = 0", "    if x.source.shape[0] > 1:", "        s = i"),
+            *("    else:", "        s = i * 2", "    y[i] = x[i] * s"),
+        ],
+        (2, 8),
+        {"sweep"},
+    ),
+    "each side of a branch has a local of one name": (
+        [
+            *("if x.source.shape[1] > 5:", "    s = ntl.max(x[0])", "    y[0] = x[0] - s"),
+            *("else:", "    s = 2.0", "    y[0] = x[0] * s"),
         ],
         (2, 8),
         {"batch"},
