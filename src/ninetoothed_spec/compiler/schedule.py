@@ -125,10 +125,6 @@ class Schedule:
         return bool(self.paces or self.group)
 
     @property
-    def tiling(self) -> tuple[object, ...]:
-        return self.walk, self.paces, self.parts, self.group
-
-    @property
     def follows_sizes(self) -> bool:
         """Whether it suits only calls of about one size, though its guard lets others through."""
         return bool(len(self.walk) > 1 or self.copies or self.moves_rows or self.spreads)

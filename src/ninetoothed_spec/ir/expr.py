@@ -85,6 +85,7 @@ class Counter(Expr):
     """The variable of a ``range`` loop whose body does not rebind it.
 
     :param reaches_stop: ``False`` if ``stop`` is only an upper bound on the loop's end.
+    :param has_own_steps: Whether the guard already shows that no step touches what another writes.
     """
 
     name: str
@@ -93,6 +94,7 @@ class Counter(Expr):
     step: Expr
     is_static: bool
     reaches_stop: bool
+    has_own_steps: bool = False
 
 
 @dataclass(eq=False)

@@ -46,6 +46,9 @@ class Dependences:
         if any(value.access and value.access.is_buffer for value in (earlier, later)):
             return False
 
+        if across and (counter := across.statement.counter) and counter.has_own_steps:
+            return False
+
         if across and Separation(self._facts, by_coordinates=False).runs_once(across):
             return False
 

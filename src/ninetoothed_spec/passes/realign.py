@@ -42,6 +42,10 @@ class Realign(Pass):
     field = "realigns"
 
     def options(self, variant: Variant, call: Workload) -> Options:
+        # The tiles of a batch, and those that programs take turns at, do not follow one another.
+        if variant.facts.schedule.group or variant.facts.schedule.parts:
+            return (), ()
+
         return [True] * (call.is_large and _stores_scalars_in_a_loop(variant, call)), ()
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:

@@ -116,9 +116,8 @@ class Swept:
             return [*starts, *self._body(part)]
 
         count = self.steps(parts)
-        counter = Counter(
-            self._names.temporary("step"), Const(0), Normal(count), Const(1), False, True
-        )
+        name, limits = self._names.temporary("step"), (Const(0), Normal(count), Const(1))
+        counter = Counter(name, *limits, is_static=False, reaches_stop=True, has_own_steps=True)
         step = facts.lower(counter) or ZERO
         assert old is not None
 

@@ -92,6 +92,12 @@ class Variants:
         self._coverages = list(find_coverages(kernel))
         self._hints: set[TilingHint] = set()
         self._shapes: set[Hashable] = set()
+        self._constants: Recent[Hashable, tuple[tuple[str, int], ...]] = Recent(MAX_CONSTANT_SHAPES)
+        self._layout_names = [
+            p.name
+            for p in kernel.signature.parameters.values()
+            if p.role in (Role.SIZE, Role.STRIDE)
+        ]
         self._built: Recent[Hashable, Variant] = Recent(MAX_VARIANTS)
         self._live: Recent[Decisions, Live] = Recent(MAX_VARIANTS)
 
@@ -240,6 +246,15 @@ class Variants:
         ``None`` if the call breaks the user's promise that outputs are apart.
         """
         rebuild = functools.partial(self._build, live, plain.facts.premises)
+        layout = (live.decisions, *(call.values[name] for name in self._layout_names))
+
+        # Each of a tuner's candidates would otherwise be built twice.
+        if recurs and "constants" not in tuned.without and (known := self._constants.get(layout)):
+            again = rebuild(replace(plain.facts.schedule, constants=known))
+
+            if not first_broken(again.predicates, call.values):
+                return self._refine(live, again, tuned, call, None)
+
         variant, remarks = scheduled(plain, rebuild, call)
         guard = variant.predicates if variant is not plain else ()
         is_provisional = False
@@ -269,6 +284,8 @@ class Variants:
                 reason = "the variant with constant sizes does not apply"
                 needs = broken.text(self.kernel.signature.spell)
             else:
+                self._constants[layout] = constants
+
                 return self._refine(live, rebuild(fixed), tuned, call, None)
 
             remarks.append(Remark("constants", False, reason, needs))

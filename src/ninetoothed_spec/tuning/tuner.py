@@ -13,6 +13,7 @@ from ninetoothed_spec.compiler import workload
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.ir.effects import Effects
+from ninetoothed_spec.ir.expr import Evaluator
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.passes.branches import live_kernel
@@ -145,19 +146,16 @@ class Tuner:
         """Where the passes cut tiles of their own, one block size is as good as the next."""
         seed = next(iter(self._seeds(space)), None)
 
-        if seed is None or self._stock.max_num_configs is not None:
+        if seed is None or self._kernel is None or len(seed.block_sizes) != 1:
             return space
 
-        if not ((own := bind(seed).program).schedule.paces or own.schedule.opening):
-            return space
+        program, evaluate = bind(seed).program, Evaluator(call.named(seed))
+        long = [name for name, lanes, _ in self._kernel.tiles if evaluate(lanes) != 1]
+        misses = {remark.pass_name for remark in program.remarks if not remark.fired}
+        # A tile with a second long axis keeps that one's size.
+        is_swept = program.schedule.paces and "sweep" not in misses and len(set(long)) == len(long)
 
-        if any(remark.pass_name == "sweep" and not remark.fired for remark in own.remarks):
-            return space
-
-        others = (each for each in space.neighbours(seed) if each.block_sizes != seed.block_sizes)
-        is_moot = all(bind(each).program.schedule.tiling == own.schedule.tiling for each in others)
-
-        return self.space(call, seed) if is_moot else space
+        return self.space(call, seed) if is_swept or program.schedule.opening else space
 
     def _seeds(self, space: Space) -> list[Schedule]:
         # Where all times are equal stock takes its first configuration, and so must this.
