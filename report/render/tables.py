@@ -306,13 +306,70 @@ def startup() -> str:
     return with_source("startup", table(head, lines))
 
 
+def memory() -> str:
+    results = rows("memory")
+    listed = [row for row in results if row["set"] == "main"]
+    head = ["Case", "Stock", "Plugin", "Eager", "Compiled", "Copy", "Over best", "Over copy"]
+    lines = (
+        [
+            f"`{row['label']}`: {row['name']}",
+            *times(row, "baseline", "submitted", "eager", "compiled", "copy"),
+            *(f"{over_best(row):.2f}", f"{micros(row, 'submitted') / micros(row, 'copy'):.2f}"),
+        ]
+        for row in listed
+    )
+    others = {(row["label"], row["dtype"]): row for row in results if row["set"] == "other"}
+    dtypes = list(dict.fromkeys(dtype for _, dtype in others))
+    ratios = (
+        [f"`{label}`: {next(r for r in others.values() if r['label'] == label)['name']}"]
+        + [f"{over_best(others[label, d]):.2f}" if (label, d) in others else "" for d in dtypes]
+        for label in dict.fromkeys(label for label, _ in others)
+    )
+
+    def means(group: Iterable[Row]) -> str:
+        own = [over_best(row) for row in group if row["label"].startswith("R")]
+
+        return (
+            f"`R1` to `R15` take {statistics.geometric_mean(own):.2f} times as long as PyTorch's "
+            f"best in the geometric mean, and {max(own):.2f} times at worst."
+        )
+
+    errors = [row["max_errors"] for row in results if row["max_errors"].get("baseline")]
+    worst = max(error["submitted"] / error["baseline"] for error in errors)
+    repeats = sum(row["same_bits"]["submitted"] for row in results)
+    accuracy = (
+        f"The plugin's largest error against float64 is at most {worst:.2f} times stock's. "
+        f"{repeats} of the {len(results)} cases give the same bits in a second run."
+    )
+
+    return with_source(
+        "memory",
+        table(head, lines),
+        paragraph(f"{means(listed)} At the other shapes, the time over PyTorch's best is:"),
+        table(["Case", *dtypes], ratios),
+        paragraph(f"There {means(others.values())} {accuracy}"),
+    )
+
+
+def memory_ablation() -> str:
+    ratios: dict[str, list[str]] = collections.defaultdict(list)
+
+    for row in rows("memory_ablation"):
+        for name, time in row["without_ms"].items():
+            ratios[name].append(f"`{row['label']}`: {time / row['submitted_runtime_ms']:.2f}")
+
+    lines = ([name, ", ".join(cases)] for name, cases in sorted(ratios.items()))
+
+    return with_source("memory_ablation", table(["Switched off", "Time, by case"], lines, (0, 1)))
+
+
 TABLES: dict[str, Callable[[], str]] = {
     **{name: functools.partial(kernel_times, name) for name in ("suite", "shapes", "ntops")},
     **{
         function.__name__: function
         for function in (
             *(headline, shortfalls, counts, ablation, launch, tuning),
-            *(model, aot, scenarios, host, fuzz, readback, startup),
+            *(model, aot, scenarios, host, fuzz, readback, startup, memory, memory_ablation),
         )
     },
 }
