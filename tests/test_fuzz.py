@@ -42,6 +42,7 @@ SCHEDULES = {
     indexed.draw_reversed: {"retile"},
     indexed.draw_offsets: {"retile"},
     indexed.draw_gather: {"retile"},
+    indexed.draw_gather_loop: {"retile"},
     indexed.draw_windows: {"retile"},
 }
 

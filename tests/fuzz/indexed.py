@@ -180,6 +180,41 @@ def draw_gather(rng, target):
     return program(rng, target, *parts, body, draw_shapes, size, by_row)
 
 
+def draw_gather_loop(rng, target):
+    """The same in a loop, over rows or over the tiles of a row."""
+    scale, rows = draw_scale(rng, target), rng.choice([2, 3, 4])
+    size = scale * rng.choice([4, 8])
+    spoilers = [[]] * 6 + [["y[n] = y[n] + n"], ["y[0] = y[n] + 1"], ["first = first + 1"]]
+
+    if rng.random() < 0.5:
+        y = [f"y = shared(y, {size}).tile(({rows}, 1))", "y.dtype = y.dtype.squeeze(1)"]
+        z = [f"z = z.tile(({rows},)).unsqueeze(1).expand((-1, y.shape[1]))"]
+        x = [f"x = shared(x, {size}).tile((-1, 1)).expand((y.shape[0], -1))"]
+        x += ["x.dtype = x.dtype.squeeze(1)"]
+        before, step = [], ["i = z[n] % 5", "y[n] = x[i] + first"]
+    else:
+        y = [f"y = shared(y, {size}).tile((1, -1)).squeeze(1)", "y.dtype = y.dtype.squeeze(0)"]
+        z = ["z = z.tile((1,))"]
+        x = [f"x = shared(x, {size}).tile((-1, -1)).squeeze(1).expand(y.shape)"]
+        before, step = ["i = z % 5"], ["y[n] = x[i, n] + first"]
+
+    body = [*before, f"first = {rng.choice(['k', 'k', 'y[0]'])}"]
+    body += [f"for n in range({rng.choice(['y.shape[0]'] * 4 + ['2'])}):"]
+    body += [f"    {line}" for line in step + rng.choice(spoilers)]
+
+    def draw_shapes(_):
+        count, width = draw_sizes(rng, 2, scale)
+        table = [rng.choice([1, 3, 4, 6]), width]
+
+        return {"y": [count, width], "z": nearly(rng, [count]), "x": nearly(rng, table)}
+
+    dtypes = draw_operand_dtypes(rng) | {"z": rng.choice(["int8", "int32", "int64"])}
+    parts = ({"y": 2, "z": 1, "x": 2}, dtypes, {"y": y, "z": z, "x": x})
+    by_row = ["t = t.tile((1, B))", "t.dtype = t.dtype.squeeze(0)"]
+
+    return program(rng, target, *parts, body, draw_shapes, size, by_row)
+
+
 def draw_nested(rng, target):
     """Groups of tiles that share one element of ``z``, as in a block-scaled product."""
     size, group = max(draw_scale(rng, target), 2) * 2, rng.choice([2, 2, 3, 4])
@@ -244,4 +279,11 @@ def draw_windows(rng, target):
     return program(rng, target, *parts, ["y = x"], draw_shapes, 8 * size)
 
 
-FAMILIES = {draw_reversed: 1, draw_offsets: 2, draw_gather: 1, draw_nested: 1, draw_windows: 1}
+FAMILIES = {
+    draw_reversed: 1,
+    draw_offsets: 2,
+    draw_gather: 1,
+    draw_gather_loop: 1,
+    draw_nested: 1,
+    draw_windows: 1,
+}

@@ -135,3 +135,31 @@ def test_one_tile_a_row_is_retiled_only_if_it_covers_the_row(large):
 
     assert "retile" in fired(pair(rows, counting(3, 6), strided((3, 6))))
     assert "retile" not in fired(pair(rows, counting(3, 9), strided((3, 9))))
+
+
+def by_groups_of_rows(indices, table, y):
+    y = y.tile((1, 8)).tile((3, 1))
+    table = table.tile((1, 8)).tile((-1, 1)).expand((y.shape[0], -1))
+    y.dtype, table.dtype = y.dtype.squeeze(1), table.dtype.squeeze(1)
+
+    return indices.tile((3,)).unsqueeze(1).expand((-1, y.shape[1])), table, y
+
+
+@pytest.mark.parametrize(
+    ("line", "is_retiled"),
+    [
+        ("y[i] = table[row]", True),
+        ("y[i] = table[row] + i", False),
+        ("y[0] = table[row]", False),
+        ("y[i] = table[row] + y[i - 1]", False),
+        ("last = last + table[row]; y[i] = last", False),
+    ],
+)
+def test_a_loop_over_rows_is_retiled_if_its_steps_are_apart(large, tmp_path, line, is_retiled):
+    lines = ["last = table[0]", "for i in range(3):", "    row = indices[i]", f"    {line}"]
+    application = application_of(tmp_path, "indices, table, y", *lines)
+    rows, table, y = [2, -1, 0, 6, 5, 2, 1], counting(6, 16), strided((7, 16))
+    pair = Pair(by_groups_of_rows, application, tensors(1, 2, 2, other=-5))
+
+    assert ("retile" in fired(pair(tensor(rows, dtype=torch.int64), table, y))) == is_retiled
+    assert (y.tolist() == looked_up(table, rows)) == is_retiled

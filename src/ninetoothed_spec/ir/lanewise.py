@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ninetoothed_spec.ir.flow import Form, Kind, Step, Value, walk_steps
+from ninetoothed_spec.ir.gather_loops import without_gather_loop
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.operations import COMPARISONS, is_lanewise, is_type
 from ninetoothed_spec.ir.statements import Index, expressions_of
@@ -15,7 +16,6 @@ _INERT = (Kind.CONSTANT, Kind.SYMBOL, Kind.MERGE)
 
 _TRUTH_TESTS = ("and", "or", "not_", "in", "not in", "compare")
 
-
 _RANDOM = ("rand", "randn", "randint")
 
 
@@ -25,14 +25,16 @@ def lanewise_obstacle(
     """What makes an element of ``steps``, or of the whole body, depend on its place in a tile.
 
     :param with_indices: Whether to allow what a lattice can follow: ``.offsets()``, new axes,
-        indices from data and the application's own loads.
+        indices from data, a last loop over such indices, and the application's own loads.
     """
     if kernel.rebinds:
         return "a tensor is jagged, or a parameter is assigned to"
 
-    return next(
-        _obstacles(kernel, kernel.flow.steps if steps is None else steps, with_indices), None
-    )
+    if steps is None:
+        kernel = without_gather_loop(kernel)[0] if with_indices else kernel
+        steps = kernel.flow.steps
+
+    return next(_obstacles(kernel, steps, with_indices), None)
 
 
 def _obstacles(kernel: Kernel, steps: list[Step], with_indices: bool) -> Iterator[str]:

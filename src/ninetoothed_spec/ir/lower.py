@@ -67,6 +67,7 @@ class Lowering:
         self._shapes: dict[Expr, Shape | None] = {}
         self._axes: Mapping[int, Polynomial] = {}
         self._renamed: Mapping[Polynomial, Polynomial] = {}
+        self._steps: Mapping[Expr, Polynomial] = {}
         self._knows_data = False
 
     def settle(self, parts: Iterable[Expr], grid: Expr, require: Require) -> None:
@@ -124,6 +125,13 @@ class Lowering:
         """
         local = self.assuming()
         local._program_id, local._axes, local._renamed = program_id, lanes, renamed
+
+        return local
+
+    def stepping(self, steps: Mapping[Expr, Polynomial]) -> Lowering:
+        """A lowering that has these values for loop counters."""
+        local = self.assuming()
+        local._steps = steps
 
         return local
 
@@ -202,6 +210,8 @@ class Lowering:
                 return self._lower_binary(expr)
             case Lane():
                 return self._lane(expr)
+            case Counter() if expr in self._steps:
+                return self._steps[expr]
             case Code():
                 return None
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Level, Polynomial, Variable, product
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.expr import Binary, Expr, Lane, Normal, broadcast, walk
+from ninetoothed_spec.ir.expr import Binary, Counter, Expr, Lane, Normal, ProgramId, broadcast, walk
+from ninetoothed_spec.ir.gather_loops import without_gather_loop
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import takes_truth_values
 from ninetoothed_spec.ir.lifting import Lifted, lift
@@ -21,6 +22,9 @@ from ninetoothed_spec.ir.statements import Access, Bound, Comparison, Index, Sit
 from ninetoothed_spec.passes.contiguous import normalize
 from ninetoothed_spec.passes.digits import recast
 from ninetoothed_spec.passes.divisible import pruned
+
+_STOCKS = (ProgramId, Lane, Counter)
+"""What places an element in stock's launch."""
 
 
 class NoLatticeError(Exception):
@@ -57,7 +61,7 @@ class Lattice:
         """Whether some address has no normal form, as one from data has not."""
         return not all(isinstance(access.offset, Normal) for access in self.accesses.values())
 
-    @cached_property
+    @functools.cached_property
     def forms(self) -> dict[Access, tuple[tuple[Polynomial, ...], Polynomial] | None]:
         """How far each digit moves an address, and where it starts, if it is linear."""
         return {original: self._form(access) for original, access in self.accesses.items()}
@@ -77,6 +81,8 @@ class Lattice:
 
 def find_lattice(kernel: Kernel, facts: Facts) -> Lattice:
     """:param kernel: A lane-wise kernel, with its accesses as stock wrote them."""
+    kernel, counter = without_gather_loop(kernel)
+
     if (laid := placed(kernel)) is None:
         raise NoLatticeError("a value lies along two axes of the tile")
 
@@ -85,14 +91,14 @@ def find_lattice(kernel: Kernel, facts: Facts) -> Lattice:
     # Arithmetic that the prover cannot follow is an index from data like any other.
     if lifted.kernel is not laid and not lifted.loads:
         with contextlib.suppress(NoLatticeError):
-            return _lattice(lifted, facts)
+            return _lattice(lifted, counter, facts)
 
         lifted = Lifted(laid)
 
-    return _lattice(lifted, facts)
+    return _lattice(lifted, counter, facts)
 
 
-def _lattice(lifted: Lifted, facts: Facts) -> Lattice:
+def _lattice(lifted: Lifted, counter: Counter | None, facts: Facts) -> Lattice:
     kernel = lifted.kernel
 
     if any(value.access is None for value in kernel.flow.touches):
@@ -106,8 +112,14 @@ def _lattice(lifted: Lifted, facts: Facts) -> Lattice:
     tiles = [_ranging("tile", Level.SCALAR, count) for count in counts]
     lanes = {axis: _ranging("lane", Level.LANE, Polynomial.of(n)) for axis, n in block.items()}
     program = ravel(tiles, counts)
-    located = facts.lower.moved(program, lanes, {})
-    limits = _shared_limits(kernel, located)
+    lower = facts.lower
+
+    if counter is not None:
+        counts.append(_extent(counter.stop, facts))
+        tiles.append(_ranging("step", Level.SCALAR, counts[-1]))
+        lower = lower.stepping({counter: tiles[-1]})
+
+    limits = _shared_limits(kernel, lower.moved(program, lanes, {}))
 
     # Each coordinate is a lane, a tile, or a tile and a lane that stock only ever adds up.
     coordinates: dict[Polynomial, tuple[list[Polynomial], int]] = {}
@@ -144,14 +156,15 @@ def _lattice(lifted: Lifted, facts: Facts) -> Lattice:
 
     coordinates = {tile: ([count], 1) for tile, count in unpaired.items()} | coordinates
 
-    return recast(_in_digits(lifted, facts, program, lanes, coordinates, premises), facts)
+    moved = functools.partial(lower.moved, program, lanes)
+
+    return recast(_in_digits(lifted, facts, moved, coordinates, premises), facts)
 
 
 def _in_digits(
     lifted: Lifted,
     facts: Facts,
-    program: Polynomial,
-    lanes: Mapping[int, Polynomial],
+    moved: Callable[[Mapping[Polynomial, Polynomial]], Lowering],
     coordinates: Mapping[Polynomial, tuple[list[Polynomial], int]],
     premises: list[Polynomial],
 ) -> Lattice:
@@ -171,8 +184,7 @@ def _in_digits(
         digits += own
         extents += radices
 
-    lower = facts.lower.moved(program, lanes, renamed).assuming(*premises)
-    lower, signs = _with_premises(kernel, lower)
+    lower, signs = _with_premises(kernel, moved(renamed).assuming(*premises))
     prover = lower.simplifier.prover
     accesses = {a: pruned(normalize(a, lower, True), prover) for a in kernel.accesses}
     offsets = {site: lower(site.value) for site in _offsets(kernel)}
@@ -186,7 +198,7 @@ def _in_digits(
 
     def follows_digits(exprs: Iterable[Expr]) -> bool:
         return all(
-            is_of_digits(part.value) if isinstance(part, Normal) else not part.is_tensor
+            is_of_digits(part.value) if isinstance(part, Normal) else not isinstance(part, _STOCKS)
             for part in walk(exprs)
         )
 

@@ -15,6 +15,7 @@ from ninetoothed_spec.ir.flow import Step, values_of
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, sites_of
 from ninetoothed_spec.passes.base import Options, Pass, per_variant
+from ninetoothed_spec.passes.lattice import Lattice
 from ninetoothed_spec.passes.moves import ObstacleError, moved, program_of
 from ninetoothed_spec.passes.ownership import require_owners, require_untouched
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of
@@ -34,7 +35,8 @@ class Spread(Pass):
     field = "spreads"
 
     def options(self, variant: Variant, call: Workload) -> Options:
-        outcome = call.is_large and _outcome(variant)
+        # `retile` takes the loop that it can tile.
+        outcome = call.is_large and not isinstance(variant.lattice, Lattice) and _outcome(variant)
 
         if isinstance(outcome, str):
             reason = f"the steps of a loop stay in one program, since {outcome}"
