@@ -164,7 +164,9 @@ def draw_gather(rng, target):
     }[kind]
     lines = {"y": ["width = y.shape[1]", f"y = {y}"], "z": [f"z = {z}"], "x": x}
     arranged = {name: [line.format(size) for line in each] for name, each in lines.items()}
-    body = ["i = " + rng.choice(["z % 5", "z % 4", "z & 3", "z", "(z & 7).to(ntl.uint32) - 1"])]
+    body = [
+        "i = " + rng.choice(["(z & 7) - 1", "z % 4", "z & 3", "z", "(z & 7).to(ntl.uint32) - 1"])
+    ]
     body += ["i = i * 3"] * (rng.random() < 0.1)
     body += [f"y = {value}" + rng.choice(["", "", " * 2 + y", " + x[i + 1]" * (x is not whole)])]
 
@@ -191,12 +193,12 @@ def draw_gather_loop(rng, target):
         z = [f"z = z.tile(({rows},)).unsqueeze(1).expand((-1, y.shape[1]))"]
         x = [f"x = shared(x, {size}).tile((-1, 1)).expand((y.shape[0], -1))"]
         x += ["x.dtype = x.dtype.squeeze(1)"]
-        before, step = [], ["i = z[n] % 5", "y[n] = x[i] + first"]
+        before, step = [], ["i = (z[n] & 7) - 1", "y[n] = x[i] + first"]
     else:
         y = [f"y = shared(y, {size}).tile((1, -1)).squeeze(1)", "y.dtype = y.dtype.squeeze(0)"]
         z = ["z = z.tile((1,))"]
         x = [f"x = shared(x, {size}).tile((-1, -1)).squeeze(1).expand(y.shape)"]
-        before, step = ["i = z % 5"], ["y[n] = x[i, n] + first"]
+        before, step = ["i = (z & 7) - 1"], ["y[n] = x[i, n] + first"]
 
     body = [*before, f"first = {rng.choice(['k', 'k', 'y[0]'])}"]
     body += [f"for n in range({rng.choice(['y.shape[0]'] * 4 + ['2'])}):"]
