@@ -164,7 +164,9 @@ def draw_gather(rng, target):
     }[kind]
     lines = {"y": ["width = y.shape[1]", f"y = {y}"], "z": [f"z = {z}"], "x": x}
     arranged = {name: [line.format(size) for line in each] for name, each in lines.items()}
-    body = ["i = " + rng.choice(["z % 5", "z % 4", "z & 3", "z", "(z & 7).to(ntl.uint32) - 1"])]
+    body = [
+        "i = " + rng.choice(["(z & 7) - 1", "z % 4", "z & 3", "z", "(z & 7).to(ntl.uint32) - 1"])
+    ]
     body += ["i = i * 3"] * (rng.random() < 0.1)
     body += [f"y = {value}" + rng.choice(["", "", " * 2 + y", " + x[i + 1]" * (x is not whole)])]
 
@@ -176,6 +178,41 @@ def draw_gather(rng, target):
 
     dtypes = draw_operand_dtypes(rng) | {"z": rng.choice(["int8", "int32", "int64"])}
     parts = ({"y": 2, "z": 1, "x": 2}, dtypes, arranged)
+
+    return program(rng, target, *parts, body, draw_shapes, size, by_row)
+
+
+def draw_gather_loop(rng, target):
+    """The same in a loop, over rows or over the tiles of a row."""
+    scale, rows = draw_scale(rng, target), rng.choice([2, 3, 4])
+    size = scale * rng.choice([4, 8])
+    spoilers = [[]] * 6 + [["y[n] = y[n] + n"], ["y[0] = y[n] + 1"], ["first = first + 1"]]
+
+    if rng.random() < 0.5:
+        y = [f"y = shared(y, {size}).tile(({rows}, 1))", "y.dtype = y.dtype.squeeze(1)"]
+        z = [f"z = z.tile(({rows},)).unsqueeze(1).expand((-1, y.shape[1]))"]
+        x = [f"x = shared(x, {size}).tile((-1, 1)).expand((y.shape[0], -1))"]
+        x += ["x.dtype = x.dtype.squeeze(1)"]
+        before, step = [], ["i = (z[n] & 7) - 1", "y[n] = x[i] + first"]
+    else:
+        y = [f"y = shared(y, {size}).tile((1, -1)).squeeze(1)", "y.dtype = y.dtype.squeeze(0)"]
+        z = ["z = z.tile((1,))"]
+        x = [f"x = shared(x, {size}).tile((-1, -1)).squeeze(1).expand(y.shape)"]
+        before, step = ["i = (z & 7) - 1"], ["y[n] = x[i, n] + first"]
+
+    body = [*before, f"first = {rng.choice(['k', 'k', 'y[0]'])}"]
+    body += [f"for n in range({rng.choice(['y.shape[0]'] * 4 + ['2'])}):"]
+    body += [f"    {line}" for line in step + rng.choice(spoilers)]
+
+    def draw_shapes(_):
+        count, width = draw_sizes(rng, 2, scale)
+        table = [rng.choice([1, 3, 4, 6]), width]
+
+        return {"y": [count, width], "z": nearly(rng, [count]), "x": nearly(rng, table)}
+
+    dtypes = draw_operand_dtypes(rng) | {"z": rng.choice(["int8", "int32", "int64"])}
+    parts = ({"y": 2, "z": 1, "x": 2}, dtypes, {"y": y, "z": z, "x": x})
+    by_row = ["t = t.tile((1, B))", "t.dtype = t.dtype.squeeze(0)"]
 
     return program(rng, target, *parts, body, draw_shapes, size, by_row)
 
@@ -244,4 +281,11 @@ def draw_windows(rng, target):
     return program(rng, target, *parts, ["y = x"], draw_shapes, 8 * size)
 
 
-FAMILIES = {draw_reversed: 1, draw_offsets: 2, draw_gather: 1, draw_nested: 1, draw_windows: 1}
+FAMILIES = {
+    draw_reversed: 1,
+    draw_offsets: 2,
+    draw_gather: 1,
+    draw_gather_loop: 1,
+    draw_nested: 1,
+    draw_windows: 1,
+}
