@@ -10,7 +10,7 @@ import os
 import runpy
 
 import pytest
-from fuzz import families, indexed, oracle, subjects, workers
+from fuzz import families, indexed, oracle, reductions, subjects, workers
 from fuzz.compare import FailureError
 from fuzz.faults import without_barriers
 from fuzz.memory import Memory, fill_buffers
@@ -39,6 +39,9 @@ SCHEDULES = {
     families.draw_lanewise: {"retile", "reciprocals", "constants", "broadcast"},
     families.draw_rows: {"realign", "prefetch", "loops"},
     families.draw_product: {"conditions", "padding"},
+    reductions.draw_folds: {"sweep", "split", "unroll"},
+    reductions.draw_batches: {"batch", "spread"},
+    reductions.draw_poolings: {"windows"},
     indexed.draw_reversed: {"retile"},
     indexed.draw_offsets: {"retile"},
     indexed.draw_gather: {"retile"},

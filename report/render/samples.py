@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from unittest import mock
 
 import ninetoothed
 import ninetoothed.language as ntl
@@ -11,6 +12,7 @@ import torch
 import ninetoothed_spec
 from ninetoothed_spec.operators import linear
 from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.stock import identity
 
 BLOCK_SIZE = 1024
 
@@ -26,9 +28,12 @@ class Sample(NamedTuple):
 
     def probe(self, *without: str) -> Probe:
         tensors = [ninetoothed.Tensor(tensor.ndim, other=self.other) for tensor in self.args]
-        kernel = ninetoothed_spec.make(self.arrangement, self.application, tensors, num_warps=4)
 
-        return Probe(kernel.without(*without), self.args, {})
+        # The listings show what a GPU runs, also where the interpreter is on.
+        with mock.patch.object(identity, "REGROUPS_ON_INTERPRETER", True):
+            kernel = ninetoothed_spec.make(self.arrangement, self.application, tensors, num_warps=4)
+
+            return Probe(kernel.without(*without), self.args, {})
 
 
 def new(*shape: int) -> torch.Tensor:

@@ -248,6 +248,8 @@ def draw_rows(rng, target):
         draw_calls(rng, target, draw_shapes, "yx" if is_fused else "y"),
         size,
         row_of_tiles(size, is_flat),
+        # Rows this short would seldom keep their loops for the later passes.
+        options={"without": rng.choice([(), ("spread", "sweep", "batch", "unroll")])},
     )
 
 

@@ -433,7 +433,7 @@ def draw_batches(rng, target):
     return finished(rng, target, tensors, shared, body, draw_shapes, "yz", size * 2)
 
 
-def draw_windows(rng, target):
+def draw_poolings(rng, target):
     """A pooling of overlapping or padded windows."""
     window = [rng.choice([1, 2, 3]), rng.choice([2, 3, 4])]
     stride, pad, block = rng.choice([1, 2, 3]), rng.choice([0, 0, 1]), rng.choice([8, 32, 128])
@@ -466,4 +466,4 @@ def draw_windows(rng, target):
     return dataclasses.replace(program, arranged=arranged)
 
 
-FAMILIES = {draw_folds: 6, draw_batches: 2, draw_windows: 1}
+FAMILIES = {draw_folds: 6, draw_batches: 2, draw_poolings: 1}

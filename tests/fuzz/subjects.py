@@ -64,9 +64,12 @@ class Jit:
     def _make(self, hint):
         size = ninetoothed.block_size(min(self._sizes), max(self._sizes)) if self._sizes else None
 
-        return ninetoothed_spec.make(
+        kernel = ninetoothed_spec.make(
             *self._script.parts(size), **options_of(self._script), hint=hint
         )
+        without = self._script.options.get("without")
+
+        return kernel.without(*without) if without else kernel
 
     def _keywords(self, call):
         return {} if self._sizes else keywords_of(call)
