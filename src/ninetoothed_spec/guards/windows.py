@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ninetoothed_spec.guards.tiles import Tiling, dims_in
 from ninetoothed_spec.hint import Dim, Scaling
-from ninetoothed_spec.ir.expr import Binary, Evaluator, Expr
+from ninetoothed_spec.ir.expr import Binary, Evaluator, Expr, factors_of
 from ninetoothed_spec.ir.kernel import Kernel
 
 
@@ -50,9 +50,4 @@ def _flattened(span: Expr) -> list[Expr]:
     while isinstance(span, Binary) and span.symbol == "-":
         span = span.left
 
-    def factors(expr: Expr) -> list[Expr]:
-        is_product = isinstance(expr, Binary) and expr.symbol == "*"
-
-        return [f for operand in expr.operands for f in factors(operand)] if is_product else [expr]
-
-    return factors(span)
+    return factors_of(span)

@@ -151,6 +151,12 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
             stack.extend((operand, False) for operand in reversed(expr.operands))
 
 
+def factors_of(expr: Expr) -> list[Expr]:
+    is_product = isinstance(expr, Binary) and expr.symbol == "*"
+
+    return [f for operand in expr.operands for f in factors_of(operand)] if is_product else [expr]
+
+
 class Evaluator:
     """Gives a uniform expression's value as Python computes it, if ``values`` decide it."""
 

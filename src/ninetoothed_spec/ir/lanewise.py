@@ -7,14 +7,12 @@ from collections.abc import Iterator
 from ninetoothed_spec.ir.flow import Form, Kind, Step, Value, walk_steps
 from ninetoothed_spec.ir.gather_loops import without_gather_loop
 from ninetoothed_spec.ir.kernel import Kernel
-from ninetoothed_spec.ir.operations import COMPARISONS, is_lanewise, is_type
+from ninetoothed_spec.ir.operations import COMPARISONS, TRUTH_TESTS, is_lanewise, is_type
 from ninetoothed_spec.ir.statements import Index, expressions_of
 
 _FORMS = (Form.ASSIGNMENT, Form.EXPRESSION, Form.BRANCH)
 
 _INERT = (Kind.CONSTANT, Kind.SYMBOL, Kind.MERGE)
-
-_TRUTH_TESTS = ("and", "or", "not_", "in", "not in", "compare")
 
 _RANDOM = ("rand", "randn", "randint")
 
@@ -120,6 +118,6 @@ def takes_truth_values(kernel: Kernel) -> bool:
         if value.calls("tuple"):
             return any(user.calls(*COMPARISONS) or user.kind is Kind.MERGE for user in value.users)
 
-        return value.calls(*_TRUTH_TESTS) or (value.kind is Kind.BUILTIN and is_lanewise(value))
+        return value.calls(*TRUTH_TESTS) or (value.kind is Kind.BUILTIN and is_lanewise(value))
 
     return any(map(takes, kernel.flow.values))

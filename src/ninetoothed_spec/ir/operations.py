@@ -44,6 +44,9 @@ SYNONYMS = {"to": "cast"}
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
+SLACKS = {"lt": (1, 1), "le": (1, 0), "gt": (-1, 1), "ge": (-1, 0)}
+"""``(sign, strictness)``: it holds where ``(right - left) * sign - strictness >= 0``."""
+
 REDUCTIONS = ("sum", "max", "min", "argmax", "argmin", "xor_sum", "reduce_or")
 
 TRUTH_TESTS = ("and", "or", "not_", "in", "not in", "compare")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ninetoothed_spec.arith.polynomial import Polynomial
@@ -11,12 +10,11 @@ from ninetoothed_spec.ir.edit import Edits, Node, code, edit, node_of
 from ninetoothed_spec.ir.expr import Normal, Param, walk
 from ninetoothed_spec.ir.flow import Kind, Step, Value
 from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.operations import SLACKS
 from ninetoothed_spec.ir.shapes import broadcast_dims
 from ninetoothed_spec.ir.statements import Index
 from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.remarks import Remark
-
-_SLACKS: Mapping[str, tuple[int, int]] = {"lt": (1, 1), "le": (1, 0), "gt": (-1, 1), "ge": (-1, 0)}
 
 _VIEWS = ("getitem", "expand_dims", "to_tensor")
 
@@ -83,12 +81,12 @@ def _comparisons(kernel: Kernel, facts: Facts) -> dict[Value, bool]:
                 is_proved[value] = is_proved[owner]
             # Two blocks may lay the same lanes along different axes, so one side must be a size.
             case Value(Kind.CALL, relation, [left, right]) if (
-                relation in _SLACKS
+                relation in SLACKS
                 and left in indices
                 and right in indices
                 and bool(left.shape) != bool(right.shape)
             ):
-                sign, strictness = _SLACKS[relation]
+                sign, strictness = SLACKS[relation]
                 slack = (indices[right] - indices[left]) * sign - strictness
                 is_proved[value] = facts.prover.nonnegative(slack)
 

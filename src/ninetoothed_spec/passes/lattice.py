@@ -11,7 +11,16 @@ from dataclasses import dataclass, replace
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Level, Polynomial, Variable, product
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.expr import Binary, Counter, Expr, Lane, Normal, ProgramId, broadcast, walk
+from ninetoothed_spec.ir.expr import (
+    Counter,
+    Expr,
+    Lane,
+    Normal,
+    ProgramId,
+    broadcast,
+    factors_of,
+    walk,
+)
 from ninetoothed_spec.ir.gather_loops import without_gather_loop
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import takes_truth_values
@@ -22,6 +31,7 @@ from ninetoothed_spec.ir.statements import Access, Bound, Comparison, Index, Sit
 from ninetoothed_spec.passes.contiguous import normalize
 from ninetoothed_spec.passes.digits import recast
 from ninetoothed_spec.passes.divisible import pruned
+from ninetoothed_spec.passes.radices import below
 
 _STOCKS = (ProgramId, Lane, Counter)
 """What places an element in stock's launch."""
@@ -109,14 +119,14 @@ def _lattice(lifted: Lifted, counter: Counter | None, facts: Facts) -> Lattice:
 
     block = _block(kernel, facts.lower)
     counts = [_extent(size, facts) for size in next(iter(kernel.outer_sizes.values()))]
-    tiles = [_ranging("tile", Level.SCALAR, count) for count in counts]
-    lanes = {axis: _ranging("lane", Level.LANE, Polynomial.of(n)) for axis, n in block.items()}
+    tiles = [below("tile", count) for count in counts]
+    lanes = {axis: below("lane", Polynomial.of(n), Level.LANE) for axis, n in block.items()}
     program = ravel(tiles, counts)
     lower = facts.lower
 
     if counter is not None:
         counts.append(_extent(counter.stop, facts))
-        tiles.append(_ranging("step", Level.SCALAR, counts[-1]))
+        tiles.append(below("step", counts[-1]))
         lower = lower.stepping({counter: tiles[-1]})
 
     limits = _shared_limits(kernel, lower.moved(program, lanes, {}))
@@ -129,7 +139,7 @@ def _lattice(lifted: Lifted, counter: Counter | None, facts: Facts) -> Lattice:
     for axis, lane in lanes.items():
         bounds = (n for index, _, limit in limits if index == lane and (n := limit.as_int()))
         width = min([block[axis], *bounds])
-        lanes[axis] = _ranging("lane", Level.LANE, Polynomial.of(width))
+        lanes[axis] = below("lane", Polynomial.of(width), Level.LANE)
         choices = [
             (tile, _factors(expr, facts))
             for tile, count in [*unpaired.items(), (ZERO, ONE)]
@@ -266,10 +276,6 @@ def ravel(digits: list[Polynomial], radices: list[Polynomial]) -> Polynomial:
     return sum((digit * product(radices[i + 1 :]) for i, digit in enumerate(digits)), ZERO)
 
 
-def _ranging(name: str, level: Level, count: Polynomial) -> Polynomial:
-    return ZERO if count == ONE else Polynomial.of(Variable(name, level, ZERO, count - 1))
-
-
 def _block(kernel: Kernel, lower: Lowering) -> dict[int, int]:
     """The size of each axis of the tile that all sites share, counted from the last."""
     sites: list[Site] = [*kernel.accesses, *_offsets(kernel)]
@@ -326,10 +332,7 @@ def _shared_limits(kernel: Kernel, lower: Lowering) -> list[tuple[Polynomial, Ex
 
 def _factors(expr: Expr, facts: Facts) -> list[Polynomial]:
     """Any factors of a limit would do. Those of ``flatten`` undo its divisions."""
-    if isinstance(expr, Binary) and expr.symbol == "*":
-        return _factors(expr.left, facts) + _factors(expr.right, facts)
-
-    return [_extent(expr, facts)]
+    return [_extent(factor, facts) for factor in factors_of(expr)]
 
 
 def _extent(expr: Expr, facts: Facts) -> Polynomial:

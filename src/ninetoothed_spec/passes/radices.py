@@ -92,3 +92,8 @@ def value_at(value: Polynomial, numbers: Mapping[str, int], point: Mapping[Atom,
 def step_of(value: Polynomial, numbers: Mapping[str, int], atom: Atom | None, by: int = 1) -> int:
     """How far ``value`` moves when ``atom`` goes from 0 to ``by``."""
     return value_at(value, numbers, {atom: by} if atom else {}) - value_at(value, numbers, {})
+
+
+def power_of_2(number: int) -> int:
+    """The least that is no smaller."""
+    return 1 << (number - 1).bit_length()

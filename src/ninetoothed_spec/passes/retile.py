@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial, Variable, product
+from ninetoothed_spec.arith.polynomial import ONE, Atom, Polynomial, product
 from ninetoothed_spec.compiler.schedule import Axis, Schedule
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
@@ -18,6 +18,7 @@ from ninetoothed_spec.ir.lower import LaneVariable, shape_of
 from ninetoothed_spec.ir.statements import Access, Bound, Index, Site, expressions_of
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
+from ninetoothed_spec.passes.radices import below, count_tiles, unravel
 from ninetoothed_spec.passes.substitution import substituted
 from ninetoothed_spec.passes.walks import choose_walk
 from ninetoothed_spec.remarks import Remark
@@ -141,20 +142,15 @@ def _place(
     lattice: Lattice, walk: tuple[Axis, ...], facts: Facts
 ) -> tuple[Polynomial, dict[Atom, Polynomial], _Tails]:
     """The new grid, each digit in terms of its programs and lanes, and the bounds of the box."""
-    simplifier = facts.lower.simplifier
     spans = [product(lattice.extents[digit] for digit in axis.digits) for axis in walk]
 
     for axis, span in zip(walk, spans):
         if axis.is_whole:
             facts.require_multiple(span, axis.size)
 
-    counts = [
-        simplifier.extent(simplifier.quotient(span + axis.size - 1, Polynomial.of(axis.size)))
-        for axis, span in zip(walk, spans)
-    ]
+    counts = [count_tiles(span, axis.size, facts) for axis, span in zip(walk, spans)]
     grid = product(counts)
-    program = ZERO if grid == ONE else Polynomial.of(Variable("pid", Level.SCALAR, ZERO, grid - 1))
-    tiles = _unravel(program, counts, facts)
+    tiles = unravel(below("pid", grid), counts, facts)
     tiled = _tiled(lattice, walk)
     digits: dict[Atom, Polynomial] = {}
     tails: dict[Bound, set[Atom]] = {}
@@ -167,18 +163,9 @@ def _place(
             tails[Bound(span - index - 1)] = {lattice.digits[d] for d in axis.digits}
 
         radices = [lattice.extents[digit] for digit in axis.digits]
-        digits.update(
-            zip((lattice.digits[d] for d in axis.digits), _unravel(index, radices, facts))
-        )
+        digits.update(zip((lattice.digits[d] for d in axis.digits), unravel(index, radices, facts)))
 
     return grid, digits, tails
-
-
-def _unravel(index: Polynomial, radices: list[Polynomial], facts: Facts) -> list[Polynomial]:
-    simplifier = facts.lower.simplifier
-    wholes = [simplifier.quotient(index, product(radices[i + 1 :])) for i in range(len(radices))]
-
-    return [wholes[0], *map(simplifier.remainder, wholes[1:], radices[1:])]
 
 
 def _separate_points(lattice: Lattice, facts: Facts) -> None:

@@ -13,7 +13,7 @@ from ninetoothed_spec.ir.expr import Param, Shape, broadcast, evaluate
 from ninetoothed_spec.ir.flow import Form, Kind, Step, Value, reachable, values_of
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.numbers import Numbers
-from ninetoothed_spec.ir.operations import TRUTH_TESTS, is_lanewise, is_type
+from ninetoothed_spec.ir.operations import SLACKS, TRUTH_TESTS, is_lanewise, is_type
 from ninetoothed_spec.ir.statements import Access, Index, Site, sites_of
 from ninetoothed_spec.passes.folds import Fold, Folds
 from ninetoothed_spec.passes.lattice import ravel
@@ -31,8 +31,6 @@ from ninetoothed_spec.passes.ownership import require_owners
 from ninetoothed_spec.passes.radices import below, radices_of
 from ninetoothed_spec.passes.scoping import counter_obstacle
 from ninetoothed_spec.passes.tidy import constant_of
-
-_SLACKS: Mapping[str, tuple[int, int]] = {"lt": (1, 1), "le": (1, 0), "gt": (-1, 1), "ge": (-1, 0)}
 
 _FORMS = (Form.ASSIGNMENT, Form.EXPRESSION, Form.BRANCH)
 
@@ -334,11 +332,11 @@ class _Reader:
             return isinstance(site, Access) and any(_fails(s, prover) for s in slacks_of(site))
 
         def is_false(value: Value) -> bool:
-            if value.kind is not Kind.CALL or value.name not in _SLACKS:
+            if value.kind is not Kind.CALL or value.name not in SLACKS:
                 return False
 
             left, right = (self._number(operand, sites) for operand in value.operands)
-            sign, strictness = _SLACKS[value.name]
+            sign, strictness = SLACKS[value.name]
 
             return not (left is None or right is None) and _fails(
                 (right - left) * sign - strictness, prover

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 
-from ninetoothed_spec.arith.polynomial import Atom, Division, Polynomial, Remainder, evaluate_atom
+from ninetoothed_spec.arith.polynomial import Atom
 from ninetoothed_spec.ir.expr import HOST_OPERATIONS, Binary, Expr, Normal, evaluate
 from ninetoothed_spec.ir.statements import Access
 from ninetoothed_spec.passes.lattice import Lattice
+from ninetoothed_spec.passes.radices import value_at
 
 
 def slopes_of(access: Access, lattice: Lattice, values: Mapping[str, int]) -> list[int]:
@@ -17,21 +17,12 @@ def slopes_of(access: Access, lattice: Lattice, values: Mapping[str, int]) -> li
         return [step.evaluate(values) for step in form[0]]
 
     def address(point: Mapping[Atom, int]) -> int:
-        def of_atom(atom: Atom) -> int:
-            if not atom.level:
-                return evaluate_atom(atom, values)
-
-            if not isinstance(atom, Division):
-                return point.get(atom, 0)
-
-            return divmod(of(atom.numerator), of(atom.divisor))[isinstance(atom, Remainder)]
-
-        def of(value: Polynomial) -> int:
-            return sum(n * math.prod(map(of_atom, atoms)) for atoms, n in value.terms.items())
-
         def of_expr(expr: Expr) -> int:
+            if isinstance(expr, Normal):
+                return value_at(expr.value, values, point)
+
             if not isinstance(expr, Binary):
-                return of(expr.value) if isinstance(expr, Normal) else evaluate(expr, values) or 0
+                return evaluate(expr, values) or 0
 
             left, right = map(of_expr, expr.operands)
             # What the prover could not divide may go anywhere, as data does.

@@ -13,7 +13,7 @@ from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
 from ninetoothed_spec.ir.flow import Step, Value, values_of
 from ninetoothed_spec.ir.statements import Access
 from ninetoothed_spec.passes.moves import lanes_of, offset_of
-from ninetoothed_spec.passes.radices import step_of
+from ninetoothed_spec.passes.radices import power_of_2, step_of
 from ninetoothed_spec.passes.rows import Row
 from ninetoothed_spec.passes.survey import Survey, survey_of
 from ninetoothed_spec.remarks import Remark
@@ -155,7 +155,7 @@ class _Chooser:
         run = 1
 
         if across and self._may_batch():
-            run = min(max(RUN_BYTES // self._itemsize, 1), _power_of_2(across.extent))
+            run = min(max(RUN_BYTES // self._itemsize, 1), power_of_2(across.extent))
             run = max(min(run, HELD_PER_THREAD * self._threads // (2 * fixed)), 1)
 
         is_whole = self._fits_whole(run)
@@ -261,7 +261,7 @@ class _Chooser:
         return max(map(math.prod, shapes), default=1)
 
     def _size(self, row: Row, is_whole: bool, run: int) -> int:
-        whole = _power_of_2(self._length(row))
+        whole = power_of_2(self._length(row))
 
         return whole if is_whole else min(whole, max(self._area // (math.prod(row.shape(run))), 1))
 
@@ -273,7 +273,7 @@ class _Chooser:
         while span + 1 < len(radices) and 2 * math.prod(radices[: span + 1]) <= size:
             span += 1
 
-        size = min(size, _power_of_2(math.prod(radices[: span + 1])))
+        size = min(size, power_of_2(math.prod(radices[: span + 1])))
 
         return Group(digit, size, span) if size > 1 else None
 
@@ -300,7 +300,7 @@ class _Chooser:
 
         # Each program of the next launch loads all the parts as one tile.
         room = self._area // max(math.prod(row.shape(batch)) for row in rows)
-        parts = min(_power_of_2(wanted), _power_of_2(steps), room)
+        parts = min(power_of_2(wanted), power_of_2(steps), room)
 
         return parts if parts > 1 else 0
 
@@ -341,7 +341,3 @@ class _Chooser:
             or math.prod(row.tile) < GOOD_TILE
             or any(fold.reduction for fold in row.folds)
         )
-
-
-def _power_of_2(number: int) -> int:
-    return 1 << (number - 1).bit_length()

@@ -10,6 +10,7 @@ from ninetoothed_spec.compiler.schedule import Axis
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.passes.lattice import Lattice
+from ninetoothed_spec.passes.radices import power_of_2
 from ninetoothed_spec.passes.slopes import slopes_of
 
 SMALL_TILE = 512
@@ -59,7 +60,7 @@ def choose_walk(lattice: Lattice, workload: Workload) -> tuple[Axis, ...]:
     least = filling if is_irregular else SMALL_TILE
     is_small = workload.is_large and area < least and workload.tiles is None
     is_enlarged = is_small or (workload.tiles or 1) > 1
-    area = _power_of_2(filling if is_small else area * (workload.tiles or 1))
+    area = power_of_2(filling if is_small else area * (workload.tiles or 1))
     is_free = workload.is_large and workload.tiles is None
 
     if is_free and lattice.is_recast:
@@ -136,14 +137,14 @@ def _rows(
         return (_axis(order, extents, area),)
 
     width = _snug(span, max(area // _ROWS, min(area, _LONG_RUN)))
-    height = min(_power_of_2(math.prod(extents[digit] for digit in rows)), area // width)
+    height = min(power_of_2(math.prod(extents[digit] for digit in rows)), area // width)
 
     return _axis(rows, extents, height), _axis(columns, extents, width)
 
 
 def _snug(span: int, most: int) -> int:
     """The widest tile that leaves few lanes idle at the end of a row."""
-    width = min(_power_of_2(span), most)
+    width = min(power_of_2(span), most)
 
     while width > 2 * _LONG_RUN and -span % width > span * _IDLE:
         width //= 2
@@ -178,12 +179,12 @@ def _two_dims(
 
             run.append(digit)
 
-    height = _snug(span(rows), _power_of_2(math.isqrt(area // 2)))
-    width = min(_power_of_2(span(columns)), area // height)
-    height = min(_power_of_2(span(rows)), area // width)
+    height = _snug(span(rows), power_of_2(math.isqrt(area // 2)))
+    width = min(power_of_2(span(columns)), area // height)
+    height = min(power_of_2(span(rows)), area // width)
     rest = [digit for digit in orders[0] if digit not in columns + rows]
     # Where both runs are short, such as 3 by 3, further digits fill the tile.
-    depth = min(_power_of_2(span(rest)), area // (height * width))
+    depth = min(power_of_2(span(rest)), area // (height * width))
     axes = zip((rest, rows, columns), (depth, height, width))
 
     return tuple(_axis(digits, extents, size) for digits, size in axes if digits)
@@ -193,7 +194,3 @@ def _axis(fastest_first: Sequence[int], extents: Sequence[int], size: int) -> Ax
     span = math.prod(extents[digit] for digit in fastest_first)
 
     return Axis(tuple(reversed(fastest_first)), size, span % size == 0)
-
-
-def _power_of_2(number: int) -> int:
-    return 1 << (number - 1).bit_length()

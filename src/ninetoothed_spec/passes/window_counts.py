@@ -9,7 +9,7 @@ from dataclasses import replace
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.tiles import dims_in
-from ninetoothed_spec.ir.expr import Binary, Evaluator, Expr, Param
+from ninetoothed_spec.ir.expr import Binary, Evaluator, Expr, Param, factors_of
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, Site, map_expressions
 
@@ -57,12 +57,7 @@ def with_output_sizes(kernel: Kernel, pairs: Iterable[tuple[int, str]], facts: F
 def _counts(kernel: Kernel) -> list[Expr]:
     """What the lanes are unravelled by, as far as it follows from one dim."""
 
-    def factors(expr: Expr) -> list[Expr]:
-        is_product = isinstance(expr, Binary) and expr.symbol == "*"
-
-        return [f for operand in expr.operands for f in factors(operand)] if is_product else [expr]
-
     divisors = (e.right for e in kernel.divisions if e.right.is_uniform and e.left.is_tensor)
-    found = dict.fromkeys(factor for divisor in divisors for factor in factors(divisor))
+    found = dict.fromkeys(factor for divisor in divisors for factor in factors_of(divisor))
 
     return [e for e in found if isinstance(e, Binary) and len(dims_in(kernel, e)) == 1]
