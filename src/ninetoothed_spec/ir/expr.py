@@ -85,6 +85,7 @@ class Counter(Expr):
     """The variable of a ``range`` loop whose body does not rebind it.
 
     :param reaches_stop: ``False`` if ``stop`` is only an upper bound on the loop's end.
+    :param has_own_steps: Whether the guard already shows that no step touches what another writes.
     """
 
     name: str
@@ -93,6 +94,7 @@ class Counter(Expr):
     step: Expr
     is_static: bool
     reaches_stop: bool
+    has_own_steps: bool = False
 
 
 @dataclass(eq=False)
@@ -147,6 +149,12 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
             seen.add(expr)
             stack.append((expr, True))
             stack.extend((operand, False) for operand in reversed(expr.operands))
+
+
+def factors_of(expr: Expr) -> list[Expr]:
+    is_product = isinstance(expr, Binary) and expr.symbol == "*"
+
+    return [f for operand in expr.operands for f in factors_of(operand)] if is_product else [expr]
 
 
 class Evaluator:
