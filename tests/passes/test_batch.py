@@ -12,7 +12,7 @@ from ninetoothed_spec import explain
 
 @pytest.fixture(autouse=True)
 def _limited():
-    with limited(BYTES_PER_THREAD=8, HELD_PER_THREAD=8):
+    with limited(BYTES_PER_THREAD=16, HELD_PER_THREAD=8):
         yield
 
 

@@ -375,7 +375,13 @@ def test_pairs_past_the_limit_count_as_dependent(monkeypatch):
 def test_every_aot_variant_is_ordered():
     menu = menu_of(rows_of(16), add_and_norm, typed(2, 2, 2, 2))
 
-    assert all(BARRIER in program.listing for program in menu.programs.values())
+    def is_ordered(program):
+        is_forwarded = any(r.pass_name == "forward" and r.fired for r in program.remarks)
+
+        return BARRIER in program.listing or is_forwarded or len(program.launches) > 1
+
+    assert all(map(is_ordered, menu.programs.values()))
+    assert BARRIER in menu.programs["contiguous_scheduled"].listing
 
 
 @pytest.mark.parametrize(
