@@ -8,7 +8,7 @@ from typing import Any
 
 from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.aot.checks import dims_of, last_offset
-from ninetoothed_spec.aot.specs import Alignment, Spec
+from ninetoothed_spec.aot.specs import Alignment, Purpose, Spec
 from ninetoothed_spec.arith.formula import Evaluation
 from ninetoothed_spec.arith.polynomial import ZERO, Polynomial, Variable, product
 from ninetoothed_spec.compiler import workload
@@ -57,8 +57,10 @@ def for_large_calls(
 
     def with_tails(schedule: Schedule) -> Variant:
         walk = tuple(axis._replace(is_whole=False) for axis in schedule.walk)
+        # A chain of loads is slow to build, so only the likeliest layouts get one.
+        opening = schedule.opening if spec.purpose is Purpose.GIVEN or spec.is_usual else None
 
-        return build(dataclasses.replace(schedule, walk=walk))
+        return build(dataclasses.replace(schedule, walk=walk, opening=opening))
 
     small, large = (
         scheduled(plain, with_tails, workload_of(blueprint, values, is_large))[0]

@@ -48,6 +48,7 @@ class Spec:
     hint: TilingHint
     alignment: Alignment
     purpose: Purpose = Purpose.COMMON
+    is_usual: bool = False
 
 
 def variant_specs(kernel: Kernel, given: Sequence[TilingHint]) -> list[Spec]:
@@ -93,7 +94,7 @@ def _common_specs(kernel: Kernel) -> Iterator[Spec]:
         yield Spec("contiguous", contiguous, Alignment.ROWS, Purpose.ROWS)
 
     yield Spec("contiguous_divisible", divisible(contiguous), Alignment.ROWS)
-    yield Spec("contiguous_tail", contiguous, Alignment.ROWS)
+    yield Spec("contiguous_tail", contiguous, Alignment.ROWS, is_usual=True)
 
     if any(map(dot_operands, kernel.flow.loops)):
         yield Spec("contiguous_padded", contiguous, Alignment.POINTERS, Purpose.PADDED)
@@ -103,7 +104,7 @@ def _common_specs(kernel: Kernel) -> Iterator[Spec]:
 
         yield Spec("contiguous_split_loop", ragged, Alignment.POINTERS)
 
-    yield Spec("contiguous_unaligned", contiguous, Alignment.POINTERS)
+    yield Spec("contiguous_unaligned", contiguous, Alignment.POINTERS, is_usual=True)
     # Any distance between rows, which covers padding and a broadcast row alike.
     yield Spec("rows_divisible", divisible(rows), Alignment.ROWS)
     yield Spec("rows_tail", rows, Alignment.ROWS)
