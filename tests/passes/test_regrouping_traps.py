@@ -271,6 +271,14 @@ SCOPES = {
         (2, 8),
         {"batch"},
     ),
+    "an earlier loop leaves its variable behind": (
+        [
+            *("total = 0.0", LOOP, "    total = total / 2 + ntl.sum(x[i])"),
+            *(LOOP, "    y[i] = x[i] * i + total"),
+        ],
+        (1, 40),
+        {"sweep"},
+    ),
     "each step declares a constant": (
         [
             *("total = 0.0", LOOP, "    c: ntl.constexpr = 3"),

@@ -105,9 +105,9 @@ def _clashes(
         for block in step.blocks:
             yield from _clashes(block, live)
 
-        # What a run-time loop binds first ends with it.
-        if not step.is_loop or _is_static(step):
-            live |= dict.fromkeys(bound - own) | shapes
+        # What a run-time loop binds first ends with it, except for its variable.
+        ended = bound if step.is_loop and not _is_static(step) else own
+        live |= dict.fromkeys(bound - ended) | shapes
 
 
 def _is_static(loop: Step) -> bool:
