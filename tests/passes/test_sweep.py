@@ -130,6 +130,18 @@ def test_a_loop_whose_tiles_matter_keeps_them_and_says_why(tmp_path, lines, reas
     assert reason in misses(report)
 
 
+@pytest.mark.parametrize(
+    ("divisor", "is_swept", "mean"), [("4", True, 10), ("zero", False, math.inf)]
+)
+def test_a_divisor_that_may_be_zero_does_not_meet_single_lanes(tmp_path, divisor, is_swept, mean):
+    line, before = f"total += ntl.sum(x[i]) / {divisor}", ["total = 0.0", "zero = 0.0"]
+    x, y = tensor([[0, 2] * 20]), strided((1, 1))
+    report = pair(along(1), looping(tmp_path, line, before=before), pair_of())(x, y)
+
+    assert ("sweep" in fired(report)) == is_swept
+    assert y.item() == mean
+
+
 def test_an_exact_kernel_keeps_the_tiles_of_a_sum_but_not_those_of_a_store():
     x, y = tensor(torch.randn(2, 70)), strided((2, 70))
     kernel = ninetoothed_spec.make(along(1), centred, pair_of(), num_warps=1, exact=True)

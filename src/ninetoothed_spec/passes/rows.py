@@ -15,7 +15,8 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.numbers import Numbers
 from ninetoothed_spec.ir.operations import SLACKS, TRUTH_TESTS, is_lanewise, is_type
 from ninetoothed_spec.ir.statements import Access, Index, Site, sites_of
-from ninetoothed_spec.passes.folds import Fold, Folds
+from ninetoothed_spec.passes.fold_patterns import find_folds
+from ninetoothed_spec.passes.folds import Body, Fold
 from ninetoothed_spec.passes.lattice import ravel
 from ninetoothed_spec.passes.moves import (
     ObstacleError,
@@ -223,14 +224,12 @@ class _Reader:
 
         varying = dict.fromkeys(reachable([*self._own, *counters], onward))
         start = (self._index - self._first) * width if not self._first else None
-        found = Folds(
-            self._loop, self._tile, self._axis, varying, self._dtypes, self._number, start
-        )
-        folds = found.find()
+        body = Body(self._loop, self._tile, self._axis, varying, self._dtypes, self._number, start)
+        folds = find_folds(body)
         parts = [addend.tile for fold in folds for addend in fold.addends]
 
-        for value in (v for v in varying if v not in found.chain and v not in counters):
-            if obstacle := self._obstacle(value, varying, found.chain):
+        for value in (v for v in varying if v not in body.chain and v not in counters):
+            if obstacle := self._obstacle(value, varying, body.chain):
                 raise ObstacleError(obstacle)
 
             parts += [] if value.calls("zeros", "full") else value.inputs
