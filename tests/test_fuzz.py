@@ -42,7 +42,7 @@ SCHEDULES = {
     reductions.draw_folds: {"sweep", "split", "unroll"},
     reductions.draw_batches: {"batch", "spread"},
     reductions.draw_poolings: {"windows"},
-    indexed.draw_reversed: {"retile"},
+    indexed.draw_reversed: {"retile", "mirror"},
     indexed.draw_offsets: {"retile"},
     indexed.draw_gather: {"retile"},
     indexed.draw_gather_loop: {"retile"},

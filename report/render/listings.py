@@ -93,6 +93,7 @@ _REWRITES = {
     "split": ("few sums", "prefetch"),
     "batch": ("short rows",),
     "unroll": ("running", "batch", "prefetch"),
+    "mirror": ("backwards", "retile"),
     "retile": ("transposed", "reciprocals"),
     "contiguous": ("matrix",),
     "divisible": ("vector", "tails"),

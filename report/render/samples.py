@@ -62,6 +62,10 @@ def along_rows(*tensors: Any, size: int = BLOCK_SIZE) -> tuple[Any, ...]:
     return tuple(map(arrange, tensors))
 
 
+def backwards(input: Any, output: Any) -> tuple[Any, ...]:
+    return squares(input[:, ::-1], output)
+
+
 def single_rows(*tensors: Any) -> tuple[Any, ...]:
     return tuple(tensor.tile((1, 64)) for tensor in tensors)
 
@@ -163,6 +167,7 @@ _SLICE = (new(4096, 1003)[:, :1001], new(4096, 1001))
 _BY_32, _BY_256 = (functools.partial(along_rows, size=size) for size in (32, 256))
 
 SAMPLES = {
+    "backwards": Sample("A flip in square tiles", backwards, copy, (new(64, 64), new(64, 64))),
     "pairs": Sample(
         "The larger of two elements that are 16 apart", pairs, pool, (new(2**20 + 16), new(2**20))
     ),

@@ -70,7 +70,8 @@ def draw_layout(rng, size):
 class Folds:
     """Each method gives the lines before a loop, in it and after it, which leave ``name`` set."""
 
-    def __init__(self, rng, layout, dtype):
+    def __init__(self, rng, target, layout, dtype):
+        self.is_parallel = target.is_parallel
         self.rng, self.layout, self.known = rng, layout, []
         self.is_floating = dtype.startswith("float")
         self.wide = "ntl." + {"float16": "float32", "int8": "int32"}.get(dtype, dtype)
@@ -89,9 +90,11 @@ class Folds:
         rank = len(self.layout.tile)
         offsets = f"x[i].offsets({dim})"
         terms = [x] * 6 + [f"{x} * {self.load('z')}"] * 2 + [f"({x} + 1)", f"({x} - i)"]
-        terms += [self.load(index="i - 1"), self.load("z", "x.shape[0] - 1 - i")]
+        terms += [self.load(index="i - 1"), self.load("z", "count - 1 - i")]
         terms += [f"({x} + {self.load('z', '0')})", f"ntl.flip({x}, {rank - 1})"]
-        terms += [f"({x} * ((i - 2) // 2))", f"ntl.cast(x[i] * i, {self.wide})"]
+        terms += [f"ntl.cast(x[i] * i, {self.wide})"]
+        # The interpreter floors this, and a GPU truncates it.
+        terms += [f"({x} * ((i - 2) // 2))"] * (not self.is_parallel)
         terms += [f"({x} - {self.layout.widened.format(name)})" for name in self.known[:1]]
 
         if rank == 1 and self.layout.axis is not None:
@@ -305,7 +308,7 @@ def draw_folds(rng, target):
     size = rng.choice([1, 3, 4, 8, 16, 16, 32, 32, 48] + [64, 128] * target.is_parallel)
     layout = draw_layout(rng, size)
     tensors = draw_tensors(rng, target, layout.ndim, rng.choice(["xzyr", "xzyr", "yxzr"]))
-    folds, body = Folds(rng, layout, tensors["x"]["dtype"]), []
+    folds, body = Folds(rng, target, layout, tensors["x"]["dtype"]), ["count = x.shape[0]"]
     limits = ["x.shape[0]"] * 14 + ["z.shape[0]", "x.shape[0] - 1", "1, x.shape[0]", "2"]
 
     def header():

@@ -8,6 +8,8 @@ from ninetoothed import Tensor
 from pass_support import fired, misses
 from support import Pair, application_of, body_of, counting, flat, strided, tiled
 
+import ninetoothed_spec
+from ninetoothed_spec import explain
 from ninetoothed_spec.metrics import measure
 
 pytestmark = pytest.mark.usefixtures("large")
@@ -154,3 +156,19 @@ def test_a_load_keeps_its_own_mask_and_fill():
 
     assert y.tolist() == [[9, 9, 1, 2], [9, 9, 5, 6]] and "retile" in fired(report)
     assert "column" not in body_of(report.source)
+
+
+def hashed_rows(y, x):
+    row = y.offsets(0) * 1103515245 % x.source.shape[0]
+    y = x.source[row, y.offsets(1)]
+
+
+@pytest.mark.usefixtures("large")
+def test_new_tiles_make_no_literal_that_passes_int32():
+    def arrangement(y, x):
+        return y.flatten().tile((2048,)), x.tile((1, 1))
+
+    kernel = ninetoothed_spec.make(arrangement, hashed_rows, tensors(2, 2), num_warps=4)
+    source = explain(kernel, strided((2, 512)), counting(2, 512)).source
+
+    assert "2207030490" not in source

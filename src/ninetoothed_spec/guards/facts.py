@@ -119,7 +119,8 @@ class Facts:
             for part in (atom.numerator, atom.divisor)
         ]
         # Triton refuses a literal that its operand's type cannot hold.
-        factors = (f for value in normal_forms(rewritten) for f in value.terms.values())
+        written = (*normal_forms(rewritten), *divided)
+        factors = (factor for value in written for factor in value.terms.values())
         literal = Polynomial.of(max(map(abs, factors), default=0))
         indices = dict.fromkeys([*self._last_offsets(), *compared, *divided, literal])
 

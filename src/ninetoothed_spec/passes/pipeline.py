@@ -15,6 +15,7 @@ from ninetoothed_spec.passes.divisible import Divisible
 from ninetoothed_spec.passes.fills import Fills
 from ninetoothed_spec.passes.forward import Forward
 from ninetoothed_spec.passes.loops import Loops
+from ninetoothed_spec.passes.mirror import Mirror
 from ninetoothed_spec.passes.order import Order
 from ninetoothed_spec.passes.padding import Padding
 from ninetoothed_spec.passes.prefetch import Prefetch
@@ -30,7 +31,7 @@ from ninetoothed_spec.passes.windows import Windows
 
 PIPELINE: tuple[Pass, ...] = (
     *(Padding(), Constants(), Windows(), Retile(), Contiguous(), Divisible(), Conditions()),
-    *(Spread(), Sweep(), Split(), Batch(), Unroll(), Tails()),
+    *(Spread(), Sweep(), Split(), Batch(), Unroll(), Mirror(), Tails()),
     *(Realign(), Loops(), Prefetch(), Forward(), Broadcast(), Reciprocals(), Cleanup(), Fills()),
     # Last, so that it orders the accesses as the others have left them.
     Order(),

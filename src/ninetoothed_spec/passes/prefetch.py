@@ -84,10 +84,15 @@ class Prefetch(Pass):
 def _unpipelined(variant: Variant, call: Workload) -> frozenset[str]:
     """Triton itself loads ahead only in a loop with a ``dot``."""
     flow, scalar, pointers = variant.kernel.flow, scalar_accesses(variant, call), set()
-    dtype = variant.facts.premises.dtype
+    dtype, is_light = variant.facts.premises.dtype, flow.names.isdisjoint(("exp", "exp2"))
 
     for loop in flow.loops:
         has_dot = bool(dots_in(flow, loop.blocks[0]))
+
+        # A swept tile has enough loads in flight. A second pays only behind an exponential.
+        if (counter := loop.statement.counter) and counter.has_own_steps and is_light:
+            continue
+
         loads = {
             site
             for site in sites_of(loop.statement.blocks[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -155,7 +156,7 @@ class _Chooser:
         run = 1
 
         if across and self._may_batch():
-            run = min(max(RUN_BYTES // self._itemsize, 1), power_of_2(across.extent))
+            run = min(max(RUN_BYTES // self._itemsize, 1), power_of_2(self._program_run(across)))
             run = max(min(run, HELD_PER_THREAD * self._threads // (2 * fixed)), 1)
 
         is_whole = self._fits_whole(run)
@@ -230,6 +231,17 @@ class _Chooser:
         )
 
         return _Footprint(access, row, sorted(moves))
+
+    def _program_run(self, across: _Move) -> int:
+        """How many neighbouring programs have neighbouring addresses, in the tensor with most."""
+
+        def run(moves: list[_Move]) -> int:
+            pairs = enumerate(moves, across.digit)
+            own = itertools.takewhile(lambda p: (p[1].kind, p[1].digit) == ("program", p[0]), pairs)
+
+            return math.prod(move.extent for _, move in own)
+
+        return max(run(each.moves) for each in self._main)
 
     def _length(self, row: Row) -> int:
         return row.length.evaluate(self._numbers)

@@ -338,7 +338,8 @@ class Planner:
         except torch.OutOfMemoryError:
             cause = "there is no memory to time and undo its runs"
         else:
-            return run(tuned), True
+            # The winner is compiled already, with its constants.
+            return self._run(call, bind, True, tuned), True
 
         reason = f"`{self._stock.name}` takes its first guess instead of tuning, since {cause}"
 
