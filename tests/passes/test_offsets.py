@@ -158,17 +158,17 @@ def test_a_load_keeps_its_own_mask_and_fill():
     assert "column" not in body_of(report.source)
 
 
-def hashed_rows(y, x):
+def hashed_rows(y, x, k):
     row = y.offsets(0) * 1103515245 % x.source.shape[0]
-    y = x.source[row, y.offsets(1)]
+    column = (y.offsets(1) + k) % x.source.shape[1]
+    y = x.source[row, column]
 
 
-@pytest.mark.usefixtures("large")
 def test_new_tiles_make_no_literal_that_passes_int32():
-    def arrangement(y, x):
-        return y.flatten().tile((2048,)), x.tile((1, 1))
+    def arrangement(y, x, k):
+        return y.flatten().tile((2048,)), x.tile((1, 1)), k
 
-    kernel = ninetoothed_spec.make(arrangement, hashed_rows, tensors(2, 2), num_warps=4)
-    source = explain(kernel, strided((2, 512)), counting(2, 512)).source
+    kernel = ninetoothed_spec.make(arrangement, hashed_rows, tensors(2, 2, 0), num_warps=4)
+    source = explain(kernel, strided((2, 512)), counting(2, 512), 0).source
 
     assert "2207030490" not in source
