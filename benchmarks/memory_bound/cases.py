@@ -189,6 +189,10 @@ dropout = Operator("dropout", _dropout, lambda x: F.dropout(x, 0.5), comparable=
 
 group_scale = Operator("group scale", kernels.group_scale, _group_scale, _with_group_scales)
 
+rot180 = Operator("rot90, twice", lambda x: ntops().rot90(x, 2), lambda x: torch.rot90(x, 2))
+
+running_sum = Operator("cumsum, dim 0", kernels.running_sum, lambda x: x.cumsum(0))
+
 CASES = {
     "R1": Case(softmax(0), (8192, 4096), (5003, 6001), (40, 6)),
     "R2": Case(softmax(1), (32, 80, 128, 128), (16, 21, 257, 255), (2, 5, 2, 3)),
@@ -211,8 +215,11 @@ CASES = {
     "unshuffle": Case(pixel_unshuffle, (32, 16, 256, 256), (9, 20, 387, 513), (2, 2, 4, 6)),
     "dropout": Case(dropout, (8, 1024, 4096), (7, 1001, 4099), (2, 10, 25)),
     "groups": Case(group_scale, (8192, 4096), (5003, 7001), (2, 600)),
+    "rot180": Case(rot180, (8000, 6000), (5001, 7003), (40, 6)),
+    "cumsum": Case(running_sum, (512, 65536), (301, 100003), (9, 40)),
 }
-"""The last six have a negative step, a wrapped index, an index from data, a windowed copy,
-``.offsets()`` in a lane-wise application, and the index ``i * 4 + j``."""
+"""After ``R15`` come a negative step, a wrapped index, an index from data, a windowed copy,
+``.offsets()`` in a lane-wise application, the index ``i * 4 + j``, two loops in one program, and a
+recurrence."""
 
 NUMBERS = {label: number for number, label in enumerate(CASES, FIRST_NUMBER)}

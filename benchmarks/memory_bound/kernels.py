@@ -39,6 +39,14 @@ def scale_groups(input: Any, scales: Any, output: Any) -> "None":
             output[i * 4 + j] = input[i * 4 + j] * scales[i]
 
 
+def add_up(input: Any, output: Any) -> "None":
+    total = ntl.zeros(input.dtype.shape, dtype=ntl.float32)
+
+    for i in range(input.shape[0]):
+        total += input[i]
+        output[i] = total
+
+
 def _flat(tensor: Any) -> Any:
     return tensor.flatten().tile((BLOCK_SIZE,))
 
@@ -75,6 +83,15 @@ def _groups_arrangement(input: Any, scales: Any, output: Any) -> tuple[Any, ...]
         return arranged
 
     return row(input, TILE_SIZE), row(scales, 1), row(output, TILE_SIZE)
+
+
+def _columns_arrangement(*tensors: Any) -> tuple[Any, ...]:
+    strips = [tensor.tile((1, GROUP_SIZE)).tile((-1, 1)) for tensor in tensors]
+
+    for strip in strips:
+        strip.dtype = strip.dtype.squeeze(1)
+
+    return tuple(strips)
 
 
 @functools.cache
@@ -121,5 +138,13 @@ def group_scale(input: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
     """Multiplies each ``GROUP_SIZE`` elements of a row by their scale."""
     output = torch.empty_like(input)
     _kernel(_groups_arrangement, scale_groups, 2, 2, 2)(input, scales, output)
+
+    return output
+
+
+def running_sum(input: torch.Tensor) -> torch.Tensor:
+    """Down the columns."""
+    output = torch.empty_like(input)
+    _kernel(_columns_arrangement, add_up, 2, 2)(input, output)
 
     return output

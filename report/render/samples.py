@@ -167,7 +167,9 @@ _SLICE = (new(4096, 1003)[:, :1001], new(4096, 1001))
 _BY_32, _BY_256 = (functools.partial(along_rows, size=size) for size in (32, 256))
 
 SAMPLES = {
-    "backwards": Sample("A flip in square tiles", backwards, copy, (new(64, 64), new(64, 64))),
+    "backwards": Sample(
+        "A flip in square tiles", backwards, copy, (new(1024, 1024), new(1024, 1024))
+    ),
     "pairs": Sample(
         "The larger of two elements that are 16 apart", pairs, pool, (new(2**20 + 16), new(2**20))
     ),

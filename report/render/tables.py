@@ -339,7 +339,9 @@ def memory() -> str:
     repeats = sum(row["same_bits"]["submitted"] for row in results)
     accuracy = (
         f"The plugin's largest error against float64 is at most {worst:.2f} times stock's. "
-        f"{repeats} of the {len(results)} cases give the same bits in a second run."
+        f"{repeats} of the {len(results)} cases give the same bits in a second run. "
+        "On one core and with empty caches, the longest first call of `R1` to `R15` takes "
+        f"{max(r['first_call_ms'] for r in results if r['label'].startswith('R')) / 1000:.1f} s."
     )
 
     return with_source(

@@ -1,5 +1,7 @@
 """Programs whose indices run backwards, come from data or offsets, nest, or cross windows."""
 
+import dataclasses
+
 from fuzz.arrangements import text
 from fuzz.calls import draw_calls
 from fuzz.families import declare, draw_operand_dtypes, draw_scale, row_of_tiles
@@ -61,7 +63,10 @@ def draw_reversed(rng, target):
     body = ["y = " + rng.choice(["x", "x", "x + z", "x - y", "x + z.offsets() - y.offsets()"])]
     parts = (dict.fromkeys(order, ndim), draw_operand_dtypes(rng), {n: arranged(n) for n in order})
 
-    return program(rng, target, *parts, body, draw_shapes, block[-1], [line])
+    drawn = program(rng, target, *parts, body, draw_shapes, block[-1], [line])
+
+    # New tiles are mostly flat, which would leave `mirror` nothing to do.
+    return dataclasses.replace(drawn, options={"without": rng.choice([(), ("retile",)])})
 
 
 def draw_offsets(rng, target):

@@ -92,9 +92,9 @@ class Folds:
         terms = [x] * 6 + [f"{x} * {self.load('z')}"] * 2 + [f"({x} + 1)", f"({x} - i)"]
         terms += [self.load(index="i - 1"), self.load("z", "count - 1 - i")]
         terms += [f"({x} + {self.load('z', '0')})", f"ntl.flip({x}, {rank - 1})"]
-        terms += [f"ntl.cast(x[i] * i, {self.wide})"]
-        # The interpreter floors this, and a GPU truncates it.
-        terms += [f"({x} * ((i - 2) // 2))"] * (not self.is_parallel)
+        # On the interpreter `i` is one of Python's integers, and on a GPU an int32.
+        counted = [f"({x} * ((i - 2) // 2))", f"ntl.cast(x[i] * i, {self.wide})"]
+        terms += [] if self.is_parallel else counted
         terms += [f"({x} - {self.layout.widened.format(name)})" for name in self.known[:1]]
 
         if rank == 1 and self.layout.axis is not None:

@@ -89,6 +89,7 @@ class Schedule:
     :param parts: How many programs share each of those loops.
     :param group: The programs that become one.
     :param in_flight: How many elements the other loops load at once, for several steps.
+    :param mirrors: Whether blocks whose rows run backwards are loaded forwards and flipped.
     :param walk: The tiling that replaces a lane-wise kernel's, slowest axis first.
     :param realigns: Whether a lane-wise loop moves its tiles to aligned addresses.
     :param prefetched: The pointers that a loop loads one step ahead.
@@ -114,6 +115,7 @@ class Schedule:
     parts: int = 0
     group: Group | None = None
     in_flight: int = 0
+    mirrors: bool = False
 
     @property
     def moves_programs(self) -> bool:

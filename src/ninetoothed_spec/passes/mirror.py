@@ -7,25 +7,44 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import ONE, Polynomial
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.edit import Edits, added_access, code, edit, node_of
 from ninetoothed_spec.ir.flow import Step
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.ir.statements import Access, Statement
-from ninetoothed_spec.passes.base import Pass
+from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.moves import lanes_of, moved, offset_of
 from ninetoothed_spec.passes.substitution import is_normal
+from ninetoothed_spec.passes.vectors import is_vectorized
 from ninetoothed_spec.remarks import Remark
+
+if TYPE_CHECKING:
+    from ninetoothed_spec.compiler.build import Variant
 
 
 @dataclass(frozen=True)
 class Mirror(Pass):
     name: str = "mirror"
 
+    field = "mirrors"
+
+    def options(self, variant: Variant, call: Workload) -> Options:
+        """Where each thread holds single elements, a flip crosses warps and costs far more."""
+        loads = variant.kernel.accesses if call.is_large else ()
+        found = [(a, lane) for a in loads if (lane := _backward_lane(a, variant.facts))]
+        forward = (_forward(load, lane, variant.facts.trial()) for load, lane in found)
+
+        return [True] * (bool(found) and all(is_vectorized(a, call.values) for a in forward)), ()
+
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
+        if not facts.schedule.mirrors:
+            return kernel, []
+
         remarks = []
 
         def rewrite(step: Step, statement: Statement) -> Iterator[Statement]:
@@ -35,9 +54,7 @@ class Mirror(Pass):
                 is_plain = load.is_certain and all(fill.shape == () for fill in load.operands)
 
                 if load.access and is_plain and (lane := _backward_lane(load.access, facts)):
-                    mirrored = -Polynomial.of(lane) + max(lane.shape) - 1
-                    forward = moved(load.access, {lane: mirrored}, facts)
-                    assert isinstance(forward, Access)
+                    forward = _forward(load.access, lane, facts)
                     statement, node = added_access(statement, forward, load)
                     edits[node_of(load)] = code(f"tl.flip(block, {lane.axis})", block=node)
                     reason = f"{forward.description} runs forwards, and is flipped"
@@ -48,6 +65,13 @@ class Mirror(Pass):
         body = kernel.flow.rebuilt(rewrite)
 
         return replace(kernel, body=body) if remarks else kernel, remarks
+
+
+def _forward(load: Access, lane: LaneVariable, facts: Facts) -> Access:
+    forward = moved(load, {lane: -Polynomial.of(lane) + max(lane.shape) - 1}, facts)
+    assert isinstance(forward, Access)
+
+    return forward
 
 
 def _backward_lane(load: Access, facts: Facts) -> LaneVariable | None:

@@ -41,7 +41,7 @@ OPENING: tuple[Pass, ...] = (Windows(), Spread())
 
 TILING: tuple[Pass, ...] = (Retile(), Sweep(), Split(), Batch())
 
-LOADING: tuple[Pass, ...] = (Unroll(), Realign(), Prefetch(), Reciprocals())
+LOADING: tuple[Pass, ...] = (Unroll(), Mirror(), Realign(), Prefetch(), Reciprocals())
 
 
 def passes_for(premises: Premises, schedule: Schedule) -> list[Pass]:
