@@ -63,10 +63,25 @@ def draw_reversed(rng, target):
     body = ["y = " + rng.choice(["x", "x", "x + z", "x - y", "x + z.offsets() - y.offsets()"])]
     parts = (dict.fromkeys(order, ndim), draw_operand_dtypes(rng), {n: arranged(n) for n in order})
 
-    drawn = program(rng, target, *parts, body, draw_shapes, block[-1], [line])
+    return program(rng, target, *parts, body, draw_shapes, block[-1], [line])
 
-    # New tiles are mostly flat, which would leave `mirror` nothing to do.
-    return dataclasses.replace(drawn, options={"without": rng.choice([(), ("retile",)])})
+
+def draw_mirrored(rng, target):
+    """Aligned rows that run backwards, in blocks that keep their shape."""
+    block = [rng.choice([2, 4]), rng.choice([16, 32, 128] if target.is_parallel else [16, 32])]
+    slices = {"x": f"{rng.choice([':', '::-1'])}, ::-1", "z": rng.choice([":, :", ":, ::-1"])}
+    arranged = {n: [f"{n} = shared({n}[{slices.get(n, ':, :')}], B)"] for n in "xzy"}
+    body = ["y = " + rng.choice(["x + ntl.max(z)", "ntl.cumsum(x, 1) - z", "y + ntl.flip(x, 0)"])]
+
+    def draw_shapes(_):
+        return dict.fromkeys("xzy", (rng.choice([2, 3, 4]), rng.choice([16, 32, 48])))
+
+    parts = (dict.fromkeys("xzy", 2), draw_operand_dtypes(rng), arranged)
+    drawn = program(
+        rng, target, *parts, body, draw_shapes, block[1], [f"t = t.tile({text(block)})"]
+    )
+
+    return dataclasses.replace(drawn, options={"size": "large", "without": ("batch",)})
 
 
 def draw_offsets(rng, target):
@@ -288,6 +303,7 @@ def draw_windows(rng, target):
 
 FAMILIES = {
     draw_reversed: 1,
+    draw_mirrored: 1,
     draw_offsets: 2,
     draw_gather: 1,
     draw_gather_loop: 1,
