@@ -18,10 +18,14 @@ from row_support import (
     softmax,
     whole_numbers,
 )
-from support import Pair, body_of, strided, tensor
+from support import Pair, application_of, body_of, strided, tensor
 
 import ninetoothed_spec
 from ninetoothed_spec import explain
+from ninetoothed_spec.compiler.build import build
+from ninetoothed_spec.compiler.schedule import Pace, Schedule
+from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.runtime.probe import Probe
 
 
 @pytest.fixture(autouse=True)
@@ -140,6 +144,27 @@ def test_a_divisor_that_may_be_zero_does_not_meet_single_lanes(tmp_path, divisor
 
     assert ("sweep" in fired(report)) == is_swept
     assert y.item() == mean
+
+
+def test_a_loop_of_a_fixed_length_after_a_row_that_is_one_tile(tmp_path):
+    after = ["for i in range(2):", "    y[i] = x[i] + total"]
+    application = looping(tmp_path, "total += ntl.sum(x[i])", after=after)
+    x, y = whole_numbers(2, 16), strided((2, 16))
+
+    assert "sweep" in fired(pair(along(1, size=16), application, pair_of())(x, y))
+    assert torch.equal(y, x + x.sum(1, keepdim=True))
+
+
+def test_one_tile_is_refused_for_a_row_that_is_surely_longer(tmp_path):
+    loop = application_of(tmp_path, "x, y", "for i in range(3):", "    y[i] = x[i]")
+    kernel = ninetoothed_spec.make(along(1), loop, pair_of(), num_warps=1)
+    plain = Probe(
+        kernel.without("sweep", "batch"), (strided((1, 12)), strided((1, 12))), {}
+    ).variant()
+    schedule = Schedule(paces=(Pace(0, 2, is_whole=True),))
+
+    with pytest.raises(ObstacleError, match="longer than 2"):
+        build(plain.original, plain.facts.premises, schedule)
 
 
 def test_an_exact_kernel_keeps_the_tiles_of_a_sum_but_not_those_of_a_store():

@@ -18,6 +18,11 @@ class ObstacleError(Exception):
     """Says why a rewrite cannot be shown to be right."""
 
 
+def require_at_most(value: Polynomial, limit: int, facts: Facts) -> None:
+    if not facts.require(Polynomial.of(limit) - value):
+        raise ObstacleError(f"a row or a grid is longer than {limit}")
+
+
 def polynomials_of(site: Site) -> Iterator[Polynomial]:
     """Those that are written into the kernel."""
     if isinstance(site, Test):

@@ -28,7 +28,12 @@ from ninetoothed_spec.ir.signature import Parameter, Role
 from ninetoothed_spec.ir.statements import Access, Bound, Site, Statement, rewrite_sites
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.lattice import ravel
-from ninetoothed_spec.passes.moves import lane_along, moved, program_of
+from ninetoothed_spec.passes.moves import (
+    lane_along,
+    moved,
+    program_of,
+    require_at_most,
+)
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of, independent, require_stages
 from ninetoothed_spec.passes.radices import below, unravel
 from ninetoothed_spec.passes.scoping import with_private_locals
@@ -87,7 +92,7 @@ class _Launches:
                 self._counts[dtype] = start + self._grid * size
 
         for count in self._counts.values():
-            facts.require(Polynomial.of(MAX_PROGRAMS) - count)
+            require_at_most(count, MAX_PROGRAMS, facts)
 
     def all(self) -> list[Kernel]:
         *loops, last = self._sweeps
@@ -122,7 +127,7 @@ class _Launches:
                 body += rewrite_sites((step.statement,), lambda site: _in_first(site, part))
 
         grid = count * self._grid
-        facts.require(Polynomial.of(MAX_PROGRAMS) - grid)
+        require_at_most(grid, MAX_PROGRAMS, facts)
         pairs = zip((part, self._program), unravel(below("pid", grid), [count, self._grid], facts))
         values = {atom: value for old, value in pairs if (atom := old.as_atom())}
         launch = with_private_locals(self._with_buffers(kernel.with_body(body)))

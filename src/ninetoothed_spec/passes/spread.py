@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ninetoothed_spec.arith.polynomial import ZERO, Polynomial
+from ninetoothed_spec.arith.polynomial import ZERO
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.edit import index_into
@@ -16,7 +16,7 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, sites_of
 from ninetoothed_spec.passes.base import Options, Pass, per_variant
 from ninetoothed_spec.passes.lattice import Lattice
-from ninetoothed_spec.passes.moves import ObstacleError, moved, program_of
+from ninetoothed_spec.passes.moves import ObstacleError, moved, program_of, require_at_most
 from ninetoothed_spec.passes.ownership import require_owners, require_untouched
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of
 from ninetoothed_spec.passes.radices import below, unravel
@@ -130,7 +130,7 @@ def _spread(kernel: Kernel, facts: Facts) -> Kernel:
     # The steps of a program stay neighbours, in their order.
     radices = [grid_of(kernel, facts), count]
     grid = radices[0] * count
-    facts.require(Polynomial.of(MAX_PROGRAMS) - grid)
+    require_at_most(grid, MAX_PROGRAMS, facts)
     old, step = unravel(below("pid", grid), radices, facts)
     values = {atom: first + step} | ({program: old} if program else {})
     named = [index_into(b.name, index) for b in loop.bindings if b.value.users]

@@ -21,7 +21,14 @@ from ninetoothed_spec.ir.statements import Access, Bound, Site, Statement, Test,
 from ninetoothed_spec.passes.accumulators import Accumulator
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.held import with_loads_held
-from ninetoothed_spec.passes.moves import lane_along, lanes_of, moved, site_shape
+from ninetoothed_spec.passes.moves import (
+    ObstacleError,
+    lane_along,
+    lanes_of,
+    moved,
+    require_at_most,
+    site_shape,
+)
 from ninetoothed_spec.passes.programs import independent
 from ninetoothed_spec.passes.radices import count_tiles, unravel
 from ninetoothed_spec.passes.rows import Row, adds_nothing, find_row
@@ -91,11 +98,14 @@ class Swept:
         self._shape = row.shape(pace.size)
         self.accumulators = [Accumulator(fold, row, names, self._dtypes) for fold in row.folds]
 
+        if pace.order and len(pace.order) != len(row.digits):
+            raise ObstacleError("a row has other digits than its new tiles were chosen for")
+
         if pace.is_whole:
-            facts.require(Polynomial.of(pace.size) - row.length)
+            require_at_most(row.length, pace.size, facts)
 
         if row.keeps_order:
-            facts.require(Polynomial.of(2**31 - 1) - row.length)
+            require_at_most(row.length, 2**31 - 1, facts)
 
     def steps(self, parts: int = 1) -> Polynomial:
         return count_tiles(self.row.length, self._pace.size * parts, self._facts)
@@ -218,10 +228,10 @@ def sweeps_of(kernel: Kernel, facts: Facts) -> dict[Step, Swept]:
     """:param kernel: A tidied one."""
     loops, names = [step for step in kernel.flow.steps if step.is_loop], Names(kernel.names)
 
-    return {
-        loops[pace.loop]: Swept(find_row(loops[pace.loop], kernel, facts), pace, names, facts)
-        for pace in facts.schedule.paces
-    }
+    # All are read before any new tile adds a fact, so that they are what the tiles were chosen for.
+    rows = {pace: find_row(loops[pace.loop], kernel, facts) for pace in facts.schedule.paces}
+
+    return {row.loop: Swept(row, pace, names, facts) for pace, row in rows.items()}
 
 
 def needed_steps(kernel: Kernel, sweeps: Mapping[Step, Swept]) -> list[Step]:
