@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ninetoothed_spec.arith.polynomial import ONE, Polynomial
+from ninetoothed_spec.arith.polynomial import ONE
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.edit import Edits, added_access, code, edit, node_of
@@ -18,7 +18,7 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.ir.statements import Access, Statement
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.moves import lanes_of, moved, offset_of
+from ninetoothed_spec.passes.moves import lanes_of, mirrored, offset_of
 from ninetoothed_spec.passes.substitution import is_normal
 from ninetoothed_spec.passes.vectors import is_vectorized
 from ninetoothed_spec.remarks import Remark
@@ -37,7 +37,7 @@ class Mirror(Pass):
         """Where each thread holds single elements, a flip crosses warps and costs far more."""
         loads = variant.kernel.accesses if call.is_large else ()
         found = [(a, lane) for a in loads if (lane := _backward_lane(a, variant.facts))]
-        forward = (_forward(load, lane, variant.facts.trial()) for load, lane in found)
+        forward = (mirrored(load, [lane], variant.facts.trial()) for load, lane in found)
 
         return [True] * (bool(found) and all(is_vectorized(a, call.values) for a in forward)), ()
 
@@ -54,7 +54,7 @@ class Mirror(Pass):
                 is_plain = load.is_certain and all(fill.shape == () for fill in load.operands)
 
                 if load.access and is_plain and (lane := _backward_lane(load.access, facts)):
-                    forward = _forward(load.access, lane, facts)
+                    forward = mirrored(load.access, [lane], facts)
                     statement, node = added_access(statement, forward, load)
                     edits[node_of(load)] = code(f"tl.flip(block, {lane.axis})", block=node)
                     reason = f"{forward.description} runs forwards, and is flipped"
@@ -65,13 +65,6 @@ class Mirror(Pass):
         body = kernel.flow.rebuilt(rewrite)
 
         return replace(kernel, body=body) if remarks else kernel, remarks
-
-
-def _forward(load: Access, lane: LaneVariable, facts: Facts) -> Access:
-    forward = moved(load, {lane: -Polynomial.of(lane) + max(lane.shape) - 1}, facts)
-    assert isinstance(forward, Access)
-
-    return forward
 
 
 def _backward_lane(load: Access, facts: Facts) -> LaneVariable | None:

@@ -111,3 +111,14 @@ def moved(
         return site
 
     return replace(site, value=Normal(substitute(site.value.value, values), shape))
+
+
+def mirrored(access: Access, lanes: Iterable[LaneVariable], facts: Facts) -> Access:
+    """With each of ``lanes`` running the other way."""
+    ends: dict[Atom, Polynomial] = {
+        lane: Polynomial.of(max(lane.shape) - 1) - lane for lane in lanes
+    }
+    result = moved(access, ends, facts)
+    assert isinstance(result, Access)
+
+    return result

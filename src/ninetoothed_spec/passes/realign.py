@@ -9,7 +9,6 @@ from ninetoothed_spec.arith.polynomial import ONE, ZERO, Atom, Level, Polynomial
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.tiles import ALIGNMENT
-from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.flow import Step, values_of, walk_steps
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
@@ -27,6 +26,7 @@ from ninetoothed_spec.ir.statements import (
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.divisible import prune_masks
 from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
+from ninetoothed_spec.passes.moves import offset_of
 from ninetoothed_spec.passes.substitution import is_normal, substituted
 from ninetoothed_spec.passes.vectors import by_alignment, scalar_accesses
 from ninetoothed_spec.remarks import Remark
@@ -101,14 +101,14 @@ def _realigned(position: int, kernel: Kernel, facts: Facts) -> Block | str:
     if span is None or span.start or len(stores) != 1 or not all(map(is_normal, accesses)):
         return "it is not a plain loop with one store"
 
-    (store,), lane = stores, _offset(stores[0]).top
+    (store,), lane = stores, offset_of(stores[0]).top
 
     if not isinstance(lane, LaneVariable) or max(lane.shape) % ALIGNMENT:
         return f"its tile is no multiple of {ALIGNMENT}"
 
     size = max(lane.shape)
     column = Polynomial.of(span.index) * size + lane
-    row = _offset(store) - column
+    row = offset_of(store) - column
 
     if not all(_follows(access, span, lane) for access in accesses) or store.shape != lane.shape:
         return "it does not walk along one row"
@@ -123,12 +123,12 @@ def _realigned(position: int, kernel: Kernel, facts: Facts) -> Block | str:
         or not facts.prover.nonnegative(row)
         or not facts.prover.nonnegative(covered - length)
         or not facts.require(length - ALIGNMENT)
-        or any(a.pointer == store.pointer and _offset(a) != _offset(store) for a in accesses)
+        or any(a.pointer == store.pointer and offset_of(a) != offset_of(store) for a in accesses)
     ):
         return "its store does not fill one row"
 
     for other in dict.fromkeys(a.pointer for a in accesses if a.pointer != store.pointer):
-        is_same = all(_offset(a) == _offset(store) for a in accesses if a.pointer == other)
+        is_same = all(offset_of(a) == offset_of(store) for a in accesses if a.pointer == other)
         facts.require_apart(store.pointer, other, () if is_same else None)
 
     simplifier = facts.lower.simplifier
@@ -171,17 +171,11 @@ def _realigned(position: int, kernel: Kernel, facts: Facts) -> Block | str:
     )
 
 
-def _offset(access: Access) -> Polynomial:
-    assert isinstance(access.offset, Normal)
-
-    return access.offset.value
-
-
 def _follows(access: Access, span: Span, lane: LaneVariable) -> bool:
     """Whether step and lane reach ``access`` only as the column that they add up to."""
     column = Polynomial.of(span.index) * max(lane.shape) + lane
 
-    for value in (_offset(access), *(t.slack for t in access.terms if isinstance(t, Bound))):
+    for value in (offset_of(access), *(t.slack for t in access.terms if isinstance(t, Bound))):
         factor, _ = value.split(lane)
 
         if factor.level or not _is_fixed(value - factor * column, span, lane):

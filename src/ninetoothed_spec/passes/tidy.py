@@ -15,7 +15,7 @@ from ninetoothed_spec.ir.shapes import integer
 from ninetoothed_spec.ir.statements import Access, Index, Site, Statement
 from ninetoothed_spec.passes.cleanup import Cleanup
 from ninetoothed_spec.passes.forward import Forward
-from ninetoothed_spec.passes.moves import ObstacleError, lanes_of, moved, slacks_of
+from ninetoothed_spec.passes.moves import ObstacleError, lanes_of, mirrored, moved, slacks_of
 from ninetoothed_spec.passes.substitution import is_normal
 
 _PLACES = frozenset(("program_id", "num_programs"))
@@ -146,14 +146,8 @@ def _mirrored_loads(value: Value, statement: Statement, edits: Edits, facts: Fac
 
     rank = len(load.shape)
     flipped = [axis % rank - rank for axis in axes if axis is not None]
-    ends = {
-        lane: Polynomial.of(max(lane.shape) - 1) - lane
-        for lane in lanes_of([load])
-        if flipped.count(lane.axis - len(lane.shape)) % 2
-    }
-    mirrored = moved(load, dict(ends.items()), facts)
-    assert isinstance(mirrored, Access)
-    statement, edits[node_of(value)] = added_access(statement, mirrored, inner)
+    lanes = (lane for lane in lanes_of([load]) if flipped.count(lane.axis - len(lane.shape)) % 2)
+    statement, edits[node_of(value)] = added_access(statement, mirrored(load, lanes, facts), inner)
 
     return statement
 
