@@ -116,3 +116,12 @@ def test_an_exact_kernel_is_batched_unless_it_adds_floats(tmp_path, function, is
     kernel = ninetoothed_spec.make(one_row, application, pair_of(), num_warps=1, exact=True)
 
     assert ("batch" in fired(explain(kernel, strided((11, 8)), strided((11, 8))))) == is_batched
+
+
+def test_an_output_that_overlaps_itself_is_not_batched(tmp_path):
+    application = application_of(tmp_path, "x, y", "y = x + ntl.max(x)")
+    kernel = ninetoothed_spec.make(one_row, application, pair_of(), num_warps=1)
+    report = explain(kernel, strided((11, 8)), strided((11, 8), (4, 1)))
+
+    assert "batch" not in fired(report)
+    assert "y does not overlap itself" in misses(report)
