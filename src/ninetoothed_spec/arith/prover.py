@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ninetoothed_spec.arith.polynomial import (
     ONE,
@@ -56,6 +56,13 @@ class Prover:
 
         for premise in premises:
             prover._learn(premise)
+
+        return prover
+
+    def fork(self) -> Prover:
+        """A copy that counts its own effort."""
+        prover = self.assuming()
+        prover.effort, prover._answers = replace(self.effort), dict(self._answers)
 
         return prover
 

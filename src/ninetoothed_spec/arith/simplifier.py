@@ -49,6 +49,7 @@ class Simplifier:
         """A copy that may learn premises of its own, which the bounds of new atoms rest on."""
         fork = copy.copy(self)
         fork._atoms = dict(self._atoms)
+        fork.prover = fork._unconditional = self._unconditional.fork()
 
         return fork
 

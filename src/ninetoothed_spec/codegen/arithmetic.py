@@ -85,12 +85,17 @@ class Arithmetic:
         self._divide = divide
         self._fill = fill
         self._counters: dict[Counter, Value] = {}
+        self._program: Value | None = None
         self._written: dict[tuple[Expr, Widening], Value] = {}
 
     def enter_loop(self, counter: Counter, depth: int) -> None:
         """A loop that a pass has split is entered twice, with separate temporaries."""
         self._counters[counter] = Value(self._fill(name(counter.name)), depth, None)
         self._written.clear()
+
+    def enter_program(self, local: str, depth: int) -> None:
+        """From here on, ``local`` stands for the program's number."""
+        self._program = Value(name(local), depth, None)
 
     def call(self, function: str, *arguments: ast.expr, **keywords: ast.expr) -> ast.Call:
         return ast.Call(
@@ -223,6 +228,9 @@ class Arithmetic:
         return self.binary("+", value, self.cast(self.constant(0), 64, None), None)
 
     def _program_id(self) -> Value:
+        if self._program is not None:
+            return self._widened(self._program, "pid")
+
         tree = self.call("program_id", literal(0))
         narrow = self._graph.value("program_id()", tree, "pid")
         value = self._widened(narrow, "pid")
@@ -325,6 +333,10 @@ class Arithmetic:
     def _sum(self, summands: list[tuple[bool, Value]]) -> Value:
         zero = self.constant(0)
         total = zero
+
+        if summands and summands[0][0]:
+            first = next((i for i, (is_negative, _) in enumerate(summands) if not is_negative), 0)
+            summands = [summands[first], *summands[:first], *summands[first + 1 :]]
 
         for is_negative, summand in summands:
             if total is zero and not is_negative:

@@ -4,13 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from ninetoothed_spec.arith.polynomial import Polynomial, Quotient, Reciprocal, Variable, product
+from ninetoothed_spec.ir.expr import Shape
 from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.signature import Role, Signature
 
-Input = str | Polynomial
-"""A parameter of the stock kernel, or an integer that the host computes from them."""
+
+class Boxes(NamedTuple):
+    """A tensor descriptor."""
+
+    pointer: str
+    sizes: tuple[Polynomial, ...]
+    strides: tuple[Polynomial, ...]
+    shape: Shape
+
+
+Input = str | Polynomial | Boxes
+"""A parameter of the stock kernel, or what the host computes from them."""
 
 
 class Inputs:
@@ -56,6 +68,7 @@ class Inputs:
 
         def rank(item: tuple[Input, str]) -> tuple[int, str]:
             value, name = item
+            value = value.pointer if isinstance(value, Boxes) else value
             parameter = self._signature.parameters[value] if isinstance(value, str) else None
 
             if parameter and parameter.argument and parameter.role in (Role.POINTER, Role.SCALAR):
@@ -71,6 +84,9 @@ class Inputs:
 
         if isinstance(value, str):
             return self._signature.parameters[value].label
+
+        if isinstance(value, Boxes):
+            return f"{self._label(value.pointer)}_boxes"
 
         if isinstance(atom := value.as_atom(), Reciprocal):
             divisor = self._label(_as_input(atom.divisor))

@@ -12,8 +12,10 @@ from typing import Any
 from ninetoothed_spec.arith.polynomial import Polynomial, Quotient, Reciprocal
 from ninetoothed_spec.arith.text import as_python
 from ninetoothed_spec.codegen.arithmetic import Arithmetic, Widening, label_for, shape_tuple
+from ninetoothed_spec.codegen.boxes import through_descriptor
 from ninetoothed_spec.codegen.graph import Graph, Value
-from ninetoothed_spec.codegen.inputs import Input, Inputs
+from ninetoothed_spec.codegen.inputs import Boxes, Input, Inputs
+from ninetoothed_spec.codegen.turns import in_turns
 from ninetoothed_spec.guards.width import Widths
 from ninetoothed_spec.ir.expr import (
     Binary,
@@ -34,6 +36,8 @@ from ninetoothed_spec.ir.statements import Access, Block, Bound, Hole, Index, Si
 from ninetoothed_spec.ir.syntax import LANGUAGE, dotted, literal, map_children, name
 
 _LINE_LENGTH = 88
+
+_DESCRIPTOR_IMPORT = "    from triton.tools.tensor_descriptor import TensorDescriptor\n\n"
 
 _DIVIDE = """\
 @triton.jit
@@ -95,7 +99,11 @@ class Writer:
         )
 
     def write(self) -> Written:
-        body = self._graph.render(self._block(self._kernel.body, 0))
+        own = functools.partial(self._block, self._kernel.body)
+        turns = self._kernel.turns
+        body = self._graph.render(
+            in_turns(turns, own, self._arithmetic, self._names) if turns else own(0)
+        )
         inputs = self._inputs.ordered()
         parameters = [
             f"{identifier}: {self._language}.constexpr"
@@ -144,12 +152,23 @@ class Writer:
 
             return str(expr.value) if isinstance(expr, Const) else spell(expr.name)
 
-        kernel = self._kernel
-        arguments = [spell(v) if isinstance(v, str) else as_python(v, spell) for v in inputs]
-        header = _wrapped(f"def launch_{kernel.name}", kernel.signature.launch_names, "")
-        call = _wrapped(f"{kernel.name}[{text(kernel.grid)},]", arguments, "    ")
+        def argument(value: Input) -> str:
+            if not isinstance(value, Boxes):
+                return spell(value) if isinstance(value, str) else as_python(value, spell)
 
-        return f"{header}:\n{call}\n"
+            sizes, strides = (", ".join(map(argument, n)) for n in (value.sizes, value.strides))
+
+            layout = f"[{sizes}], [{strides}], {list(value.shape)}"
+
+            return f"TensorDescriptor({spell(value.pointer)}, {layout})"
+
+        kernel = self._kernel
+        grid = (kernel.turns and kernel.turns.residents) or text(kernel.grid)
+        header = _wrapped(f"def launch_{kernel.name}", kernel.signature.launch_names, "")
+        call = _wrapped(f"{kernel.name}[{grid},]", list(map(argument, inputs)), "    ")
+        has_boxes = any(isinstance(value, Boxes) for value in inputs)
+
+        return f"{header}:\n{_DESCRIPTOR_IMPORT * has_boxes}{call}\n"
 
     def _block(self, block: Block, depth: int) -> list[ast.stmt]:
         return [self._statement(statement, depth) for statement in block] or [ast.Pass()]
@@ -160,9 +179,10 @@ class Writer:
         is_loop = isinstance(node, ast.For | ast.While)
 
         if statement.counter is not None:
-            self._arithmetic.enter_loop(statement.counter, depth + 1)
+            self._arithmetic.enter_loop(statement.counter, depth + is_loop)
 
-        if statement.counter is not None and statement.counter.reaches_stop:
+        if isinstance(node, ast.For) and len(getattr(node.iter, "args", ())) == 3:
+            assert isinstance(node.iter, ast.Call)
             start, _, step = limits = node.iter.args
 
             if step is self._arithmetic.constant(1):
@@ -239,6 +259,9 @@ class Writer:
     def _access(self, access: Access, operand: ast.expr) -> ast.expr:
         arithmetic = self._arithmetic
         label = label_for(access.offset)
+
+        if access.box is not None:
+            return through_descriptor(access, operand, arithmetic, self._widths.index)
 
         if isinstance(access.offset, Normal):
             offset = arithmetic.polynomial(access.offset.value)

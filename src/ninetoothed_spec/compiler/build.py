@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from ninetoothed_spec.arith.formula import parameters_of
 from ninetoothed_spec.arith.polynomial import ONE, Level
 from ninetoothed_spec.arith.prover import MAX_STEPS
 from ninetoothed_spec.arith.simplifier import varying_divisions
-from ninetoothed_spec.codegen.inputs import Input
+from ninetoothed_spec.codegen.inputs import Boxes, Input
 from ninetoothed_spec.codegen.write import Writer, Written
 from ninetoothed_spec.compiler.program import (
     Argument,
     Check,
+    Descriptor,
     Integer,
     Launch,
     Pointer,
@@ -61,6 +63,7 @@ class Variant:
     guard: tuple[Predicate, ...]
     remarks: tuple[Remark, ...]
     received: Mapping[str, Kernel] = field(default_factory=dict)
+    checkpoints: Mapping[str, Checkpoint] = field(default_factory=dict)
 
     @property
     def written(self) -> Written:
@@ -109,7 +112,7 @@ class Variant:
             return program
 
         program = program.substituted(dict(staging.replacements))
-        # A buffer is new memory, which overlaps nothing.
+        # A buffer is new memory, which is aligned and overlaps nothing.
         names = {buffer.name for buffer in staging.buffers}
         kept = (c for c in program.guard if names.isdisjoint(parameters_of(c.condition)))
 
@@ -129,24 +132,56 @@ class Variant:
         return Launch(
             written.definition,
             kernel.name,
-            grid,
+            (kernel.turns and kernel.turns.residents) or grid,
             arguments,
             schedule.num_warps,
             schedule.num_stages,
         )
 
 
-def build(kernel: Kernel, premises: Premises, schedule: Schedule) -> Variant:
-    """:param kernel: Without the branches that the call's constants rule out."""
-    original = kernel = widen_addresses(kernel, premises.widths.far)
-    facts = Facts(original, premises, schedule)
-    remarks: list[Remark] = []
-    received = {}
+class Checkpoint(NamedTuple):
+    """A build as it stands before a pass. Its facts are never added to."""
 
-    for step in pipeline.passes_for(premises, schedule):
+    kernel: Kernel
+    facts: Facts
+    remarks: tuple[Remark, ...]
+
+
+def build(
+    kernel: Kernel, premises: Premises, schedule: Schedule, like: Variant | None = None
+) -> Variant:
+    """:param kernel: Without the branches that the call's constants rule out.
+    :param like: A variant of the same kernel and premises. It only saves running some passes.
+    """
+    steps = pipeline.passes_for(premises, schedule)
+    done = pipeline.count_shared(steps, schedule, like.facts.schedule) if like else 0
+    names = [step.name for step in steps[:done]]
+
+    if like and done:
+        original, (kernel, facts, remarks) = like.original, like.checkpoints[steps[done].name]
+        received = {name: like.received[name] for name in names}
+        checkpoints = {name: each for name, each in like.checkpoints.items() if name in names}
+    else:
+        original = kernel = widen_addresses(kernel, premises.widths.far)
+        facts, remarks, received, checkpoints = Facts(original, premises, schedule), (), {}, {}
+
+    for step in steps[done:]:
+        if step.name in pipeline.CHECKPOINTS:
+            checkpoints[step.name] = Checkpoint(kernel, facts, remarks)
+            facts = facts.trial()
+            facts.schedule = schedule
+
         received[step.name] = kernel
         kernel, made = _run(step, kernel, facts)
-        remarks += made
+        remarks += tuple(made)
+
+    variant = _finished(original, kernel, facts, list(remarks))
+
+    return replace(variant, received=received, checkpoints=checkpoints)
+
+
+def _finished(original: Kernel, kernel: Kernel, facts: Facts, remarks: list[Remark]) -> Variant:
+    premises, schedule = facts.premises, facts.schedule
 
     if premises.hint is None:
         return _corrected_stock(original, kernel, facts, remarks)
@@ -163,7 +198,7 @@ def build(kernel: Kernel, premises: Premises, schedule: Schedule) -> Variant:
     guards = (facts.guard(each, premises.widths.index) for each in (*kernel.earlier, kernel))
     guard = tuple(dict.fromkeys(predicate for each in guards for predicate in each))
 
-    return Variant(original, kernel, facts, written, guard, tuple(dict.fromkeys(remarks)), received)
+    return Variant(original, kernel, facts, written, guard, tuple(dict.fromkeys(remarks)))
 
 
 def _run(step: Pass, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
@@ -204,6 +239,11 @@ def stock_program(
 
 
 def as_argument(signature: Signature, value: Input) -> Argument:
+    if isinstance(value, Boxes):
+        sizes, strides = (tuple(map(formula_of, each)) for each in (value.sizes, value.strides))
+
+        return Descriptor(value.pointer, sizes, strides, value.shape)
+
     if not isinstance(value, str):
         return Integer(formula_of(value))
 

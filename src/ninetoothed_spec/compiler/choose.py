@@ -22,7 +22,7 @@ def first_options(
     remarks: list[Remark] = []
 
     for step in (step for step in steps if step.name not in schedule.without):
-        options, misses = step.options(variant, call)
+        options, misses = step.options(variant, replace(call, chosen=schedule))
         remarks += misses
 
         if options:

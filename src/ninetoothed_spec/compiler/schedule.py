@@ -22,15 +22,21 @@ class Axis(NamedTuple):
 
 
 class Copy(NamedTuple):
-    """An operand that is first copied into zero-padded rows.
+    """An operand that is first copied into aligned rows.
 
-    :param dim: The dim whose stride is 1. It grows to a multiple of ``multiple``.
+    :param dim: The dim that the rows run along. Zeros fill it up to a multiple of ``multiple``.
+    :param runs: The other dims, slowest first. Those of a run are dense in the operand.
+    :param tile: How many rows and columns a program copies.
+    :param transposes: Whether the operand's stride is 1 along the last run, not along ``dim``.
     :param is_wide: Whether the copying needs 64-bit indices.
     """
 
     pointer: str
     dim: int
     multiple: int
+    runs: tuple[tuple[int, ...], ...]
+    tile: tuple[int, int]
+    transposes: bool = False
     is_wide: bool = False
 
 
@@ -70,6 +76,43 @@ class Opening(NamedTuple):
     counts: tuple[tuple[int, str], ...] = ()
 
 
+class Stacking(NamedTuple):
+    """A product's tile of ``height`` rows, of which each program that it replaces gets ``rows``.
+
+    :param digit: The digit of the program's number that those differ in, if there are several.
+    """
+
+    digit: int | None
+    rows: int
+    height: int
+
+
+class Depth(NamedTuple):
+    """:param digit: The digit of a product's flattened K that its tiles run along."""
+
+    digit: int
+
+
+class Shares(NamedTuple):
+    """:param parts: How many programs share a product's loop.
+    :param height: How many of a tile's rows a program of the next launch merges, or 0 for all.
+    """
+
+    parts: int
+    height: int = 0
+
+
+class Bands(NamedTuple):
+    """Programs start band by band. Within a band of ``rows`` rows they go column by column.
+
+    :param digit: The digit of the program's number that is the column. Slower ones are the row.
+    """
+
+    digit: int
+    rows: int
+    is_reversed: bool = False
+
+
 EVERY_STEP = -1
 """As ``parts``: each step of a loop is a program."""
 
@@ -95,6 +138,11 @@ class Schedule:
     :param prefetched: The pointers that a loop loads one step ahead.
     :param reciprocals: The divisors that a multiply and a shift replace.
     :param constants: The sizes and strides that are fixed, by parameter.
+    :param skips: Whether a product's loop leaves out the steps that are masked entirely.
+    :param edges: Whether only the steps that need a ``where`` on offsets run it.
+    :param descriptors: The pointers whose boxes go through tensor descriptors.
+    :param residents: How many programs start, to take the tiles in turns.
+    :param delays: Whether the second of two chained products runs one step late.
     """
 
     block_sizes: tuple[tuple[str, int], ...] = ()
@@ -116,11 +164,22 @@ class Schedule:
     group: Group | None = None
     in_flight: int = 0
     mirrors: bool = False
+    stacking: Stacking | None = None
+    depth: Depth | None = None
+    skips: bool = False
+    shares: Shares | None = None
+    edges: bool = False
+    descriptors: frozenset[str] = frozenset()
+    bands: Bands | None = None
+    residents: int = 0
+    delays: bool = False
 
     @property
     def moves_programs(self) -> bool:
         """Whether the grid may differ from stock's."""
-        return bool(self.walk or self.spreads or self.parts or self.group)
+        rows = self.walk or self.spreads or self.parts or self.group
+
+        return bool(rows or self.stacking or self.shares)
 
     @property
     def moves_rows(self) -> bool:
@@ -129,7 +188,9 @@ class Schedule:
     @property
     def follows_sizes(self) -> bool:
         """Whether it suits only calls of about one size, though its guard lets others through."""
-        return bool(len(self.walk) > 1 or self.copies or self.moves_rows or self.spreads)
+        rows = len(self.walk) > 1 or self.copies or self.moves_rows or self.spreads
+
+        return bool(rows or self.stacking or self.shares or self.descriptors or self.edges)
 
     def for_passes(self) -> Schedule:
         """Without what no pass reads, so that schedules that differ in it share a variant."""

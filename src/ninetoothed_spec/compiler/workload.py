@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from ninetoothed_spec.compiler.device import UNKNOWN_DEVICE, Device
+from ninetoothed_spec.compiler.schedule import Schedule
 
 LARGE_CALL = 2**20
 """With fewer elements in each tensor, the launch takes longer than the kernel."""
@@ -16,6 +19,7 @@ class Workload:
     """:param values: What the parameters of a program's formulas stand for.
     :param tiles: As in a schedule.
     :param may_regroup: Whether an accumulation may take its terms in another order.
+    :param chosen: The schedule with the choices that the passes have made so far.
     """
 
     values: Mapping[str, int]
@@ -23,3 +27,6 @@ class Workload:
     is_large: bool
     tiles: int | None = None
     may_regroup: bool = False
+    num_stages: int = 1
+    device: Device = UNKNOWN_DEVICE
+    chosen: Schedule = field(default_factory=Schedule)

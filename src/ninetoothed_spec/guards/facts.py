@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Division, Polynomial, Variable
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.arith.simplifier import Simplifier
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.guards.predicates import (
+    Aligned,
     Apart,
     Broken,
     Distinct,
@@ -135,6 +136,18 @@ class Facts:
             self._simplifier.learn(
                 value - self._simplifier.quotient(value + size - 1, divisor) * size
             )
+
+    def require_aligned(self, pointer: str, strides: Iterable[Polynomial], size: int) -> None:
+        """That ``size`` bytes divide a tensor's address and these strides."""
+        step = Polynomial.of(size // self.premises.dtype(pointer).itemsize)
+        self._check(Aligned(pointer, size))
+
+        for rest in filter(None, (stride.split(step)[1] for stride in strides)):
+            self._check(Divisible(rest, step))
+
+    def added_to(self, origin: Facts) -> list[Predicate]:
+        """What a trial has required."""
+        return [predicate for predicate in self._predicates if predicate not in origin._predicates]
 
     def require_narrow(self, values: tuple[Polynomial, ...]) -> None:
         """The application's own arithmetic has 32 bits, whatever the indices have."""

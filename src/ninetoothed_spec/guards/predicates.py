@@ -70,6 +70,18 @@ class Divisible(Predicate):
 
 
 @dataclass(frozen=True)
+class Aligned(Predicate):
+    pointer: str
+    size: int
+
+    def _condition(self) -> Formula:
+        return call("==", call("floor_mod", self.pointer, self.size), 0)
+
+    def text(self, spell: Spelling) -> str:
+        return f"{spell(self.pointer)}.data_ptr() % {self.size} == 0"
+
+
+@dataclass(frozen=True)
 class Broken(Predicate):
     """A fact that the variant's constants already contradict."""
 

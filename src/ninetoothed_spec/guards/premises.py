@@ -36,6 +36,7 @@ class Premises:
     :param dtypes: PyTorch's name for each pointer's.
     :param overlaps: Those to allow for. The guard rules out any other that would need a
         barrier. ``None`` allows for all.
+    :param integers: The run-time scalars that are int32.
     """
 
     hint: TilingHint | None
@@ -43,6 +44,7 @@ class Premises:
     dtypes: tuple[tuple[str, str], ...]
     widths: Widths
     overlaps: frozenset[Overlap] | None
+    integers: frozenset[str] = frozenset()
 
     def dtype(self, pointer: str) -> torch.dtype:
         dtype: torch.dtype = getattr(torch, dict(self.dtypes)[pointer])

@@ -33,3 +33,22 @@ def dot_operands(loop: Step) -> list[Access]:
     loads = (value for step in loop.blocks[0] for value in step.values if value in found)
 
     return [value.access for value in loads if value.access]
+
+
+def has_chained_dots(loop: Step) -> bool:
+    return bool(fed_dots(loop))
+
+
+def fed_dots(loop: Step) -> list[Value]:
+    """The products of a step that have another product of that step in an operand."""
+    body = set(loop.inner)
+
+    def sources(value: Value) -> list[Value]:
+        return value.inputs if value.step in body else []
+
+    return [
+        dot
+        for dot in values_of(loop.blocks[0])
+        if dot.calls("dot")
+        and any(v.calls("dot") and v.step in body for v in reachable(dot.operands[:2], sources))
+    ]

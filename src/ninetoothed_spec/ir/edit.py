@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
@@ -206,6 +207,35 @@ def loop_over(counter: Counter, body: Block) -> Statement:
     node = ast.For(ast.Name(counter.name, ast.Store()), steps, [], [], lineno=0)
 
     return Statement(node, (*limits, Index(counter.step, counter.step)), (body, ()), counter)
+
+
+def static_loop_over(counter: Counter, body: Block) -> Statement:
+    """:param counter: Its limits are constants."""
+    limits = (counter.start, counter.stop, counter.step)
+    steps = ast.Call(code("tl.static_range"), [Hole(index, []) for index in range(3)], [])
+    node = ast.For(ast.Name(counter.name, ast.Store()), steps, [], [], lineno=0)
+
+    return Statement(node, tuple(Index(limit, limit) for limit in limits), (body, ()), counter)
+
+
+def between(loop: Statement, start: Node, stop: Node) -> Statement:
+    """A loop over a ``range`` that counts by 1, with other limits."""
+    assert isinstance(loop.node, ast.For) and isinstance(loop.node.iter, ast.Call)
+    node, one = copy.copy(loop.node), Const(1)
+    holes: list[Node] = [Hole(index, []) for index in range(3)]
+    node.iter = ast.Call(loop.node.iter.func, holes, loop.node.iter.keywords)
+    limits = (Index(Code(limit), Const(0), is_limit=True) for limit in (start, stop))
+
+    return replace(loop, node=node, sites=(*limits, Index(one, one)))
+
+
+def branch(test: Node, body: Block, *sites: Site) -> Statement:
+    """:param sites: Those that the holes in ``test`` are numbered among."""
+    return Statement(ast.If(test, [], []), sites, (body, ()))
+
+
+def hole(index: int, *operands: Node) -> Node:
+    return Hole(index, list(operands))
 
 
 def with_arguments(call: Value, *operands: Node | None, **options: Node) -> Node:

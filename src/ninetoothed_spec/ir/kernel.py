@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ninetoothed_spec.arith.polynomial import Division, Level, Polynomial
+from ninetoothed_spec.arith.polynomial import ONE, Division, Level, Polynomial
 from ninetoothed_spec.compiler.program import Buffer, Staging
+from ninetoothed_spec.compiler.schedule import Bands
 from ninetoothed_spec.ir.expr import Binary, Expr, Normal, Param, walk
 from ninetoothed_spec.ir.flow import Flow, Helper
 from ninetoothed_spec.ir.flow_builder import build_flow
@@ -26,6 +27,23 @@ from ninetoothed_spec.ir.statements import (
     statements_of,
 )
 from ninetoothed_spec.ir.uniforms import Uniforms, compile_uniforms
+
+
+@dataclass(frozen=True)
+class Turns:
+    """The order in which the tiles are taken. A tile's number is stock's number of its program.
+
+    :param count: Of the tiles.
+    :param columns: How many values the digit has that ``bands`` names.
+    :param run: How many values the faster digits have.
+    :param residents: How many programs start, if each takes several tiles.
+    """
+
+    count: Polynomial
+    bands: Bands | None = None
+    columns: Polynomial = ONE
+    run: Polynomial = ONE
+    residents: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +80,7 @@ class Kernel:
     radices: tuple[Polynomial, ...] | None = None
     earlier: tuple[Kernel, ...] = ()
     buffers: tuple[Buffer, ...] = ()
+    turns: Turns | None = None
 
     @cached_property
     def sites(self) -> list[Site]:

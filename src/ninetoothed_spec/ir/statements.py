@@ -59,6 +59,22 @@ Term = Comparison | Bound
 
 
 @dataclass(frozen=True)
+class Box:
+    """An access as a tensor descriptor makes it, with the fastest dim last.
+
+    :param sizes: Of the tensor. Outside them a load gives 0 and a store does nothing.
+    :param shape: Of the box. Only its last two sizes are not 1.
+    :param is_transposed: Whether the block has those two the other way round.
+    """
+
+    sizes: tuple[Polynomial, ...]
+    strides: tuple[Polynomial, ...]
+    shape: Shape
+    starts: tuple[Polynomial, ...]
+    is_transposed: bool
+
+
+@dataclass(frozen=True)
 class Access:
     """A load or a store that stock generated.
 
@@ -72,6 +88,7 @@ class Access:
     :param is_last_use: Whether the cache should drop these addresses first.
     :param is_buffer: Whether it is to a pass's own memory, which no launch both reads and writes
         at one address.
+    :param box: Set if it goes through a tensor descriptor, which needs no offset and no mask.
     """
 
     argument: str
@@ -85,6 +102,7 @@ class Access:
     spreads: bool = False
     is_last_use: bool = False
     is_buffer: bool = False
+    box: Box | None = None
 
     @property
     def description(self) -> str:
@@ -122,7 +140,7 @@ class Statement:
     """One statement. A compound one has its ``body`` and ``orelse`` in ``blocks``.
 
     :param counter: Set on a loop. If it reaches its stop, the sites are its start, stop
-        and step.
+        and step. On an assignment, it is the counter of the statements that follow.
     :param alias: Set on an assignment of an index expression, which has no effect
         but to bind this name.
     :param obstacle: Why ``node`` could not be read. A kernel that runs it stays stock's.
@@ -159,6 +177,7 @@ def expressions_of(site: Site) -> Iterator[Expr]:
 
     if isinstance(site, Access):
         yield site.offset
+        yield from map(Normal, site.box.starts if site.box else ())
 
     for term in site.terms if isinstance(site, Access) else site.bounds:
         if isinstance(term, Comparison):

@@ -20,31 +20,41 @@ class Cleanup(Pass):
     name: str = "cleanup"
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
-        steps = kernel.flow.all_steps
-        dead = {step for step in steps if _names_an_index(step, kernel)}
-        pending = [binding for step in steps if step not in dead for binding in step.reads]
-        read: set[Binding] = set()
-
-        while pending:
-            if (binding := pending.pop()) not in read:
-                read.add(binding)
-                pending += [*binding.merged, *(binding.step.reads if binding.step in dead else ())]
-                dead.discard(binding.step)
-
-        if not dead:
-            return kernel, []
-
-        body = kernel.flow.rebuilt(lambda step, statement: [statement] * (step not in dead))
+        dead = unread_among(
+            {s for s in kernel.flow.all_steps if _names_an_index(s, kernel)}, kernel
+        )
         names = sorted({step.bindings[0].name for step in dead})
 
-        return replace(kernel, body=body), [
+        return without_steps(kernel, dead), [
             Remark(self.name, True, f"`{name}` is no longer needed") for name in names
         ]
 
 
+def unread_among(steps: set[Step], kernel: Kernel) -> set[Step]:
+    """Those whose locals no other statement needs."""
+    dead = set(steps)
+    pending = [b for step in kernel.flow.all_steps if step not in dead for b in step.reads]
+    read: set[Binding] = set()
+
+    while pending:
+        if (binding := pending.pop()) not in read:
+            read.add(binding)
+            pending += [*binding.merged, *(binding.step.reads if binding.step in dead else ())]
+            dead.discard(binding.step)
+
+    return dead
+
+
+def without_steps(kernel: Kernel, steps: set[Step]) -> Kernel:
+    if not steps:
+        return kernel
+
+    return replace(kernel, body=kernel.flow.rebuilt(lambda s, old: [old] * (s not in steps)))
+
+
 def _names_an_index(step: Step, kernel: Kernel) -> bool:
     """Whether it gives a name to an index, perhaps with new axes, and does nothing else."""
-    if step.form is not Form.ASSIGNMENT or len(step.bindings) != 1:
+    if step.form is not Form.ASSIGNMENT or len(step.bindings) != 1 or step.statement.counter:
         return False
 
     computed = [

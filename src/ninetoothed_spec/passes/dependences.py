@@ -68,7 +68,8 @@ class Dependences:
 
         # Often a kernel needs no barrier in place either, and one variant serves both calls.
         is_one = Overlap.of(first, second, True) in self._overlaps
-        is_tried = self._facts.may_be_one(first, second) and (is_one or self._alike(earlier, later))
+        is_likely = "dot" not in self._kernel.flow.names and self._alike(earlier, later)
+        is_tried = self._facts.may_be_one(first, second) and (is_one or is_likely)
         meet = not is_tried or self._meet(earlier, later, across)
 
         if not (meet and is_one):

@@ -42,7 +42,8 @@ class Loops(Pass):
 
             return halves or (statement,)
 
-        if not facts.unaligned_counts:
+        # A descriptor has no mask to lose.
+        if not facts.unaligned_counts or facts.schedule.descriptors:
             return kernel, []
 
         return replace(kernel, body=kernel.flow.rebuilt(split)), remarks

@@ -11,7 +11,7 @@ from ninetoothed_spec.ir.expr import Const, Lane, Normal, Shape
 from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.ir.statements import Access, Bound, Index, Site, Test
 from ninetoothed_spec.passes.divisible import pruned
-from ninetoothed_spec.passes.substitution import substituted
+from ninetoothed_spec.passes.substitution import substituted, with_moved_parts
 
 
 class ObstacleError(Exception):
@@ -108,7 +108,7 @@ def moved(
         return pruned(replace(substituted(site, values, domain, facts), shape=shape), facts.prover)
 
     if not isinstance(site.value, Normal):
-        return site
+        return replace(site, value=with_moved_parts(site.value, values, facts))
 
     return replace(site, value=Normal(substitute(site.value.value, values), shape))
 

@@ -1,4 +1,4 @@
-"""Gives a matrix product copies of its operands, with aligned rows."""
+"""Gives a product copies of its operands, in aligned rows along the dim that its tiles want."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.statements import Access, Comparison, Index
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.copies import PITCH, staging_of
+from ninetoothed_spec.passes.copies import PITCH, copy_along, staging_of
+from ninetoothed_spec.passes.products.orders import wanted_dims
+from ninetoothed_spec.passes.products.sizes import has_flattened_depth
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
@@ -36,6 +38,9 @@ MIN_LOADED_ELEMENTS = 2**25
 MIN_REUSE = 4
 
 MAX_GROWTH = 2
+
+_GATHER_COST = 4
+"""How much more a load costs whose lanes each have an address and a mask of their own."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,11 @@ class Padding(Pass):
 
         ranges = Ranges(kernel, call.values, call.values[PROGRAMS])
 
-        for load, count in _loaded(kernel, ranges, call.values[PROGRAMS]):
+        loaded = _loaded(kernel, ranges, call.values[PROGRAMS])
+        is_large = any(count >= MIN_LOADED_ELEMENTS // _GATHER_COST for _, count in loaded)
+        wanted = wanted_dims(variant, call) if is_large else {}
+
+        for load, count in loaded:
             sizes = [ranges.evaluate(size) or 0 for size in kernel.sizes[load.argument]]
             found = (
                 kernel.signature.find(Role.STRIDE, load.argument, d) for d in range(len(sizes))
@@ -65,15 +74,25 @@ class Padding(Pass):
             is_aligned = call.values[load.pointer] % 16 == 0 and all(
                 step == 1 or step % ALIGNMENT == 0 for step in steps
             )
+            own = max(range(len(sizes)), key=lambda d: (strides[d] == 1, sizes[d]))
+            dim = wanted.get(load.pointer, own)
 
-            if count < MIN_LOADED_ELEMENTS or len(sizes) not in (2, 3) or not all(sizes):
+            if not all(sizes) or min(strides) != 1 or (is_aligned and dim == own):
                 continue
 
-            if is_aligned or min(strides) != 1:
+            # The operands of a convolution gain only together.
+            if load.pointer in wanted and has_flattened_depth(variant):
+                count = max(count * _GATHER_COST, MIN_LOADED_ELEMENTS)
+            elif load.pointer not in wanted and len(sizes) not in (2, 3):
                 continue
 
-            dim = max(range(len(sizes)), key=lambda d: (strides[d] == 1, sizes[d]))
-            result = _obstacle(kernel, load, dim) or _copy(variant, copies, load, dim, call.values)
+            plain = copy_along(load.pointer, dim, sizes, strides)
+
+            if count < MIN_LOADED_ELEMENTS or plain is None:
+                continue
+
+            may_stay = load.pointer in wanted
+            result = _obstacle(kernel, load) or _copy(variant, copies, plain, may_stay, call.values)
 
             if isinstance(result, Copy):
                 staging = staging_of(kernel, result, "")
@@ -132,7 +151,7 @@ def _staged(kernel: Kernel, copies: Sequence[Copy], dtypes: Mapping[str, str]) -
     used = (v.name for v in kernel.flow.values if v.kind is Kind.PARAMETER and v.users)
     is_known = all(expr.is_uniform for expr in seen) and set(used).isdisjoint(dict(replacements))
     unseen = Check(
-        "the kernel cannot tell the longer rows of its copies",
+        "the kernel cannot tell the new rows of its copies",
         call("&&", is_defined(formulas), *same) if is_known else 0,
     )
 
@@ -155,42 +174,51 @@ def _loaded(kernel: Kernel, ranges: Ranges, grid: int) -> list[tuple[Access, int
     return list(loaded.values())
 
 
-def _obstacle(kernel: Kernel, load: Access, dim: int) -> str | None:
+def _obstacle(kernel: Kernel, load: Access) -> str | None:
     effects, pointer = find_effects(kernel), load.pointer
-    size = kernel.signature.find(Role.SIZE, load.argument, dim)
-    loads = (v for v in kernel.flow.touches if v.access and v.access.pointer == pointer)
-    # Without an `other`, a masked lane is 0 on the interpreter and undefined on a GPU.
-    fills = (value.operands[0] for value in loads)
 
     if effects.raw_writes or effects.writes_anywhere or pointer in effects.writes or kernel.rebinds:
         return "the kernel may write to it"
 
-    if pointer in effects.mentioned:
-        return "the application reads its address"
+    return "the application reads its address" if pointer in effects.mentioned else None
 
-    if (
-        size is None
-        or size.is_constexpr
-        or any(f.kind is not Kind.CONSTANT or f.constant for f in fills)
-    ):
-        return "its size is a constant, or its `other` is not 0"
 
-    return None
+def _may_grow(kernel: Kernel, copy: Copy) -> bool:
+    tensor = str(kernel.signature.parameters[copy.pointer].argument)
+    size = kernel.signature.find(Role.SIZE, tensor, copy.dim)
+    loads = (v for v in kernel.flow.touches if v.access and v.access.pointer == copy.pointer)
+    # Without an `other`, a masked lane is 0 on the interpreter and undefined on a GPU.
+    fills = (value.operands[0] for value in loads)
+
+    return (
+        size is not None
+        and not size.is_constexpr
+        and all(fill.kind is Kind.CONSTANT and not fill.constant for fill in fills)
+    )
 
 
 def _copy(
-    variant: Variant, earlier: list[Copy], load: Access, dim: int, values: Mapping[str, int]
+    variant: Variant, earlier: list[Copy], plain: Copy, may_stay: bool, values: Mapping[str, int]
 ) -> Copy | str:
+    """:param may_stay: Whether the copy is of use with rows that do not grow."""
     evaluate, dtypes = Evaluation(values), dict(variant.facts.premises.dtypes)
+    may_grow = _may_grow(variant.original, plain) and not (
+        may_stay and has_flattened_depth(variant)
+    )
 
-    for multiple in (PITCH, 2 * ALIGNMENT, ALIGNMENT):
-        for copy in (Copy(load.pointer, dim, multiple, is_wide) for is_wide in (False, True)):
+    for multiple in (PITCH, 2 * ALIGNMENT, ALIGNMENT) * may_grow + (1,) * may_stay:
+        for copy in (
+            plain._replace(multiple=multiple, is_wide=is_wide) for is_wide in (False, True)
+        ):
             guard = _staged(variant.original, [*earlier, copy], dtypes).guard
 
             if all(evaluate(check.condition) for check in guard):
                 return copy
 
-    return "the kernel would see its longer rows"
+    if not (may_grow or may_stay):
+        return "its size is a constant, or its `other` is not 0"
+
+    return "the kernel would see its new rows"
 
 
 def _waste(load: Access, count: int, sizes: list[int], size: int, ranges: Ranges) -> str | None:

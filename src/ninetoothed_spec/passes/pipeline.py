@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.guards.premises import Premises
 from ninetoothed_spec.passes.base import Pass
@@ -19,6 +21,15 @@ from ninetoothed_spec.passes.mirror import Mirror
 from ninetoothed_spec.passes.order import Order
 from ninetoothed_spec.passes.padding import Padding
 from ninetoothed_spec.passes.prefetch import Prefetch
+from ninetoothed_spec.passes.products.bands import Bands
+from ninetoothed_spec.passes.products.delay import Delay
+from ninetoothed_spec.passes.products.descriptors import Descriptors
+from ninetoothed_spec.passes.products.edges import Edges
+from ninetoothed_spec.passes.products.persist import Persist
+from ninetoothed_spec.passes.products.reorder import Reorder
+from ninetoothed_spec.passes.products.share import Share
+from ninetoothed_spec.passes.products.skip import Skip
+from ninetoothed_spec.passes.products.stack import Stack
 from ninetoothed_spec.passes.realign import Realign
 from ninetoothed_spec.passes.reciprocals import Reciprocals
 from ninetoothed_spec.passes.retile import Retile
@@ -31,17 +42,26 @@ from ninetoothed_spec.passes.windows import Windows
 
 PIPELINE: tuple[Pass, ...] = (
     *(Padding(), Constants(), Windows(), Retile(), Contiguous(), Divisible(), Conditions()),
-    *(Spread(), Sweep(), Split(), Batch(), Unroll(), Mirror(), Tails()),
-    *(Realign(), Loops(), Prefetch(), Forward(), Broadcast(), Reciprocals(), Cleanup(), Fills()),
+    *(Spread(), Sweep(), Split(), Batch(), Unroll(), Mirror()),
+    *(Stack(), Reorder(), Bands(), Persist(), Skip(), Share(), Edges()),
+    *(Tails(), Realign(), Loops(), Prefetch(), Forward(), Broadcast(), Reciprocals()),
+    # After `delay`, equal sites may stand for different steps, which `forward` must not see.
+    *(Cleanup(), Fills(), Delay(), Descriptors()),
     # Last, so that it orders the accesses as the others have left them.
     Order(),
 )
 
 OPENING: tuple[Pass, ...] = (Windows(), Spread())
 
-TILING: tuple[Pass, ...] = (Retile(), Sweep(), Split(), Batch())
+TILING: tuple[Pass, ...] = (Retile(), Sweep(), Split(), Batch(), Stack(), Reorder(), Skip())
 
-LOADING: tuple[Pass, ...] = (Unroll(), Mirror(), Realign(), Prefetch(), Reciprocals())
+LOADING: tuple[Pass, ...] = (
+    *(Share(), Edges(), Descriptors(), Bands(), Persist(), Delay()),
+    *(Unroll(), Mirror(), Realign(), Prefetch(), Reciprocals()),
+)
+
+CHECKPOINTS = ("spread", "sweep", "bands")
+"""A build may resume at these. No pass before one reads the field of a pass from it on."""
 
 
 def passes_for(premises: Premises, schedule: Schedule) -> list[Pass]:
@@ -50,3 +70,16 @@ def passes_for(premises: Premises, schedule: Schedule) -> list[Pass]:
     steps = corrections if premises.hint is None else PIPELINE
 
     return [step for step in steps if step.name not in schedule.without]
+
+
+def count_shared(steps: Sequence[Pass], first: Schedule, second: Schedule) -> int:
+    """How many passes, up to a checkpoint, do the same under both schedules."""
+    count = 0
+
+    for position, step in enumerate(steps if first.without == second.without else ()):
+        count = position if step.name in CHECKPOINTS else count
+
+        if step.field and getattr(first, step.field) != getattr(second, step.field):
+            break
+
+    return count * (first.constants == second.constants)

@@ -41,7 +41,7 @@ class Prefetch(Pass):
     field = "prefetched"
 
     def options(self, variant: Variant, call: Workload) -> Options:
-        pointers = call.is_large and _unpipelined(variant, call)
+        pointers = call.is_large and _unpipelined(variant, call) - call.chosen.descriptors
 
         return [pointers] * bool(pointers), ()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from ninetoothed_spec.arith.polynomial import Polynomial
@@ -20,7 +21,10 @@ MAX_PROGRAMS = 2**31 - 1
 def grid_of(kernel: Kernel, facts: Facts) -> Polynomial:
     assert isinstance(kernel.grid, Normal)
 
-    return facts.lower.simplifier.extent(kernel.grid.value)
+    # A constant factor stays in sight, since the digits of a program's number are cut at it.
+    factor = Polynomial.of(math.gcd(*kernel.grid.value.terms.values()) or 1)
+
+    return facts.lower.simplifier.extent(kernel.grid.value.split(factor)[0]) * factor
 
 
 def independent(kernel: Kernel, facts: Facts) -> Kernel:

@@ -14,17 +14,13 @@ from typing import TYPE_CHECKING
 import torch
 
 from ninetoothed_spec.arith.polynomial import ONE, ZERO, Polynomial
-from ninetoothed_spec.compiler.program import Buffer
 from ninetoothed_spec.compiler.schedule import EVERY_STEP, Schedule
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.guards.formulas import formula_of
 from ninetoothed_spec.ir.edit import code, load_into, local, store_of
 from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.flow import Step, Touch
 from ninetoothed_spec.ir.kernel import Kernel
-from ninetoothed_spec.ir.lower import shape_of
-from ninetoothed_spec.ir.signature import Parameter, Role
 from ninetoothed_spec.ir.statements import Access, Bound, Site, Statement, rewrite_sites
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.lattice import ravel
@@ -34,6 +30,7 @@ from ninetoothed_spec.passes.moves import (
     program_of,
     require_at_most,
 )
+from ninetoothed_spec.passes.partials import partial_access, with_partials
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of, independent, require_stages
 from ninetoothed_spec.passes.radices import below, unravel
 from ninetoothed_spec.passes.scoping import with_private_locals
@@ -130,7 +127,7 @@ class _Launches:
         require_at_most(grid, MAX_PROGRAMS, facts)
         pairs = zip((part, self._program), unravel(below("pid", grid), [count, self._grid], facts))
         values = {atom: value for old, value in pairs if (atom := old.as_atom())}
-        launch = with_private_locals(self._with_buffers(kernel.with_body(body)))
+        launch = with_private_locals(with_partials(kernel.with_body(body), self._counts))
 
         return replace(
             launch.rewrite(lambda site: moved(site, values, facts)),
@@ -166,24 +163,8 @@ class _Launches:
         del sizes[row.axis]
         digits = [first if part is None else part, self._program, *lanes]
         offset = self._starts[sweep, name] + ravel(digits, [ONE, self._grid, *sizes])
-        address = Normal(offset, shape_of(offset))
 
-        return Access(
-            "partials", _pointer(dtype), part is not None, (), address, (), shape, is_buffer=True
-        )
-
-    def _with_buffers(self, kernel: Kernel) -> Kernel:
-        signature = kernel.signature
-        labels = {_pointer(dtype): f"{_name(dtype)}_partials" for dtype in self._counts}
-        own = {n: Parameter(n, Role.POINTER, False, label, label) for n, label in labels.items()}
-        signature = replace(
-            signature,
-            parameters={**signature.parameters, **own},
-            launch_names=(*signature.launch_names, *labels.values()),
-        )
-        buffers = (Buffer(_pointer(d), _name(d), formula_of(n)) for d, n in self._counts.items())
-
-        return replace(kernel, signature=signature, buffers=tuple(buffers))
+        return partial_access(dtype, offset, shape, is_store=part is not None)
 
 
 def _in_first(site: Site, part: Polynomial) -> Site:
@@ -192,11 +173,3 @@ def _in_first(site: Site, part: Polynomial) -> Site:
         return replace(site, terms=(Bound(-part), *site.terms))
 
     return site
-
-
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def _pointer(dtype: torch.dtype) -> str:
-    return f"{_name(dtype)}#partials"

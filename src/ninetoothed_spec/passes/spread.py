@@ -18,7 +18,7 @@ from ninetoothed_spec.passes.base import Options, Pass, per_variant
 from ninetoothed_spec.passes.lattice import Lattice
 from ninetoothed_spec.passes.moves import ObstacleError, moved, program_of, require_at_most
 from ninetoothed_spec.passes.ownership import require_owners, require_untouched
-from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of
+from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of, independent
 from ninetoothed_spec.passes.radices import below, unravel
 from ninetoothed_spec.passes.rows import find_row
 from ninetoothed_spec.passes.scoping import counter_obstacle, with_private_locals
@@ -50,7 +50,13 @@ class Spread(Pass):
         if not facts.schedule.spreads:
             return kernel, []
 
-        kernel = _spread(tidied(kernel, facts), facts)
+        kernel = tidied(kernel, facts)
+
+        # A product's passes need the proof, which is far easier before the digits are joined.
+        if "dot" in kernel.flow.names and _is_independent(kernel, facts.trial()):
+            kernel = independent(kernel, facts)
+
+        kernel = _spread(kernel, facts)
 
         while _may_spread(kernel, facts.trial()):
             kernel = _spread(kernel, facts)
@@ -74,6 +80,13 @@ def _outcome(variant: Variant) -> bool | str:
         return str(error)
 
 
+def _is_independent(kernel: Kernel, facts: Facts) -> bool:
+    with contextlib.suppress(ObstacleError):
+        return facts.premises.overlaps == frozenset() and bool(independent(kernel, facts))
+
+    return False
+
+
 def _may_spread(kernel: Kernel, facts: Facts) -> bool:
     with contextlib.suppress(ObstacleError):
         return bool(_only_loop(kernel) and not _is_a_row(kernel, facts) and _spread(kernel, facts))
@@ -93,7 +106,9 @@ def _is_a_row(kernel: Kernel, facts: Facts) -> bool:
     loop = _only_loop(kernel)
 
     with contextlib.suppress(ObstacleError):
-        return bool(loop and find_row(loop, kernel, facts.trial()))
+        return bool(
+            loop and "dot" not in kernel.flow.names and find_row(loop, kernel, facts.trial())
+        )
 
     return False
 
@@ -143,4 +158,8 @@ def _spread(kernel: Kernel, facts: Facts) -> Kernel:
     )
     kernel = kernel.with_body(body).rewrite(lambda site: moved(site, values, facts))
 
-    return replace(with_private_locals(kernel), grid=Normal(grid))
+    return replace(
+        with_private_locals(kernel),
+        grid=Normal(grid),
+        radices=kernel.radices and (*kernel.radices, count),
+    )

@@ -24,7 +24,7 @@ def substituted(
     """:param domain: Where each of ``values`` is within the bounds of the atom it replaces."""
     simplifier = facts.lower.simplifier
     slacks = [simplifier.substitute(t.slack, values) for t in access.terms if isinstance(t, Bound)]
-    moved = map_expressions(access, functools.cache(lambda e: _moved(e, values, facts)))
+    moved = map_expressions(access, functools.cache(lambda e: with_moved_parts(e, values, facts)))
     coordinates = (Normal(c.value) if isinstance(c, Normal) else None for c in moved.coordinates)
     others = (term for term in moved.terms if not isinstance(term, Bound))
 
@@ -37,7 +37,7 @@ def substituted(
     )
 
 
-def _moved(expr: Expr, values: Mapping[Atom, Polynomial], facts: Facts) -> Expr:
+def with_moved_parts(expr: Expr, values: Mapping[Atom, Polynomial], facts: Facts) -> Expr:
     """:param expr: One whose varying parts are in normal form, or come from data."""
     if isinstance(expr, Normal):
         value = facts.lower.simplifier.substitute(expr.value, values)
@@ -45,6 +45,6 @@ def _moved(expr: Expr, values: Mapping[Atom, Polynomial], facts: Facts) -> Expr:
         return Normal(value, shape_of(value))
 
     if isinstance(expr, Binary) and Normal in expr.kinds:
-        return Binary(expr.symbol, *(_moved(e, values, facts) for e in expr.operands))
+        return Binary(expr.symbol, *(with_moved_parts(e, values, facts) for e in expr.operands))
 
     return expr

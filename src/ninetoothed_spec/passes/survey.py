@@ -50,7 +50,9 @@ def survey_of(variant: Variant) -> Survey | str:
     facts = variant.facts.trial()
     received = variant.received
     first = next(received[name] for name in ("sweep", "split", "batch") if name in received)
-    kernel = _attempt(lambda: tidied(first, facts))
+    kernel = (
+        "it has a `dot`" if "dot" in first.flow.names else _attempt(lambda: tidied(first, facts))
+    )
 
     if isinstance(kernel, str):
         return kernel

@@ -32,13 +32,14 @@ def tidied(kernel: Kernel, facts: Facts) -> Kernel:
     _check(kernel, facts)
     kernel = Cleanup().apply(kernel, facts)[0].rewrite(lambda site: _in_normal_form(site, facts))
 
-    for rule in (_literal_sizes, _mirrored_loads, _scalar_stores):
-        kernel = _edited(kernel, rule, facts)
+    for rule in (literal_sizes, _mirrored_loads, _scalar_stores):
+        kernel = edited(kernel, rule, facts)
 
     return kernel if "forward" in facts.schedule.without else Forward().apply(kernel, facts)[0]
 
 
-def _check(kernel: Kernel, facts: Facts) -> None:
+def require_plain(kernel: Kernel) -> None:
+    """That only sites know of the program and of memory, and that every statement is known."""
     flow = kernel.flow
 
     if kernel.rebinds:
@@ -52,26 +53,24 @@ def _check(kernel: Kernel, facts: Facts) -> None:
     for name in _BUILTINS & {*bound, *kernel.helpers}:
         raise ObstacleError(f"it hides the builtin `{name}`")
 
-    if "dot" in flow.names:
-        raise ObstacleError("it has a `dot`")
-
     if any(value.access is None for value in flow.touches):
         raise ObstacleError("it accesses memory itself")
+
+    for step in (s for s in flow.all_steps if s.form in (Form.OTHER, Form.JUMP, Form.EXIT)):
+        raise ObstacleError(f"it has a `{type(step.statement.node).__name__.lower()}` statement")
+
+
+def _check(kernel: Kernel, facts: Facts) -> None:
+    require_plain(kernel)
 
     if not isinstance(kernel.grid, Normal) or not all(map(is_normal, kernel.accesses)):
         raise ObstacleError("an index comes from data")
 
-    for step in flow.all_steps:
-        if step.form in (Form.OTHER, Form.JUMP, Form.EXIT):
-            raise ObstacleError(
-                f"it has a `{type(step.statement.node).__name__.lower()}` statement"
-            )
+    for counter in filter(None, (step.statement.counter for step in kernel.flow.all_steps)):
+        limits = [facts.lower(limit) for limit in (counter.start, counter.stop)]
 
-        if counter := step.statement.counter:
-            limits = [facts.lower(limit) for limit in (counter.start, counter.stop)]
-
-            if not counter.reaches_stop or any(end is None or end.level for end in limits):
-                raise ObstacleError("a loop's limits vary")
+        if not counter.reaches_stop or any(end is None or end.level for end in limits):
+            raise ObstacleError("a loop's limits vary")
 
 
 def _in_normal_form(site: Site, facts: Facts) -> Site:
@@ -91,7 +90,7 @@ _Rule = Callable[[Value, Statement, Edits, Facts], Statement]
 """Adds to the edits of a value's statement, and gives the statement with any new sites."""
 
 
-def _edited(kernel: Kernel, rule: _Rule, facts: Facts) -> Kernel:
+def edited(kernel: Kernel, rule: _Rule, facts: Facts) -> Kernel:
     def rewrite(step: Step, statement: Statement) -> Iterator[Statement]:
         edits: Edits = {}
 
@@ -103,7 +102,7 @@ def _edited(kernel: Kernel, rule: _Rule, facts: Facts) -> Kernel:
     return replace(kernel, body=kernel.flow.rebuilt(rewrite))
 
 
-def _literal_sizes(value: Value, statement: Statement, edits: Edits, facts: Facts) -> Statement:
+def literal_sizes(value: Value, statement: Statement, edits: Edits, facts: Facts) -> Statement:
     """The flow then knows the shape of ``zeros((BLOCK_SIZE,))``."""
     sizes = []
 

@@ -43,7 +43,8 @@ class Unroll(Pass):
 
     def options(self, variant: Variant, call: Workload) -> Options:
         budget = _ELEMENTS_PER_THREAD * WARP_SIZE * call.num_warps
-        loops = _loops(variant) if call.is_large and variant.kernel.flow.loops else ()
+        flow = variant.kernel.flow
+        loops = _loops(variant) if call.is_large and flow.loops and "dot" not in flow.names else ()
         is_due = any(
             min(budget // elements, count.evaluate(call.values)) >= MIN_STEPS
             for elements, count in loops

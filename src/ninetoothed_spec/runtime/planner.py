@@ -187,7 +187,7 @@ class Planner:
     def bind(self, program: Program, call: Call) -> Bound:
         def without_buffers(call: Call) -> Bound:
             old = program.schedule
-            off = old.without | {"padding", "split"}
+            off = old.without | {"padding", "split", "share"}
             tuned = Schedule(old.block_sizes, old.num_warps, old.num_stages, old.tiles, off)
 
             return self.specialized(call, tuned, False)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ninetoothed_spec.compiler.build import Variant, build, stock_program
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.choose import first_options, scheduled
+from ninetoothed_spec.compiler.device import current_device
 from ninetoothed_spec.compiler.program import Program
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.compiler.workload import Workload
@@ -29,6 +30,7 @@ from ninetoothed_spec.mode import TooWideError
 from ninetoothed_spec.passes.branches import Decisions, decide, fold
 from ninetoothed_spec.passes.constants import Constants
 from ninetoothed_spec.passes.padding import Padding, after_copies
+from ninetoothed_spec.passes.products.masks import compared_scalars
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.remarks import Remark
 
@@ -88,6 +90,7 @@ class Variants:
         self._shows_data_offsets = any(
             isinstance(site, Index) and site.original.is_opaque for site in kernel.sites
         )
+        self._compared = compared_scalars(kernel)
         self._tilings = list(find_tilings(kernel))
         self._coverages = list(find_coverages(kernel))
         self._hints: set[TilingHint] = set()
@@ -99,6 +102,7 @@ class Variants:
             if p.role in (Role.SIZE, Role.STRIDE)
         ]
         self._built: Recent[Hashable, Variant] = Recent(MAX_VARIANTS)
+        self._latest: Recent[Hashable, Variant] = Recent(MAX_HINTS)
         self._live: Recent[Decisions, Live] = Recent(MAX_VARIANTS)
 
     def live(self, values: Mapping[str, Any]) -> Live:
@@ -155,7 +159,8 @@ class Variants:
 
         def specialize() -> Found:
             workload = Workload(
-                numbers, schedule.num_warps, call.is_large, schedule.tiles, self._may_regroup
+                *(numbers, schedule.num_warps, call.is_large, schedule.tiles, self._may_regroup),
+                *(schedule.num_stages, current_device()),
             )
             has_constants = self._given is None and not remarks
             program, variant = self._specialize(
@@ -316,7 +321,9 @@ class Variants:
         overlaps = find_overlaps(tensors, effects.writes & effects.indexed, used)
         widths = _widths(call, ranges, effects, [numbers[last_of(name)] for name in tensors])
 
-        return Premises(None, constants, dtypes, widths, overlaps)
+        integers = (name for name in self._compared if _is_int32(numbers[name]))
+
+        return Premises(None, constants, dtypes, widths, overlaps, frozenset(integers))
 
     def _hint(
         self, numbers: Mapping[str, Any], ranges: Ranges, widths: Widths
@@ -345,9 +352,16 @@ class Variants:
         key = (live.decisions, premises, schedule := schedule.for_passes())
 
         if (variant := self._built.get(key)) is None:
-            variant = self._built[key] = build(live.kernel, premises, schedule)
+            like = self._latest.get(key[:2])
+            variant = self._built[key] = build(live.kernel, premises, schedule, like)
+
+        self._latest[key[:2]] = variant
 
         return variant
+
+
+def _is_int32(number: Any) -> bool:
+    return type(number) is int and -(2**31) <= number < 2**31
 
 
 def _widths(call: Call, ranges: Ranges, effects: Effects, last_offsets: Collection[int]) -> Widths:

@@ -13,10 +13,12 @@ from typing import Any
 
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler import program as records
+from ninetoothed_spec.compiler import schedule as schedules
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.codec import encode
+from ninetoothed_spec.compiler.device import current_device
 from ninetoothed_spec.compiler.program import Program
-from ninetoothed_spec.compiler.schedule import Axis, Copy, Group, Opening, Pace, Schedule
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.guards.premises import Premises
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.signature import Role
@@ -33,19 +35,10 @@ MAX_SAVED_LAYOUTS = 256
 _MAX_PROGRAMS_PER_CLASS = 64
 
 RECORDS = (
-    *(
-        Program,
-        records.Launch,
-        records.Buffer,
-        records.Check,
-        Schedule,
-        Axis,
-        Copy,
-        Pace,
-        Group,
-        Opening,
-    ),
-    *(records.Pointer, records.Scalar, records.Integer, records.Descriptor, TilingHint, Remark),
+    *(Program, records.Launch, records.Buffer, records.Check, TilingHint, Remark),
+    *(records.Pointer, records.Scalar, records.Integer, records.Descriptor),
+    Schedule,
+    *(kind for kind in vars(schedules).values() if hasattr(kind, "_fields")),
 )
 
 
@@ -88,9 +81,9 @@ class Stored:
         # Which indices need 64 bits is said in IR, so such calls go by their exact layouts.
         exact = (_sizes(call), sorted(widths.far)) if widths.index == 64 else None
         assumed = (premises.hint, premises.constants, premises.dtypes, widths.index, exact)
-        overlaps = sorted(premises.overlaps or ())
+        overlaps = sorted(premises.overlaps or ()), sorted(premises.integers)
         integers = [specialization(n) for n in _sizes(call)]
-        choice = (encode(schedule), kind, call.is_large, integers)
+        choice = (encode(schedule), kind, call.is_large, integers, current_device())
 
         return cache.name_for("class", self._kernel, live.decisions, assumed, overlaps, choice)
 

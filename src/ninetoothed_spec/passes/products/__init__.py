@@ -1,0 +1,1 @@
+"""The rewrites of kernels that have a ``dot`` in a loop."""

@@ -1,0 +1,299 @@
+"""Reads each ``where`` in a loop as comparisons of offsets, and bounds those over the lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from ninetoothed_spec.arith.polynomial import ZERO, Atom, Level, Polynomial, Variable
+from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.ir.dtypes import Dtypes
+from ninetoothed_spec.ir.edit import Node, added_site, code, local
+from ninetoothed_spec.ir.expr import Normal, Param, ProgramId, walk
+from ninetoothed_spec.ir.flow import Kind, Step, Value, reachable
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.operations import SLACKS
+from ninetoothed_spec.ir.shapes import integer
+from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.ir.statements import Index, Statement
+from ninetoothed_spec.passes.products.carried import VIEWS
+from ninetoothed_spec.passes.products.form import product_loops
+
+_TAME = 2**28
+"""A run-time number within this of 0 cannot make a sum of a few indices wrap."""
+
+
+class Given(Variable):
+    """An integer that the application holds throughout a loop, such as a length from data.
+
+    :ivar node: Its syntax, as a scalar.
+    """
+
+    def __init__(self, name: str, is_tile: bool) -> None:
+        super().__init__(name, Level.SCALAR, Polynomial.of(-_TAME), Polynomial.of(_TAME))
+        self.node = code("tl.max(x)" if is_tile else "x", x=local(name))
+
+
+@dataclass(frozen=True)
+class Slack:
+    """A comparison, which holds where a number is at least 0. These are its ends over the lanes."""
+
+    least: Polynomial
+    most: Polynomial
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A ``where`` that gives ``fill`` unless all of ``slacks`` hold.
+
+    :param is_complete: Whether it gives ``kept`` if they do.
+    :param sides: The application's integers, which must not wrap for this to be right.
+    """
+
+    where: Value
+    kept: Value
+    fill: Value
+    slacks: tuple[Slack, ...]
+    is_complete: bool
+    sides: tuple[Polynomial, ...]
+
+    @property
+    def givens(self) -> list[Given]:
+        atoms = (atom for side in self.sides for atom in side.atoms())
+
+        return list(dict.fromkeys(atom for atom in atoms if isinstance(atom, Given)))
+
+
+def masks_of(loop: Step, facts: Facts) -> list[Mask]:
+    masks, givens = [], dict[Value, Given]()
+
+    for where in (v for step in loop.blocks[0] for v in step.values if v.calls("where")):
+        if len(where.inputs) != 3 or len(where.operands) != 3:
+            continue
+
+        test, first, second = where.operands
+        holds = _rank(first) >= _rank(second)
+        reader = _Reader(loop, facts, givens)
+        found = list(reader.conjuncts(test, holds))
+
+        if slacks := tuple(filter(None, found)):
+            kept, fill = (first, second) if holds else (second, first)
+            masks.append(Mask(where, kept, fill, slacks, None not in found, (*reader.sides,)))
+
+    return masks
+
+
+def step_atom(loop: Step, facts: Facts) -> Atom | None:
+    counter = loop.statement.counter
+    index = facts.lower(counter) if counter else None
+
+    return index.as_atom() if index and index.level else None
+
+
+def last_steps(loop: Step, facts: Facts) -> list[Polynomial]:
+    """Values that grow with the last step that is not masked, unless the first is bounded too."""
+    if (step := step_atom(loop, facts)) is None:
+        return []
+
+    parts = [slack.most.split(step) for mask in masks_of(loop, facts) for slack in mask.slacks]
+
+    if any((slope.as_int() or 0) > 0 for slope, _ in parts):
+        return []
+
+    return [rest for slope, rest in parts if (slope.as_int() or 0) < 0]
+
+
+def compared_scalars(kernel: Kernel) -> list[str]:
+    """The run-time scalars that a mask in a product's loop may hold."""
+    steps = (step for loop in product_loops(kernel) for step in loop.blocks[0])
+    tests = (v.operands[0] for s in steps for v in s.values if v.calls("where") and v.operands)
+    parts = reachable(tests, lambda v: [] if v.calls("dot") else v.operands)
+    found = (kernel.signature.parameters[v.name] for v in parts if v.kind is Kind.PARAMETER)
+
+    return [
+        p.name for p in found if p.role is Role.SCALAR and not (p.is_constexpr or kernel.rebinds)
+    ]
+
+
+def written(value: Polynomial, statement: Statement) -> tuple[Statement, Node]:
+    """A scalar as int32 code, for an edit of ``statement``."""
+    givens = [atom for atom in value.atoms() if isinstance(atom, Given)]
+    known = value.select(lambda atoms: not any(atom in givens for atom in atoms))
+    statement, node = added_site(statement, Index(Normal(known), ProgramId(), is_limit=True))
+
+    for given in givens:
+        factor = value.split(given)[0].constant
+        term = f"{'+' if factor > 0 else '-'} tl.cast(x, tl.int32)"
+        node = code(f"y {term}" + f" * {abs(factor)}" * (abs(factor) > 1), x=given.node, y=node)
+
+    return statement, node
+
+
+def wild(givens: list[Given]) -> Node:
+    """Whether one of them is too large for the bounds to be right."""
+    tests = (f"(x{i} < -{_TAME}) | (x{i} > {_TAME})" for i in range(len(givens)))
+
+    return code(" | ".join(tests), **{f"x{i}": given.node for i, given in enumerate(givens)})
+
+
+def _rank(value: Value) -> int:
+    """Of two operands, the one that is kept is data, or else 0."""
+    parts = reachable([value], lambda v: v.operands)
+
+    if any(v.site or v.kind in (Kind.MERGE, Kind.COUNTER) for v in parts):
+        return 2
+
+    return value.kind is Kind.CONSTANT and value.constant == 0
+
+
+class _Reader:
+    def __init__(self, loop: Step, facts: Facts, givens: dict[Value, Given]) -> None:
+        self.sides: list[Polynomial] = []
+        self._loop, self._facts, self._givens = loop, facts, givens
+        self._dtypes = Dtypes(facts.premises.dtype)
+
+    def conjuncts(self, test: Value, holds: bool) -> Iterator[Slack | None]:
+        """Of ``test`` or of its negation. ``None`` stands for one that cannot be read."""
+        match test:
+            case Value(Kind.CALL, view, [owner, *_]) if view in VIEWS and test.shape is not None:
+                yield from self.conjuncts(owner, holds)
+            case Value(Kind.CALL, "invert", [owner]) if _is_boolean(owner):
+                yield from self.conjuncts(owner, not holds)
+            case Value(Kind.CALL, "and_" | "or_" as name, pair) if holds == (name == "and_"):
+                for operand in pair:
+                    yield from self.conjuncts(operand, holds)
+            case Value(Kind.CALL, relation, [left, right]) if relation in SLACKS:
+                yield self._slack(relation, left, right, holds)
+            case _:
+                yield None
+
+    def _slack(self, relation: str, left: Value, right: Value, holds: bool) -> Slack | None:
+        sides = len(self.sides)
+        first, second = self._integer(left), self._integer(right)
+
+        if first is None or second is None:
+            del self.sides[sides:]
+
+            return None
+
+        sign, strictness = SLACKS[relation]
+        slack = (second - first) * sign - strictness
+        slack = slack if holds else -slack - 1
+        self.sides.append(slack)
+        least, most = _ends(slack)
+
+        return Slack(least, most)
+
+    def _integer(self, value: Value) -> Polynomial | None:
+        found = self._read(value)
+        self.sides += [found] if found else []
+
+        return found
+
+    def _read(self, value: Value) -> Polynomial | None:
+        """Each use of a block has a lane of its own, since it may lie along any axis."""
+        lower = self._facts.lower
+
+        match value:
+            # A product with a stride may be the application's own, and wrap on purpose.
+            case Value(site=Index(index, original)) if not any(
+                map(lower.is_stride, walk([original]))
+            ):
+                return _with_own_lane(lower(index))
+            case Value(Kind.PARAMETER, name) if (
+                type(self._facts.constants.get(name, 0)) is int
+                and (size := lower(Param(name))) is not None
+            ):
+                return size
+            case Value(Kind.CONSTANT) if (number := integer(value)) is not None:
+                return Polynomial.of(number)
+            case Value(Kind.COUNTER) if value.step and (counter := value.step.statement.counter):
+                return lower(counter) if value.step in (self._loop, *self._loop.ancestors) else None
+            case Value(Kind.CALL, "arange", [start, stop]):
+                first, last = integer(start), integer(stop)
+
+                return None if first is None or last is None else _lane(first, last - 1)
+            case Value(Kind.CALL, view, [owner, *_]) if view in VIEWS and value.shape is not None:
+                found = self._read(owner)
+
+                return self._given(value) if found is None else found
+            case Value(Kind.CALL, "neg", [operand]):
+                return self._combined(value, Polynomial.of(-1), self._integer(operand))
+            case Value(Kind.CALL, "add" | "sub" | "mul", [left, right]) if not value.options:
+                return self._combined(value, self._integer(left), self._integer(right))
+
+        return self._given(value)
+
+    def _combined(
+        self, value: Value, first: Polynomial | None, second: Polynomial | None
+    ) -> Polynomial | None:
+        if first is None or second is None:
+            return self._given(value)
+
+        if value.calls("add", "sub"):
+            return first + second if value.calls("add") else first - second
+
+        is_scaling = first.as_int() is not None or second.as_int() is not None
+
+        return first * second if is_scaling else self._given(value)
+
+    def _given(self, value: Value) -> Polynomial | None:
+        if value not in self._givens:
+            inner, names = {self._loop, *self._loop.inner}, list[str]()
+
+            if value.kind is Kind.PARAMETER and value.name in self._facts.premises.integers:
+                names.append(value.name)
+            elif self._dtypes(value) in (torch.int32, torch.int64):
+                reads = (binding for step in self._loop.inner for binding in step.reads)
+                names += (b.name for b in reads if b.value is value and b.step not in inner)
+
+            bound = {binding.name for step in inner for binding in step.bindings}
+
+            if not names or names[0] in bound or value.shape is None or set(value.shape) - {1}:
+                return None
+
+            self._givens[value] = Given(names[0], bool(value.shape))
+
+        return Polynomial.of(self._givens[value])
+
+
+def _is_boolean(value: Value) -> bool:
+    if value.calls("and_", "or_", "invert", *VIEWS):
+        return all(map(_is_boolean, value.operands[: 2 if value.calls("and_", "or_") else 1]))
+
+    return value.calls(*SLACKS, "eq", "ne")
+
+
+def _lane(least: int, most: int) -> Polynomial:
+    return Polynomial.of(Variable("lane", Level.LANE, Polynomial.of(least), Polynomial.of(most)))
+
+
+def _with_own_lane(index: Polynomial | None) -> Polynomial | None:
+    if index is None or index.level is not Level.LANE:
+        return index
+
+    total = index.select(lambda atoms: not atoms or atoms[-1].level is not Level.LANE)
+
+    for atoms, factor in (index - total).terms.items():
+        ends = [None if end is None else end.as_int() for end in (atoms[0].lower, atoms[0].upper)]
+
+        if len(atoms) > 1 or ends[0] is None or ends[1] is None:
+            return None
+
+        total += _lane(ends[0], ends[1]) * factor
+
+    return total
+
+
+def _ends(slack: Polynomial) -> tuple[Polynomial, Polynomial]:
+    least = most = slack
+
+    for lane in (atom for atom in slack.atoms() if atom.level is Level.LANE):
+        factor = slack.split(lane)[0].constant
+        low, high = sorted((end or ZERO).constant * factor for end in (lane.lower, lane.upper))
+        least, most = (value - Polynomial.of(lane) * factor for value in (least, most))
+        least, most = least + low, most + high
+
+    return least, most
