@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.guards.premises import Premises
@@ -60,6 +61,9 @@ LOADING: tuple[Pass, ...] = (
     *(Unroll(), Mirror(), Realign(), Prefetch(), Reciprocals()),
 )
 
+FORMS: tuple[Pass, ...] = (Stack(), Skip(), Share(), Edges(), Descriptors(), Persist(), Delay())
+"""These give a product a form that Triton compiles in another way than its author's."""
+
 CHECKPOINTS = ("spread", "sweep", "bands")
 """A build may resume at these. No pass before one reads the field of a pass from it on."""
 
@@ -72,14 +76,26 @@ def passes_for(premises: Premises, schedule: Schedule) -> list[Pass]:
     return [step for step in steps if step.name not in schedule.without]
 
 
+def has_own_form(schedule: Schedule) -> bool:
+    return any(getattr(schedule, step.field) for step in FORMS)
+
+
+def plainer(tuned: Schedule) -> Schedule:
+    return replace(tuned, without=tuned.without | {step.name for step in FORMS})
+
+
 def count_shared(steps: Sequence[Pass], first: Schedule, second: Schedule) -> int:
     """How many passes, up to a checkpoint, do the same under both schedules."""
-    count = 0
+    switched, count = first.without ^ second.without, 0
 
-    for position, step in enumerate(steps if first.without == second.without else ()):
-        count = position if step.name in CHECKPOINTS else count
+    # `tidy` asks whether `forward` is on.
+    for step in PIPELINE if "forward" not in switched else ():
+        if step.name in CHECKPOINTS and step in steps and step.name not in switched:
+            count = steps.index(step)
 
-        if step.field and getattr(first, step.field) != getattr(second, step.field):
+        if step.name in switched or (
+            step.field and getattr(first, step.field) != getattr(second, step.field)
+        ):
             break
 
     return count * (first.constants == second.constants)

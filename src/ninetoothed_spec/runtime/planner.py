@@ -31,6 +31,7 @@ from ninetoothed_spec.mode import (
     current_mode,
     warn_of_fault,
 )
+from ninetoothed_spec.passes.pipeline import plainer
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.direct import Direct
@@ -249,11 +250,18 @@ class Planner:
 
             return bind
 
+        def in_authors_form(call: Call, schedule: Schedule, recurs: bool) -> Bound:
+            """Another may need more shared memory than the author's tiles leave."""
+            off = replace(schedule, without=schedule.without | {"padding", "reorder"})
+
+            return self.specialized(call, plainer(off), recurs)
+
         # Each is the next best way, if the one before it fails.
         ways = [
             (bind, launch)
             for bind in (
                 self.specialized,
+                *[in_authors_form] * bool(self.kernel and "dot" in self.kernel.flow.names),
                 after_failure(self._corrected),
                 after_failure(self._as_stock),
             )

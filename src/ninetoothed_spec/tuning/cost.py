@@ -6,9 +6,10 @@ import itertools
 import math
 
 from ninetoothed_spec.compiler.call import Call
+from ninetoothed_spec.compiler.device import current_device
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.compiler.workload import WARP_SIZE
-from ninetoothed_spec.ir.dots import dots_in
+from ninetoothed_spec.ir.dots import dot_operands, dots_in
 from ninetoothed_spec.ir.expr import Evaluator
 from ninetoothed_spec.ir.flow import Step
 from ninetoothed_spec.ir.kernel import Kernel
@@ -16,6 +17,8 @@ from ninetoothed_spec.tuning.resources import Resources
 
 # In microseconds, for one multiprocessor of a recent GPU.
 _PER_PROGRAM, _PER_STEP, _PER_BYTE = 0.5, 0.2, 1 / 40_000
+
+_PER_LAUNCH, _MOST_PARTS = 5, 32
 
 # Past this many elements of a tile a thread spills registers. Two products keep two tiles.
 _ELEMENTS_PER_THREAD = 128
@@ -27,13 +30,20 @@ _STAGES, _PER_MISSING_STAGE = 3, 0.25
 
 
 class Cost:
-    def __init__(self, kernel: Kernel | None, call: Call, resources: Resources) -> None:
+    """:param may_share: Whether several programs may share a product's loop."""
+
+    def __init__(
+        self, kernel: Kernel | None, call: Call, resources: Resources, may_share: bool
+    ) -> None:
+        self._may_share = may_share
         self._call = call
         self._resources = resources
         flow = kernel.flow if kernel else None
         self._touches = [value for value in (flow.touches if flow else ()) if value.access]
         self._loops = flow.loops if flow else []
         self._dots = max((len(dots_in(flow, [loop])) for loop in self._loops if flow), default=0)
+        self._operands = [set(dot_operands(loop)) for loop in self._loops]
+        self._shared_bytes = current_device().shared_bytes
         self._work: dict[tuple[tuple[str, int], ...], tuple[int, float, int]] = {}
 
     def __call__(self, schedule: Schedule) -> float:
@@ -47,7 +57,22 @@ class Cost:
         spills = largest * tiles * max(self._dots, 1) > _ELEMENTS_PER_THREAD * threads
         waits = max(_STAGES - schedule.num_stages, 0) * _PER_MISSING_STAGE if self._dots else 0
 
+        # Loads that Triton cannot run ahead need less memory, but a pass may make them such.
+        spills |= self._loop_bytes(schedule) * schedule.num_stages > self._shared_bytes
+
+        if self._dots and self._may_share:
+            parts = min(self._resources.multiprocessors // max(programs, 1), _MOST_PARTS)
+            time = min(time, time / max(parts, 1) + _PER_LAUNCH)
+
         return rounds * (_PER_PROGRAM + time * tiles * (_SPILLING if spills else 1) * (1 + waits))
+
+    def _loop_bytes(self, schedule: Schedule) -> int:
+        elements, values = self._resources.elements(schedule.block_sizes), self._call.values
+        sizes = (
+            (elements[a] * values[a.pointer].element_size() for a in o) for o in self._operands
+        )
+
+        return max(map(sum, sizes), default=0)
 
     def _count_work(self, block_sizes: tuple[tuple[str, int], ...]) -> tuple[int, float, int]:
         """The programs, the time of each, and the elements of the largest tile."""
@@ -74,4 +99,7 @@ class Cost:
             a * b for (_, a), (_, b) in itertools.combinations(block_sizes, 2) if self._dots > 1
         )
 
-        return self._call.programs(schedule), time, max((*elements.values(), *pairs), default=1)
+        # A product's operands stay in shared memory.
+        held = (n for a, n in elements.items() if not any(a in each for each in self._operands))
+
+        return self._call.programs(schedule), time, max((*held, *pairs), default=1)

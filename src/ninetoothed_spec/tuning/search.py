@@ -17,6 +17,9 @@ _CLOSE = 0.04
 
 _MAX_FINALISTS = 4
 
+MAX_PRODUCTS = 24
+"""Schedules that a walk times of a product. Each takes long to build and to compile."""
+
 
 class Stopwatch(Protocol):
     def __call__(self, schedules: Sequence[Schedule], is_final: bool = False) -> list[float]:
@@ -30,8 +33,8 @@ def search(
     budget: int | None,
     stopwatch: Stopwatch,
     switches: Callable[[Schedule], Sequence[Schedule]],
-) -> tuple[Schedule, float]:
-    """The winner and its time, which is infinite if nothing can run.
+) -> dict[Schedule, float]:
+    """The times, with the winner's first. That is infinite if nothing can run.
 
     :param reserves: Tried one by one if no seed can run.
     :param budget: How many schedules may be timed.
@@ -53,14 +56,18 @@ def search(
     best, previous = _winner(times, next(iter(times))), None
 
     if times[best] == math.inf:
-        return reserves[0], math.inf
+        return {reserves[0]: math.inf}
+
+    def walk(schedules: Sequence[Schedule]) -> None:
+        new = [schedule for schedule in schedules if schedule not in times]
+        time(new[: max(MAX_PRODUCTS - len(times), 0)] if space.has_products else new)
 
     while best != previous:
         previous = best
-        time(space.neighbours(best))
+        walk(space.neighbours(best))
 
         if _winner(times, best) == best:
-            time(space.far_neighbours(best))
+            walk(space.far_neighbours(best))
 
         best = _winner(times, best)
 
@@ -68,18 +75,20 @@ def search(
     rivals = [c for c in sorted(times, key=times.__getitem__) if times[c] <= times[best] + margin]
     finalists = list(dict.fromkeys([best, *rivals]))[:_MAX_FINALISTS]
 
-    if margin <= 2 * _MIN_GAIN_MS:
-        return best, times[best]
+    # A product's choices include further launches, which count most in a short call.
+    if margin > 2 * _MIN_GAIN_MS or (space.has_products and margin):
+        # A pass's choice holds for calls that were not timed too, so it needs a clear gain.
+        time(others := switches(best))
+        finalists += (
+            other for other in others if times.get(other, math.inf) < times[best] - margin
+        )
 
-    # A pass's choice holds for calls that were not timed too, so it yields only to a clear gain.
-    time(others := switches(best))
-    finalists += (other for other in others if times.get(other, math.inf) < times[best] - margin)
+        if len(finalists) > 1:
+            final = dict(zip(finalists, stopwatch(finalists, is_final=True)))
+            best = _winner({s: t + margin * (s in others) for s, t in final.items()}, best)
+            times |= final
 
-    if len(finalists) > 1:
-        times = dict(zip(finalists, stopwatch(finalists, is_final=True)))
-        best = _winner({s: t + margin * (s in others) for s, t in times.items()}, best)
-
-    return best, times[best]
+    return {best: times[best]} | dict(sorted(times.items(), key=lambda item: item[1]))
 
 
 def _winner(times: dict[Schedule, float], holder: Schedule) -> Schedule:

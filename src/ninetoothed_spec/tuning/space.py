@@ -20,6 +20,11 @@ _FIRST_STAGES = 3
 # One block size is best large. Among several, their balance matters more.
 _FIRST_SIZE, _FIRST_SIZES = (1024,), (128, 64, 256, 32)
 
+_ROWS_OF_FOUR_WARPS = 64
+
+# A product's schedule is not timed if the estimate is so many times that of its neighbour.
+_HOPELESS = 2.5
+
 # A step this short reaches the next value, however close that is.
 _NEXT = 0.1
 
@@ -31,6 +36,7 @@ class Space:
     """:param bases: With the warps and stages that stock gives them.
     :param spans: For each block size, the longest stretch that it cuts into tiles.
     :ivar cost: An estimate of a schedule's time.
+    :ivar has_products: Whether a loop has a ``dot``, with several block sizes.
     """
 
     def __init__(
@@ -52,6 +58,7 @@ class Space:
             for stages in (base.num_stages, *STAGE_COUNTS * has_open_stages)
         )
         self.cost = cost
+        self.has_products = resources.has_stages and len(first.block_sizes) > 1
         self._points = {s: _point(s) for s in dict.fromkeys(schedules) if resources.fits(s)}
         self._spans = [max(spans[name], 1) for name, _ in first.block_sizes]
         self._first_options = (
@@ -66,10 +73,16 @@ class Space:
 
     def seeds(self) -> list[Schedule]:
         """Where a search starts, the likeliest first."""
-        options = [math.log2(max(count, 1)) for count in self._first_options]
+        warps, stages = (math.log2(max(count, 1)) for count in self._first_options)
         spans = [math.ceil(math.log2(span)) for span in self._spans]
+
+        def warps_for(size: int) -> float:
+            is_small = self.has_products and min(size, 2 ** min(spans)) <= _ROWS_OF_FOUR_WARPS
+
+            return min(warps, 2) if is_small else warps
+
         points = (
-            [*(min(math.log2(size), span) for span in spans), *options]
+            [*(min(math.log2(size), span) for span in spans), warps_for(size), stages]
             for size in (_FIRST_SIZES if len(spans) > 1 else _FIRST_SIZE)
         )
         balanced = _distinct(self._nearest(point, self._points) for point in points)
@@ -79,9 +92,10 @@ class Space:
 
         usual = (s for s in self._points if (s.num_warps, s.num_stages) == self._first_options)
 
-        return sorted(
-            _distinct([min(usual, key=self.cost, default=None), *balanced]), key=self.cost
-        )
+        seeds = _distinct([min(usual, key=self.cost, default=None), *balanced])
+        seeds.sort(key=self.cost)
+
+        return [*seeds[:2], *self._hopeful(seeds[2:], seeds[0])] if seeds else []
 
     def neighbours(self, schedule: Schedule) -> list[Schedule]:
         """One number halved or doubled, or the next count of stages."""
@@ -110,9 +124,14 @@ class Space:
 
             return self._nearest([x + sign * move.get(i, 0) for i, x in enumerate(start)], ahead)
 
-        return sorted(
-            _distinct(reach(move, sign) for move in moves for sign in (-1, 1)), key=self.cost
-        )
+        found = _distinct(reach(move, sign) for move in moves for sign in (-1, 1))
+
+        return sorted(self._hopeful(found, schedule), key=self.cost)
+
+    def _hopeful(self, others: Iterable[Schedule], rival: Schedule) -> list[Schedule]:
+        limit = _HOPELESS * self.cost(rival) if self.has_products else math.inf
+
+        return [other for other in others if self.cost(other) <= limit]
 
     def _nearest(self, point: _Point, among: Iterable[Schedule]) -> Schedule | None:
         return min(among, key=lambda other: math.dist(self._points[other], point), default=None)

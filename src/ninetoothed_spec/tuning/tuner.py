@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Hashable
+import warnings
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 
 import triton
@@ -16,8 +18,9 @@ from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.expr import Evaluator
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
+from ninetoothed_spec.mode import SpecializationWarning
 from ninetoothed_spec.passes.branches import live_kernel
-from ninetoothed_spec.passes.pipeline import PIPELINE
+from ninetoothed_spec.passes.pipeline import PIPELINE, has_own_form, plainer
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.identity import Identity
@@ -26,6 +29,7 @@ from ninetoothed_spec.tuning.classes import Classifier
 from ninetoothed_spec.tuning.cost import Cost
 from ninetoothed_spec.tuning.footprint import steady_outputs
 from ninetoothed_spec.tuning.resources import Resources
+from ninetoothed_spec.tuning.results import Results
 from ninetoothed_spec.tuning.search import search
 from ninetoothed_spec.tuning.snapshot import NoUndoError, Snapshot
 from ninetoothed_spec.tuning.space import STAGE_COUNTS, WARP_COUNTS, Space
@@ -39,6 +43,8 @@ DEFAULT_BOUND = 1024
 """NineToothed's, for a block size. Past it a lane-wise program takes several tiles."""
 
 TILE_COUNTS = (2, 4, 8)
+
+_MAX_CHECKS = 3
 
 
 class Tuner:
@@ -108,15 +114,20 @@ class Tuner:
         def switches(tuned: Schedule) -> list[Schedule]:
             filled = bind(tuned).program.schedule
 
-            return [other for step in PIPELINE for other in step.neighbours(tuned, filled)]
+            others = [other for step in PIPELINE for other in step.neighbours(tuned, filled)]
+
+            # The reference compiles beside the others.
+            return [*others, plainer(tuned)] if has_own_form(filled) else others
 
         try:
             with progress(stock.name) as advance:
                 space = self._narrowed(call, space, bind)
                 timer = Timer(bind, call, snapshot, set(self.own), advance)
-                best, milliseconds = search(
+                times = search(
                     space, self._seeds(space), self.own, stock.max_num_configs, timer, switches
                 )
+                best = self._first_right(times, bind, Results(bind, call, snapshot, effects.writes))
+                milliseconds = times.get(best, min(times.values()))
         finally:
             snapshot.undo()
 
@@ -138,9 +149,36 @@ class Tuner:
         is_large = call.programs(self._bases[-1]) * DEFAULT_BOUND >= workload.LARGE_CALL
         resources, bases = Resources(self._kernel, values), self._bases + self._grown * is_large
         bases = tuple(base for base in bases if not like or base.block_sizes == like.block_sizes)
-        cost = Cost(self._kernel, call, resources)
+        cost = Cost(self._kernel, call, resources, self._identity.may_regroup and call.is_large)
 
         return Space(self._stock, bases, resources, self._classifier.spans(values), cost)
+
+    def _first_right(
+        self,
+        times: Mapping[Schedule, float],
+        bind: Callable[[Schedule], Candidate],
+        results: Results,
+    ) -> Schedule:
+        """A product in a form of the library's must compute what it does in its author's."""
+        winner = next(iter(times))
+        compiled = [s for s, time in times.items() if s == plainer(s) and time < math.inf]
+
+        for schedule in itertools.islice((s for s in times if times[s] < math.inf), _MAX_CHECKS):
+            # Other block sizes may rightly give another result, so only a match with them counts.
+            references = dict.fromkeys([*compiled[:1], plainer(schedule)])
+
+            if not has_own_form(bind(schedule).program.schedule) or any(
+                results.agree(schedule, reference) for reference in references
+            ):
+                return schedule
+
+            config = (*(size for _, size in schedule.block_sizes), schedule.num_warps)
+            message = (
+                f"`{self._stock.name}` drops the configuration {config}, whose result differs."
+            )
+            warnings.warn(message, SpecializationWarning, stacklevel=1)
+
+        return plainer(winner) if times[winner] < math.inf else winner
 
     def _narrowed(self, call: Call, space: Space, bind: Callable[[Schedule], Candidate]) -> Space:
         """Where the passes cut tiles of their own, one block size is as good as the next."""
