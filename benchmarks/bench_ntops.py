@@ -1,7 +1,9 @@
 """The kernels of the ntops operator library, which must be installed.
 
 The set `suite` has the suite's cases, in fp16. `main` has reductions, norms, windows and copies,
-and `other` has those at other shapes.
+and `other` has those at other shapes. Both also have products, convolutions and attention, which
+run only when named: `--cases P` for ntops', and `--cases O` for the example operators'. For ntops'
+products, stock gets 3 stages and at most 12 tilings, since with ntops' own it tunes for minutes.
 """
 
 import dataclasses
@@ -16,21 +18,16 @@ import harness
 import ninetoothed
 import results
 import torch
+from comparison import command, summary
+from comparison.cases import CASES, DEFAULT, SERIES
+from comparison.cases.base import SETS
+from comparison.cases.products import PRODUCT_BLOCKS
 from harness import Case
-from memory_bound import command, summary
-from memory_bound.cases import CASES, SETS
 
 from ninetoothed_spec.operators import Launch, Operator, linear
 from ninetoothed_spec.operators.operator import Make
 
 BLOCK_SIZE = ninetoothed.block_size()
-
-# With ntops' own bounds, stock takes minutes to tune one product.
-PRODUCT_BLOCKS = {
-    "block_size_m": linear.BLOCK_SIZE_M,
-    "block_size_n": linear.BLOCK_SIZE_N,
-    "block_size_k": linear.BLOCK_SIZE_K,
-}
 
 WINDOW = {"stride": 1, "padding": 1, "dilation": 1}
 
@@ -114,7 +111,7 @@ def main() -> int:
     in_suite = [str(case.number) for case in cases()]
     add = parser.add_argument
     add("--sets", nargs="+", choices=("suite", *SETS), help="default: suite, or main for R1 and on")
-    add("--cases", nargs="+", choices=(*in_suite, *CASES))
+    add("--cases", nargs="+", choices=(*in_suite, *CASES, *SERIES), help="R is R1 and on")
     add("--jobs", type=int, default=1, help="processes that compile ahead")
     add("--show", type=pathlib.Path, metavar="JSON", help="print an earlier run of main or other")
     command.add_options(parser)
@@ -124,7 +121,8 @@ def main() -> int:
         return print_summary(json.loads(options.show.read_bytes())["results"])
 
     sets = options.sets or ["suite", *["main"] * bool(options.cases)]
-    chosen = options.cases or [*in_suite, *CASES]
+    named = options.cases or [*in_suite, *DEFAULT]
+    chosen = [label for name in named for label in SERIES.get(name, [name])]
     numbers = [int(number) for number in in_suite if number in chosen and "suite" in sets]
     sets = [name for name in SETS if name in sets]
     labels = [label for label in CASES if label in chosen and sets]

@@ -1,5 +1,7 @@
 """The benchmarks, as far as they go without a GPU."""
 
+import functools
+import itertools
 import json
 import math
 import sys
@@ -10,10 +12,11 @@ import bench_suite
 import harness
 import pytest
 import torch
-from memory_bound import accuracy, summary
-from memory_bound.cases import CASES
-from memory_bound.job import Job
-from memory_bound.workers import WorkerError, Workers
+from comparison import accuracy, command, routing, summary
+from comparison.cases import CASES, SERIES
+from comparison.job import Job
+from comparison.turns import interleaved
+from comparison.workers import WorkerError, Workers
 from mortal_server import MortalServer
 
 
@@ -66,6 +69,71 @@ def test_a_rehearsal_checks_times_and_ablates_the_chosen_cases(tmp_path, monkeyp
     assert bench_ntops.main() == 0 and capsys.readouterr().out == printed
 
 
+@pytest.mark.parametrize("labels", [["O3", "O5", "O7"], ["P5", "P12"]], ids=["examples", "ntops"])
+def test_a_rehearsal_of_products_has_five_rounds_and_no_copy(tmp_path, monkeypatch, capsys, labels):
+    if labels[0] in SERIES["P"]:
+        pytest.importorskip("ntops")
+
+    path = tmp_path / "results.json"
+    options = "--rehearse --dtypes fp32 --columns stock library eager copy"
+    monkeypatch.setattr(
+        sys, "argv", ["bench", "--cases", *labels, *options.split(), "--output", str(path)]
+    )
+
+    assert bench_ntops.main() == 0
+
+    rows = json.loads(path.read_text())["results"]
+
+    assert [row["label"] for row in rows] == labels
+    assert f"main, {labels[0][0]} cases, fp32" in capsys.readouterr().out
+
+    for row in rows:
+        rounds = {name: len(times) for name, times in row["rounds_ms"].items()}
+
+        assert rounds == {"baseline": 5, "submitted": 5, "eager": 5}
+        assert row["config"] and row["fired"] and row["first_call_cores"]
+
+
+@pytest.mark.parametrize(
+    ("options", "sets", "labels"),
+    [
+        ("--sets main", ["main"], [c for c in CASES if c not in SERIES["P"] + SERIES["O"]]),
+        ("--cases P", ["main"], [f"P{n}" for n in range(1, 13)]),
+        ("--cases O2 R --sets other", ["other"], [*(f"R{n}" for n in range(1, 16)), "O2"]),
+    ],
+)
+def test_a_letter_names_a_series_and_products_run_only_when_named(
+    monkeypatch, options, sets, labels
+):
+    runs = []
+    monkeypatch.setattr(command, "run", lambda _, *chosen: runs.append(chosen[:2]))
+    monkeypatch.setattr(sys, "argv", ["bench", *options.split()])
+    bench_ntops.main()
+
+    assert runs == [(sets, labels)]
+
+
+def test_stock_gets_the_bounded_block_sizes_and_stages(monkeypatch):
+    def make(arrangement, **options):
+        return lambda: (arrangement(), options)
+
+    monkeypatch.setattr(routing, "STOCK_MAKE", make)
+    arrangement, options = functools.partial(dict, block_size=None), {"num_stages": None}
+    bounded, unchanged = routing.stock_make({"block_size": 64}), routing.stock_make({})
+
+    assert bounded(arrangement, **options)() == ({"block_size": 64}, {"num_stages": 3})
+    assert unchanged(arrangement, **options)() == ({"block_size": None}, options)
+
+
+def test_each_contender_takes_each_place_and_follows_each_other():
+    order = list(interleaved("abcd", 4))
+    rounds = [order[start : start + 4] for start in range(0, 16, 4)]
+    neighbours = [pair for round in rounds for pair in itertools.pairwise(round)]
+
+    assert all(sorted(line) == list("abcd") for line in (*rounds, *zip(*rounds)))
+    assert sorted(neighbours) == list(itertools.permutations("abcd", 2))
+
+
 def test_a_job_that_ends_its_worker_loses_no_other():
     jobs = ["first", "dies in prepare", "second", "raises in finish", "third"]
     workers = Workers(MortalServer, 1)
@@ -89,7 +157,7 @@ def test_the_check_passes_pytorch_and_fails_zeros(label):
     zeros = tuple(map(torch.zeros_like, right)) if type(right) is tuple else right * 0
     good, bad = (accuracy.check(r, right, operator, inputs, expected) for r in (right, zeros))
 
-    assert good.largest < 1e-5 and good.repeats
+    assert good.largest < 1e-5 * max(1, expected.abs().max() / 10) and good.repeats
     assert bad.relative > summary.WRONG and not bad.repeats
 
 
@@ -108,3 +176,16 @@ def test_the_summary_takes_the_faster_peer_and_names_what_is_amiss():
 
     assert mean.startswith("all: 2.00 times") and mean.endswith("4.00 (R1 main fp16)")
     assert problem == "R2 main fp16: submitted has the error 0.003, over twice stock's 0.001"
+
+
+def test_the_summary_gives_the_products_a_mean_of_their_own():
+    def row(label, library, speedup):
+        times = {"submitted_runtime_ms": library, "eager_runtime_ms": 1, "speedup": speedup}
+
+        return Job(label, "main", "fp16").blank_row() | times
+
+    lines = list(summary.lines([row("R1", 7, 1), row("P1", 1, 2), row("P12", 4, 8)]))
+    peer, stock = (line for line in lines if line.startswith("main, P cases: "))
+
+    assert "4.00 - 8.00" in " ".join(next(line for line in lines if line[:3] == "P12").split())
+    assert "2.00 times the faster peer" in peer and "4.00 times stock's speed" in stock

@@ -8,7 +8,8 @@ from typing import Any
 import harness
 import torch
 
-from memory_bound.cases import CASES, DTYPES, NUMBERS, Operator, Shape
+from comparison.cases import CASES, NUMBERS
+from comparison.cases.base import DTYPES, Case, Operator, Shape
 
 COLUMNS = {
     "stock": "baseline",
@@ -39,12 +40,16 @@ class Job:
         return f"{self.label}-{self.set}-{self.dtype}"
 
     @property
+    def case(self) -> Case:
+        return CASES[self.label]
+
+    @property
     def operator(self) -> Operator:
-        return CASES[self.label].operator
+        return self.case.operator
 
     @property
     def shape(self) -> Shape:
-        shape: Shape = getattr(CASES[self.label], "tiny" if self.is_tiny else self.set)
+        shape: Shape = getattr(self.case, "tiny" if self.is_tiny else self.set)
 
         return shape
 
@@ -57,7 +62,7 @@ class Job:
         """Every field, so that a row has them all also after a failure."""
         return {
             "case": NUMBERS[self.label],
-            "name": f"{self.operator.name}, {'x'.join(map(str, self.shape))}",
+            "name": f"{self.operator.name}, {self.operator.describe(self.shape)}",
             "label": self.label,
             "set": self.set,
             "dtype": self.dtype,

@@ -4,15 +4,15 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memory_bound.cases import CASES
-from memory_bound.job import COLUMNS
+from comparison.cases import CASES, SERIES
+from comparison.job import COLUMNS
 
 Row = dict[str, Any]
 
 WRONG = 0.05
 """A relative error that no rounding explains."""
 
-_WIDTHS = (9, 5, 4, 7, 7, 7, 8, 6, 6, 6, 7, 8, 8)
+_WIDTHS = (9, 5, 4, 7, 7, 7, 8, 6, 6, 6, 8, 7, 8, 8)
 
 
 def over_peer(row: Row) -> float | None:
@@ -40,7 +40,7 @@ def problems(row: Row) -> Iterator[str]:
 
 def heading() -> str:
     return _aligned(
-        "case", "set", "type", *COLUMNS, "/peer", "/copy", "first s", "error", "stock's"
+        "case", "set", "type", *COLUMNS, "/peer", "/copy", "speed-up", "first s", "error", "stock's"
     )
 
 
@@ -52,13 +52,14 @@ def line(row: Row) -> str:
         *(_text(row[f"{column}_runtime_ms"], ".1f", 1000) for column in COLUMNS.values()),
         _text(over_peer(row), ".2f"),
         _text(_ratio(library, row["copy_runtime_ms"]), ".2f"),
+        _text(row["speedup"], ".2f"),
         _text(row["first_call_ms"], ".1f", 1 / 1000),
         *(_text(errors.get(column), ".1e") for column in ("submitted", "baseline")),
     )
 
 
 def lines(rows: Sequence[Row]) -> Iterator[str]:
-    yield "Times are in µs. Errors are the largest against float64."
+    yield "Times are in µs. The speed-up is over stock. Errors are the largest against float64."
     yield heading()
     yield from map(line, rows)
     yield from _ablation(rows)
@@ -80,7 +81,7 @@ def _means(rows: Sequence[Row]) -> Iterator[str]:
     groups: dict[str, list[Row]] = {}
 
     for row in rows:
-        kind = "R cases" if row["label"].startswith("R") else "families"
+        kind = next((f"{s} cases" for s in SERIES if row["label"] in SERIES[s]), "families")
         is_listed = row["set"] == "main" and row["dtype"] == CASES[row["label"]].dtype
         groups.setdefault(
             f"{row['set']}, {kind}" + f", {row['dtype']}" * (not is_listed), []
@@ -96,6 +97,12 @@ def _means(rows: Sequence[Row]) -> Iterator[str]:
             yield (
                 f"{name}: {mean:.2f} times the faster peer in the geometric mean of "
                 f"{len(ratios)}/{len(group)}, at worst {ratios[worst]:.2f} ({worst})"
+            )
+
+        if speedups := [row["speedup"] for row in group if row["speedup"]]:
+            yield (
+                f"{name}: {statistics.geometric_mean(speedups):.2f} times stock's speed in the "
+                f"geometric mean of {len(speedups)}/{len(group)}"
             )
 
     if called := [row for row in rows if row["first_call_cores"]]:

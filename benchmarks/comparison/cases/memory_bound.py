@@ -1,72 +1,17 @@
-"""Each case: its operator, PyTorch's, and its shapes."""
+"""Reductions, norms, windows and copies."""
 
-import functools
-import importlib
 import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from harness import Empty
 
-from memory_bound import kernels
-
-SETS = ("main", "other")
-
-DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
-
-FIRST_NUMBER = 101
-"""The suite's cases have the numbers below."""
+from comparison.cases import kernels
+from comparison.cases.base import Case, Operator, Shape, channels_last, ntops
 
 EPSILON, SHIFT = 1e-5, 37
-
-Shape = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Operator:
-    """:param run: Launches one NineToothed kernel.
-    :param inputs: Builds them from a function that makes a tensor of a shape, and a shape.
-    :param comparable: Takes a result and the inputs, and removes what may rightly differ.
-    :param reads_all: Whether it reads all of its inputs, and not only as much as it writes.
-    """
-
-    name: str
-    run: Callable[..., Any]
-    reference: Callable[..., Any]
-    inputs: Callable[[Empty, Shape], Sequence[torch.Tensor]] = lambda new, shape: [new(*shape)]
-    comparable: Callable[..., torch.Tensor] = lambda result, *inputs: result
-    dtypes: tuple[str, ...] = tuple(DTYPES)
-    reads_all: bool = True
-
-
-@dataclass(frozen=True)
-class Case:
-    """:param tiny: A shape that the interpreter runs quickly.
-    :param dtype: That of the main set, unless the user names others.
-    """
-
-    operator: Operator
-    main: Shape
-    other: Shape
-    tiny: Shape
-    dtype: str = "fp16"
-
-
-@functools.cache
-def ntops() -> Any:
-    return importlib.import_module("ntops").torch
-
-
-def channels_last(operator: Operator) -> Operator:
-    def inputs(new: Empty, shape: Shape) -> list[torch.Tensor]:
-        first, *others = operator.inputs(new, shape)
-
-        return [first.contiguous(memory_format=torch.channels_last), *others]
-
-    return replace(operator, name=f"{operator.name}, channels-last", inputs=inputs)
 
 
 def softmax(dim: int) -> Operator:
@@ -221,5 +166,3 @@ CASES = {
 """After ``R15`` come a negative step, a wrapped index, an index from data, a windowed copy,
 ``.offsets()`` in a lane-wise application, the index ``i * 4 + j``, two loops in one program, and a
 recurrence."""
-
-NUMBERS = {label: number for number, label in enumerate(CASES, FIRST_NUMBER)}

@@ -14,11 +14,12 @@ from unittest import mock
 
 import results
 
-from memory_bound import summary
-from memory_bound.cases import CASES, DTYPES, SETS
-from memory_bound.job import COLUMNS, Job
-from memory_bound.measure import Bench
-from memory_bound.workers import WorkerError, Workers
+from comparison import summary
+from comparison.cases import CASES
+from comparison.cases.base import DTYPES, SETS
+from comparison.job import COLUMNS, Job
+from comparison.measure import Bench
+from comparison.workers import WorkerError, Workers
 from ninetoothed_spec.passes.pipeline import PIPELINE
 from ninetoothed_spec.workbench.document import has_gpu
 
@@ -26,7 +27,7 @@ from ninetoothed_spec.workbench.document import has_gpu
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(f"for the sets {' and '.join(SETS)}").add_argument
     passes = [step.name for step in PIPELINE]
-    add("--dtypes", nargs="+", choices=DTYPES, help="default: one for main, and all for other")
+    add("--dtypes", nargs="+", choices=DTYPES, help="default: one for main, more for other")
     add("--columns", nargs="+", choices=COLUMNS, default=list(COLUMNS))
     add("--ablate", nargs="+", choices=passes, default=(), metavar="PASS", help="time each off")
     add("--retune", action="store_true", help="tune anew with a pass off")
@@ -42,7 +43,7 @@ def jobs_of(options: argparse.Namespace, name: str, labels: Sequence[str]) -> It
 
     for label in labels:
         case = CASES[label]
-        usual = [case.dtype] if name == "main" else DTYPES
+        usual = [case.dtype] if name == "main" else case.other_dtypes
         # The interpreter computes bf16 wrongly, and keeps a sum with a Python float in fp16.
         dtypes = options.dtypes or (usual if has_gpu() else ["fp32"])
 
@@ -63,15 +64,16 @@ def run(
     # Each worker has its share of the cores, which pools of its own would only fight over.
     variables = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
     variables |= {} if has_gpu() else {"TRITON_INTERPRET": "1"}
+    batches = [list(jobs_of(options, name, labels)) for name in sets]
+    # A worker without a job would keep its cores from the others.
+    count = min(options.jobs, max(map(len, batches)))
     print(summary.heading(), file=sys.stderr)
 
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, variables):
         create = functools.partial(Bench, pathlib.Path(folder))
 
-        with contextlib.closing(Workers(create, options.jobs)) as workers:
-            for name in sets:
-                jobs = list(jobs_of(options, name, labels))
-
+        with contextlib.closing(Workers(create, count)) as workers:
+            for jobs in batches:
                 for job, row in workers.run(jobs, start + options.seconds):
                     if isinstance(row, WorkerError):
                         row = job.blank_row() | {"failures": {"case": str(row)}}

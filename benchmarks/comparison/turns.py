@@ -5,8 +5,8 @@ import fcntl
 import importlib
 import pathlib
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 from unittest import mock
 
 import torch
@@ -14,10 +14,24 @@ import triton
 
 SHORT_RUN_MS = {"warmup": 3, "rep": 15}
 
+_T = TypeVar("_T")
+
 
 def synchronize() -> None:
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         torch.cuda.synchronize()
+
+
+def interleaved(contenders: Sequence[_T], rounds: int) -> Iterator[_T]:
+    """Each once a round. A run inherits the clock of the one before, so the neighbours change too.
+
+    The rounds are the rows of a balanced Latin square: 0, 1, -1, 2, -2, and so on, plus the round.
+    """
+    for shift in range(rounds):
+        for place in range(len(contenders)):
+            step = (place + 1) // 2 if place % 2 else -place // 2
+
+            yield contenders[(shift + step) % len(contenders)]
 
 
 class Turns:
@@ -59,9 +73,18 @@ class Turns:
 
         return mock.patch.object(triton.testing, "do_bench", in_turn)
 
-    def for_inductor(self) -> contextlib.AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def for_inductor(self) -> Iterator[None]:
+        """Within it, Inductor's tuner takes turns, and so does cuDNN's at a first convolution."""
         tuner = importlib.import_module(
             "torch._inductor.runtime.triton_heuristics"
         ).CachingAutotuner
+        # This import lists the convolution among the external kernels.
+        importlib.import_module("torch._inductor.lowering")
+        external = importlib.import_module("torch._inductor.select_algorithm").extern_kernels
 
-        return mock.patch.object(tuner, "bench", self.take()(tuner.bench))
+        with (
+            mock.patch.object(tuner, "bench", self.take()(tuner.bench)),
+            mock.patch.object(external, "convolution", self.take()(external.convolution)),
+        ):
+            yield

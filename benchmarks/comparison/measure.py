@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
 import os
 import pathlib
 import statistics
@@ -20,11 +19,11 @@ import torch
 import triton
 
 import ninetoothed_spec
-from memory_bound import accuracy, routing
-from memory_bound.cases import Operator
-from memory_bound.job import Job
-from memory_bound.routing import Side
-from memory_bound.turns import SHORT_RUN_MS, Turns, synchronize
+from comparison import accuracy, routing
+from comparison.cases.base import Operator
+from comparison.job import Job
+from comparison.routing import Side
+from comparison.turns import SHORT_RUN_MS, Turns, interleaved, synchronize
 from ninetoothed_spec import operators
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
@@ -55,6 +54,7 @@ class Bench:
         self._prepared: dict[Job, tuple[_Contenders, dict[str, Any]]] = {}
         cpu.prepare()
         routing.install()
+        torch.backends.cudnn.benchmark = True
         # Stock reads half a file if two processes write one text, which holds this counter.
         ninetoothed.Tensor.num_instances = os.getpid() * 10**4
 
@@ -106,12 +106,12 @@ class Bench:
             name: functools.partial(each, *inputs) for name, each in contenders.items()
         }
 
-        if "copy" in job.columns:
+        if "copy" in job.columns and job.case.has_copy:
             outputs = accuracy.tensors_of(job.operator.reference(*inputs))
             read = inputs if job.operator.reads_all else outputs
             runs["copy"] = harness.copy_of([*read, *outputs])
 
-        for _, (name, run) in itertools.product(range(harness.ROUNDS), runs.items()):
+        for name, run in interleaved(list(runs.items()), job.case.rounds):
             with _noting_failure(row, name):
                 row["rounds_ms"][name] = [*row["rounds_ms"].get(name, ()), _milliseconds(run)]
 
@@ -141,7 +141,8 @@ class Bench:
             yield
 
     def _stock(self, job: Job, inputs: Sequence[torch.Tensor]) -> Callable[..., Any]:
-        run = functools.partial(Side(routing.STOCK_MAKE).run, job.operator.run)
+        side = Side(routing.stock_make(job.operator.stock_blocks))
+        run = functools.partial(side.run, job.operator.run)
 
         with self._turns.for_triton(**SHORT_RUN_MS):
             run(*inputs)

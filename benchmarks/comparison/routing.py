@@ -6,13 +6,17 @@ stand-in that passes each call to the kernel of the side that is running.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 from unittest import mock
 
 import ninetoothed
+import torch
+import triton
 
 import ninetoothed_spec
+from ninetoothed_spec.operators.linear import NUM_STAGES
 
 STOCK_MAKE = ninetoothed.make
 
@@ -61,6 +65,27 @@ class _StandIn:
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         Side.running.launch(self, args, kwargs)
+
+
+def stock_make(blocks: Mapping[str, Any]) -> Callable[..., Any]:
+    """:param blocks: For the arrangement. With any, the stages are bounded too."""
+
+    def make(arrangement: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        bounded = functools.partial(arrangement, **blocks)
+        kernel = STOCK_MAKE(bounded, *args, **options | {"num_stages": NUM_STAGES})
+
+        return _taking_meta_tensors(kernel) if triton.knobs.runtime.interpret else kernel
+
+    return make if blocks else STOCK_MAKE
+
+
+def _taking_meta_tensors(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """ntops' attention passes one for an absent mask, and the interpreter cannot copy it."""
+
+    def real(arg: Any) -> Any:
+        return torch.zeros_like(arg, device="cpu") if getattr(arg, "is_meta", False) else arg
+
+    return lambda *args: kernel(*map(real, args))
 
 
 def install() -> None:

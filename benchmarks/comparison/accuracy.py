@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from memory_bound.cases import Operator
+from comparison.cases.base import Operator
 
 
 class Accuracy(NamedTuple):
@@ -21,7 +21,7 @@ class Accuracy(NamedTuple):
 def expected_of(operator: Operator, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
     wide = [input.double() if input.is_floating_point() else input for input in inputs]
 
-    return operator.comparable(operator.reference(*wide), *wide)
+    return operator.comparable((operator.in_float64 or operator.reference)(*wide), *wide)
 
 
 def check(

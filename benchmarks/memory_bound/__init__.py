@@ -1,1 +1,0 @@
-"""The reductions, norms, windows and copies that ``bench_ntops.py`` times."""
