@@ -110,7 +110,7 @@ def check_call(script, subject, call):
             actual, as_run = memory.read(), subject().as_run(call, memory.arguments)
 
         expected = results.get(as_run.get("B")) or expect(script, as_run)
-        difference = describe_difference(actual, expected.buffers)
+        difference = describe_difference(actual, expected.buffers, tolerance_of(script))
 
         if difference and has_gpu():
             opinion = stock_on_the_gpu(script, as_run, memory, actual, expected.buffers)
@@ -125,6 +125,13 @@ def check_call(script, subject, call):
 
     with blaming_the_library(script, calls[0], memory):
         return subject().counts(call, memory.arguments)
+
+
+def tolerance_of(script):
+    """The interpreter owes stock's bits unless it regroups."""
+    may_round = has_gpu() or script.options.get("regroups")
+
+    return script.options.get("tolerance", 0) if may_round else 0
 
 
 @contextlib.contextmanager
@@ -196,7 +203,7 @@ def stock_on_the_gpu(script, call, memory, actual, expected):
     except Exception:
         return "stock fails on this GPU"
 
-    if not describe_difference(theirs, expected):
+    if not describe_difference(theirs, expected, tolerance_of(script)):
         return "stock is right on this GPU"
 
     return (

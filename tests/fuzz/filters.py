@@ -61,7 +61,7 @@ class Defined(Bounded):
             check_division(operands[0].data, operands[1].data)
         elif operation == "cast_impl":
             check_cast(operands[0].data, result.data)
-        elif operation == "create_dot":
+        elif operation == "create_dot" and result.data.dtype.kind == "f":
             a, b, start = (np.abs(operand.data.astype(np.float64)) for operand in operands[:3])
             check_sum(a @ b + start, result.data.dtype)
         elif operation == "binary_op" and result.data.dtype.kind == "f":
@@ -84,6 +84,26 @@ class Defined(Bounded):
 
         if programs_conflict(self.programs):
             raise LeftOutError("programs conflict")
+
+
+class DefinedSoftmax(Defined):
+    """Its family keeps the sums exact, and a row that is masked entirely may be NaN."""
+
+    def compute(self, operation, operands, result):
+        if operation == "binary_op" and operands[-1] in (np.maximum, np.minimum):
+            check_ordered(operands[0].data, operands[1].data)
+        elif operation not in ("binary_op", "create_dot") or result.data.dtype.kind != "f":
+            super().compute(operation, operands, result)
+
+    def combine(self, values, function):
+        if function is not tl.standard._sum_combine:
+            check_ordered(values)
+
+
+def check_ordered(*arrays):
+    """A GPU's maximum drops a NaN."""
+    if any(np.isnan(values).any() for values in arrays):
+        raise LeftOutError("undefined value")
 
 
 def collides(access):

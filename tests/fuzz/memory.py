@@ -28,11 +28,24 @@ def fill_buffers(script, call):
         limits = (
             (-1, 4) if name == "table" else {"b": (0, 2), "f": (-4, 5), "i": (-99, 100)}[dtype.kind]
         )
-        values = rng.integers(*limits, span + 2 * MARGIN)
+        count, choices = span + 2 * MARGIN, script.options.get("values", {}).get(name)
+        values = rng.choice(choices, count) if choices else rng.integers(*limits, count)
         # Triton may store any byte in a `bool`.
         buffers[name] = values.astype(np.int8 if dtype.kind == "b" else dtype)
 
+    for name, count in script.options.get("sparse", {}).items():
+        if name in script.views:
+            thin_out(rng, buffers[owner(script, call, name)], call[name], count)
+
     return buffers
+
+
+def thin_out(rng, buffer, view, count):
+    """Zeroes all but ``count`` elements in each row of the view."""
+    shape, strides, offset = view
+    steps = [stride * buffer.itemsize for stride in strides]
+    rows = np.lib.stride_tricks.as_strided(buffer[MARGIN + offset :], shape, steps)
+    rows[rng.random(shape).argsort() >= count] = 0
 
 
 class Memory:
@@ -64,10 +77,14 @@ class Memory:
         return {name: buffer.cpu().numpy().copy() for name, buffer in self._buffers.items()}
 
 
-def describe_difference(actual, expected):
+def describe_difference(actual, expected, tolerance=0):
     for name, ours in actual.items():
         theirs = expected[name]
         wrong = np.flatnonzero((ours != theirs) & ((ours == ours) | (theirs == theirs)))
+
+        if tolerance and ours.dtype.kind == "f":
+            pair = (values[wrong].astype(np.float64) for values in (ours, theirs))
+            wrong = wrong[~np.isclose(*pair, rtol=tolerance, atol=tolerance)]
 
         if wrong.size:
             return (

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import support
 import torch
 
-from fuzz.filters import Bounded, Defined, LeftOutError
+from fuzz.filters import Bounded, Defined, DefinedSoftmax, LeftOutError
 from fuzz.memory import Memory, fill_buffers
 from fuzz.scripts import Script, keywords_of
 from fuzz.shortcuts import shortcuts
@@ -52,7 +52,8 @@ def answer(path, call):
         return "refused by stock"
 
     memory = Memory(script, call, fill_buffers(script, call), "cpu")
-    trace = (Defined if script.target.is_parallel else Bounded)(script.options.get("room", 1))
+    defined = DefinedSoftmax if script.options.get("has_softmax") else Defined
+    trace = (defined if script.target.is_parallel else Bounded)(script.options.get("room", 1))
 
     try:
         with shortcuts(), recording(trace):

@@ -2,11 +2,12 @@
 
 import dataclasses
 import random
-import re
 
-from fuzz import families, indexed, reductions
+from fuzz import attention, convolutions, families, indexed, products, reductions
+from fuzz.scripts import mentions
 
 FAMILIES = families.FAMILIES | indexed.FAMILIES | reductions.FAMILIES
+FAMILIES |= products.FAMILIES | convolutions.FAMILIES | attention.FAMILIES
 
 EXTRAS = {
     "table": {"ndim": 1, "dtype": "int32", "other": 0},
@@ -38,10 +39,6 @@ def draw_program(seed, target, families=FAMILIES):
 def weights_of(names):
     """Of the families with these names, or of all."""
     return {f: weight for f, weight in FAMILIES.items() if not names or f.__name__ in names}
-
-
-def mentions(lines, name):
-    return any(re.search(rf"(?<![\w.]){name}\b", line) for line in lines)
 
 
 def without_unused_entries(program):

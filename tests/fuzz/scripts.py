@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import pathlib
+import re
 import textwrap
 
 import ninetoothed
@@ -65,6 +66,8 @@ class Program:
     :param lanes: About how many elements a tile has.
     :param sizes: The values of ``B`` among which a tuner may choose.
     :param options: How the library makes it. ``room`` multiplies the limits on stock's run.
+        ``values`` gives a tensor the numbers to draw from, and ``sparse`` how many in a row
+        are not zero. ``tolerance`` is the error allowed, relative to a result or to 1.
     """
 
     tensors: dict
@@ -95,6 +98,10 @@ class Program:
 
 def indented(lines):
     return textwrap.indent("\n".join(lines), "    ")
+
+
+def mentions(lines, name):
+    return any(re.search(rf"(?<![\w.]){name}\b", line) for line in lines)
 
 
 class Script:

@@ -6,7 +6,8 @@ import itertools
 import time
 from dataclasses import replace
 
-from fuzz.programs import mentions, without_unused_entries
+from fuzz.programs import without_unused_entries
+from fuzz.scripts import mentions
 
 PLAIN_OPTIONS = {"hint": "inferred", "size": "small", "tuned_sizes": ()}
 
