@@ -10,7 +10,17 @@ import os
 import runpy
 
 import pytest
-from fuzz import families, indexed, oracle, reductions, subjects, workers
+from fuzz import (
+    attention,
+    convolutions,
+    families,
+    indexed,
+    oracle,
+    products,
+    reductions,
+    subjects,
+    workers,
+)
 from fuzz.compare import FailureError
 from fuzz.faults import without_barriers
 from fuzz.memory import Memory, fill_buffers
@@ -42,6 +52,9 @@ SCHEDULES = {
     reductions.draw_folds: {"sweep", "split", "unroll"},
     reductions.draw_batches: {"batch", "spread"},
     reductions.draw_poolings: {"windows"},
+    products.draw_products: {"descriptors", "bands", "persist", "share"},
+    convolutions.draw_convolutions: {"reorder", "padding"},
+    attention.draw_attention: {"skip", "edges", "delay", "stack", "share"},
     indexed.draw_reversed: {"retile"},
     indexed.draw_mirrored: {"mirror"},
     indexed.draw_offsets: {"retile"},

@@ -12,6 +12,7 @@ from unittest import mock
 import torch
 from support import regrouped
 
+from fuzz.choices import drawn_limits, limited_products
 from fuzz.filters import LeftOutError
 from fuzz.memory import Memory, describe_difference, fill_buffers
 from fuzz.oracle import expect
@@ -69,6 +70,7 @@ def compare(path, tally=None, deadline=math.inf):
 
     with (
         treated_as(script.options["size"], **script.options.get("tilings", {})),
+        limited_products(**drawn_limits(script.options.get("choices"))),
         regrouped() if script.options.get("regroups") else contextlib.nullcontext(),
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, NINETOOTHED_SPEC_CACHE_DIR=folder),

@@ -18,7 +18,7 @@ from ninetoothed_spec.tuning.resources import Resources
 # In microseconds, for one multiprocessor of a recent GPU.
 _PER_PROGRAM, _PER_STEP, _PER_BYTE = 0.5, 0.2, 1 / 40_000
 
-_PER_LAUNCH, _MOST_PARTS = 5, 32
+_PER_LAUNCH = 5
 
 # Past this many elements of a tile a thread spills registers. Two products keep two tiles.
 _ELEMENTS_PER_THREAD = 128
@@ -46,7 +46,7 @@ class Cost:
         self._shared_bytes = current_device().shared_bytes
         self._work: dict[tuple[tuple[str, int], ...], tuple[int, float, int]] = {}
 
-    def __call__(self, schedule: Schedule) -> float:
+    def __call__(self, schedule: Schedule, may_share: bool = True) -> float:
         """In microseconds: the programs of the busiest multiprocessor, one after another."""
         if schedule.block_sizes not in self._work:
             self._work[schedule.block_sizes] = self._count_work(schedule.block_sizes)
@@ -60,8 +60,8 @@ class Cost:
         # Loads that Triton cannot run ahead need less memory, but a pass may make them such.
         spills |= self._loop_bytes(schedule) * schedule.num_stages > self._shared_bytes
 
-        if self._dots and self._may_share:
-            parts = min(self._resources.multiprocessors // max(programs, 1), _MOST_PARTS)
+        if self._dots and self._may_share and may_share:
+            parts = min(self._resources.multiprocessors // max(programs, 1), time // _PER_LAUNCH)
             time = min(time, time / max(parts, 1) + _PER_LAUNCH)
 
         return rounds * (_PER_PROGRAM + time * tiles * (_SPILLING if spills else 1) * (1 + waits))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.stock.generate import Stock
+from ninetoothed_spec.tuning.cost import Cost
 from ninetoothed_spec.tuning.resources import Resources
 
 WARP_COUNTS = (1, 2, 4, 8, 16)
@@ -45,7 +47,7 @@ class Space:
         bases: Sequence[Schedule],
         resources: Resources,
         spans: Mapping[str, int],
-        cost: Callable[[Schedule], float],
+        cost: Cost,
     ) -> None:
         has_open_stages = stock.has_open_stages and resources.has_stages
         # With more warps than its default 8, Triton 3.6 miscompiles some small products.
@@ -90,9 +92,10 @@ class Space:
         if len(spans) < 2:
             return balanced
 
-        usual = (s for s in self._points if (s.num_warps, s.num_stages) == self._first_options)
+        usual = [s for s in self._points if (s.num_warps, s.num_stages) == self._first_options]
+        costs = (functools.partial(self.cost, may_share=each) for each in (True, False))
 
-        seeds = _distinct([min(usual, key=self.cost, default=None), *balanced])
+        seeds = _distinct([*(min(usual, key=cost, default=None) for cost in costs), *balanced])
         seeds.sort(key=self.cost)
 
         return [*seeds[:2], *self._hopeful(seeds[2:], seeds[0])] if seeds else []

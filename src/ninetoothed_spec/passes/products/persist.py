@@ -30,7 +30,7 @@ _MAX_TILES = 2**30
 _EPILOGUE_BYTES = 2**15
 """Triton passes a tile through shared memory before a store, and the loop's is now in use."""
 
-_FEW_STEPS = 2
+FEW_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def count_residents(variant: Variant, call: Workload) -> int:
         return 0
 
     needed, steps = pipeline_bytes(variant, call), count_steps(found.loop, call)
-    is_alone = 2 * needed > device.shared_bytes or (steps or 0) <= _FEW_STEPS
+    is_alone = 2 * needed > device.shared_bytes or (steps or 0) <= FEW_STEPS
     is_due = (
         is_alone
         and needed + _EPILOGUE_BYTES <= device.shared_bytes
