@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import torch
 from triton.runtime import interpreter
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 LANEWISE = (
     *("binary_op", "ternary_op", "unary_op", "cast_impl", "create_addptr", "create_bitcast"),
@@ -54,7 +55,8 @@ class Trace:
         self._storages = []
 
     def launch(self, arguments):
-        storages = (a.untyped_storage() for a in arguments if isinstance(a, torch.Tensor))
+        tensors = (a.base if isinstance(a, TensorDescriptor) else a for a in arguments)
+        storages = (a.untyped_storage() for a in tensors if isinstance(a, torch.Tensor))
         self._storages = [(s.data_ptr(), s.data_ptr() + s.nbytes()) for s in storages]
 
     def start_program(self, count):

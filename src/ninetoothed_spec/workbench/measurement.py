@@ -14,6 +14,7 @@ from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.report import report_of
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
+from ninetoothed_spec.tuning.cost import Cost
 from ninetoothed_spec.tuning.resources import Resources
 from ninetoothed_spec.tuning.snapshot import Snapshot
 from ninetoothed_spec.tuning.space import Space
@@ -93,7 +94,8 @@ def _sweep(probe: Probe) -> list[dict[str, Any]]:
     near = (s for s in (best, *others) if len(set(s.as_tuned().block_sizes) - sizes) <= 1)
     bases = [dataclasses.replace(best, block_sizes=s.block_sizes, tiles=s.tiles) for s in near]
     resources = Resources(probe.kernel, probe.values(probe.bound()))
-    schedules = Space(stock, bases, resources, dict(best.block_sizes), lambda _: 0).schedules
+    cost = Cost(probe.kernel, probe.call, resources, may_share=False)
+    schedules = Space(stock, bases, resources, dict(best.block_sizes), cost).schedules
 
     def row(schedule: Schedule, milliseconds: float) -> dict[str, Any]:
         parameters, tuned = probe.handle.signature.parameters, schedule.as_tuned()
