@@ -52,7 +52,7 @@ SCHEDULES = {
     reductions.draw_folds: {"sweep", "split", "unroll"},
     reductions.draw_batches: {"batch", "spread"},
     reductions.draw_poolings: {"windows"},
-    products.draw_products: {"descriptors", "bands", "persist", "share"},
+    products.draw_products: {"descriptors", "bands", "persist", "stages", "share"},
     convolutions.draw_convolutions: {"reorder", "padding"},
     attention.draw_attention: {"skip", "edges", "delay", "stack", "share"},
     indexed.draw_reversed: {"retile"},

@@ -143,6 +143,7 @@ class Schedule:
     :param descriptors: The pointers whose boxes go through tensor descriptors.
     :param residents: How many programs start, to take the tiles in turns.
     :param delays: Whether the second of two chained products runs one step late.
+    :param stages: Those of a product's loop, if they are not ``num_stages``.
     """
 
     block_sizes: tuple[tuple[str, int], ...] = ()
@@ -173,6 +174,7 @@ class Schedule:
     bands: Bands | None = None
     residents: int = 0
     delays: bool = False
+    stages: int = 0
 
     @property
     def moves_programs(self) -> bool:

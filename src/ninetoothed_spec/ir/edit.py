@@ -229,6 +229,15 @@ def between(loop: Statement, start: Node, stop: Node) -> Statement:
     return replace(loop, node=node, sites=(*limits, Index(one, one)))
 
 
+def with_stages(loop: Statement, count: int) -> Statement:
+    """:param loop: One over Python's ``range``."""
+    assert isinstance(loop.node, ast.For) and isinstance(loop.node.iter, ast.Call)
+    node, option = copy.copy(loop.node), ast.keyword("num_stages", ast.Constant(count))
+    node.iter = ast.Call(code("tl.range"), loop.node.iter.args, [option])
+
+    return replace(loop, node=node)
+
+
 def branch(test: Node, body: Block, *sites: Site) -> Statement:
     """:param sites: Those that the holes in ``test`` are numbered among."""
     return Statement(ast.If(test, [], []), sites, (body, ()))

@@ -31,6 +31,7 @@ from ninetoothed_spec.passes.products.reorder import Reorder
 from ninetoothed_spec.passes.products.share import Share
 from ninetoothed_spec.passes.products.skip import Skip
 from ninetoothed_spec.passes.products.stack import Stack
+from ninetoothed_spec.passes.products.stages import Stages
 from ninetoothed_spec.passes.realign import Realign
 from ninetoothed_spec.passes.reciprocals import Reciprocals
 from ninetoothed_spec.passes.retile import Retile
@@ -47,7 +48,7 @@ PIPELINE: tuple[Pass, ...] = (
     *(Stack(), Reorder(), Bands(), Persist(), Skip(), Share(), Edges()),
     *(Tails(), Realign(), Loops(), Prefetch(), Forward(), Broadcast(), Reciprocals()),
     # After `delay`, equal sites may stand for different steps, which `forward` must not see.
-    *(Cleanup(), Fills(), Delay(), Descriptors()),
+    *(Cleanup(), Fills(), Delay(), Stages(), Descriptors()),
     # Last, so that it orders the accesses as the others have left them.
     Order(),
 )
@@ -57,7 +58,7 @@ OPENING: tuple[Pass, ...] = (Windows(), Spread())
 TILING: tuple[Pass, ...] = (Retile(), Sweep(), Split(), Batch(), Stack(), Reorder(), Skip())
 
 LOADING: tuple[Pass, ...] = (
-    *(Share(), Edges(), Descriptors(), Bands(), Persist(), Delay()),
+    *(Share(), Edges(), Descriptors(), Bands(), Persist(), Delay(), Stages()),
     *(Unroll(), Mirror(), Realign(), Prefetch(), Reciprocals()),
 )
 

@@ -19,7 +19,7 @@ from ninetoothed_spec.passes.products.boxes import ALIGNED_BYTES, box_of
 from ninetoothed_spec.passes.products.findings import Finding, is_large_product
 from ninetoothed_spec.passes.products.form import product_loops, readable, require_unwritten
 from ninetoothed_spec.passes.products.persist import count_residents
-from ninetoothed_spec.passes.products.sizes import pipeline_bytes
+from ninetoothed_spec.passes.products.sizes import count_stages, step_bytes
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Descriptors(Pass):
 
         # Such a store runs beside the next tile's loop, and gains most where it would be masked.
         if count_residents(variant, with_loads):
-            room = call.device.shared_bytes - pipeline_bytes(variant, call)
+            room = call.device.shared_bytes - count_stages(variant, call) * step_bytes(variant)
 
             for store in (each[0] for p, each in boxes.items() if p not in operands):
                 itemsize = variant.facts.premises.dtype(store.pointer).itemsize

@@ -15,7 +15,12 @@ from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.moves import ObstacleError, require_at_most
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
 from ninetoothed_spec.passes.products.form import only_loop, readable, require_range, with_radices
-from ninetoothed_spec.passes.products.sizes import count_steps, pipeline_bytes, tile_elements
+from ninetoothed_spec.passes.products.sizes import (
+    count_stages,
+    count_steps,
+    step_bytes,
+    tile_elements,
+)
 from ninetoothed_spec.passes.programs import grid_of
 from ninetoothed_spec.remarks import Remark
 
@@ -78,7 +83,7 @@ def count_residents(variant: Variant, call: Workload) -> int:
     if not {load.pointer for load in dot_operands(found.loop)} <= chosen.descriptors:
         return 0
 
-    needed, steps = pipeline_bytes(variant, call), count_steps(found.loop, call)
+    needed, steps = count_stages(variant, call) * step_bytes(variant), count_steps(found.loop, call)
     is_alone = 2 * needed > device.shared_bytes or (steps or 0) <= FEW_STEPS
     is_due = (
         is_alone

@@ -21,6 +21,9 @@ from ninetoothed_spec.passes.substitution import is_normal
 if TYPE_CHECKING:
     from ninetoothed_spec.compiler.build import Variant
 
+_FILLED, _MAX_STAGES = 0.72, 8
+"""The rest of shared memory is for the epilogue."""
+
 
 @per_variant
 def step_bytes(variant: Variant) -> int:
@@ -37,6 +40,16 @@ def step_bytes(variant: Variant) -> int:
 def pipeline_bytes(variant: Variant, call: Workload) -> int:
     """The shared memory that the operands of all stages take."""
     return step_bytes(variant) * max(call.num_stages, 1)
+
+
+def count_stages(variant: Variant, call: Workload) -> int:
+    """For a program that has a multiprocessor to itself: enough to hide the loads alone."""
+    needed = pipeline_bytes(variant, call)
+
+    if 2 * needed > call.device.shared_bytes or "stages" in call.chosen.without:
+        return call.num_stages
+
+    return min(int(_FILLED * call.device.shared_bytes) // max(step_bytes(variant), 1), _MAX_STAGES)
 
 
 def count_steps(loop: Step, call: Workload) -> int | None:

@@ -1,0 +1,78 @@
+"""Gives a product's loop the number of stages that its new form wants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ninetoothed_spec.compiler.workload import Workload
+from ninetoothed_spec.guards.facts import Facts
+from ninetoothed_spec.ir.dots import dot_operands, fed_dots
+from ninetoothed_spec.ir.edit import with_stages
+from ninetoothed_spec.ir.flow import Kind, Step
+from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.statements import Statement
+from ninetoothed_spec.passes.base import Options, Pass
+from ninetoothed_spec.passes.products.findings import is_large_product
+from ninetoothed_spec.passes.products.form import product_loops
+from ninetoothed_spec.passes.products.sizes import count_stages, pipeline_bytes, step_bytes
+from ninetoothed_spec.remarks import Remark
+
+if TYPE_CHECKING:
+    from ninetoothed_spec.compiler.build import Variant
+
+_WARP_GROUP = 4
+
+_PROGRAMS, _OTHER_BYTES = 3, 2**13
+"""So many programs of one warp group hide one another's exponentials. Each has its queries too."""
+
+
+@dataclass(frozen=True)
+class Stages(Pass):
+    name: str = "stages"
+
+    field = "stages"
+
+    def options(self, variant: Variant, call: Workload) -> Options:
+        loops = product_loops(variant.kernel) if is_large_product(variant, call) else []
+        chosen, count = call.chosen, call.num_stages
+
+        if len(loops) != 1 or not _is_open(loops[0]) or not chosen.descriptors:
+            return (), ()
+
+        room = call.device.shared_bytes // _PROGRAMS - _OTHER_BYTES
+        is_crowded = 2 * step_bytes(variant) <= room < pipeline_bytes(variant, call)
+
+        if chosen.residents:
+            count = count_stages(variant, call)
+        elif (
+            is_crowded
+            and fed_dots(loops[0])
+            and call.num_warps == _WARP_GROUP
+            and not (chosen.delays or chosen.shares)
+            and {load.pointer for load in dot_operands(loops[0])} <= chosen.descriptors
+        ):
+            count = room // step_bytes(variant)
+
+        return [count] * (count != call.num_stages), ()
+
+    def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
+        if not (count := facts.schedule.stages):
+            return kernel, []
+
+        loops = list(filter(_is_open, product_loops(kernel)))
+
+        def rewrite(step: Step, statement: Statement) -> Iterator[Statement]:
+            yield with_stages(statement, count) if step in loops else statement
+
+        return replace(kernel, body=kernel.flow.rebuilt(rewrite)), [
+            Remark(self.name, True, f"the product's loop has {count} stages")
+        ]
+
+
+def _is_open(loop: Step) -> bool:
+    """Whether it is over Python's ``range``, which has no options of the author's."""
+    limits = (value.operands[0] for value in loop.values if value.kind is Kind.COUNTER)
+
+    return any((each.kind, each.name) == (Kind.BUILTIN, "range") for each in limits)
