@@ -7,16 +7,27 @@ from collections.abc import Mapping
 from typing import Any
 
 import triton
+from triton.backends.compiler import GPUTarget
 
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.compiler.workload import WARP_SIZE
-from ninetoothed_spec.ir.dots import dot_operands, dots_in
-from ninetoothed_spec.ir.expr import Evaluator, Lane, walk
+from ninetoothed_spec.ir.dots import dots_in
+from ninetoothed_spec.ir.expr import Evaluator
 from ninetoothed_spec.ir.kernel import Kernel
-from ninetoothed_spec.ir.statements import Access, expressions_of
-from ninetoothed_spec.memory import is_vectorizable
+from ninetoothed_spec.ir.statements import Access
+from ninetoothed_spec.passes.branches import live_kernel
+from ninetoothed_spec.tuning.alignment import lanes_of
+from ninetoothed_spec.tuning.allocation import Allocation, Allocator
+from ninetoothed_spec.tuning.factors import Body, bodies_of
 
 _REGISTERS_PER_THREAD = 255
+
+_TENSOR_MEMORY_COLUMNS = 512
+
+_INTERPRETED = GPUTarget("cuda", 90, WARP_SIZE)
+"""The interpreter has no target, and its stand-in for a device describes an H100."""
+
+_BlockSizes = tuple[tuple[str, int], ...]
 
 
 class Resources:
@@ -25,9 +36,9 @@ class Resources:
     def __init__(self, kernel: Kernel | None, values: Mapping[str, Any]) -> None:
         loops = kernel.flow.loops if kernel else []
         self._values = values
-        self._lanes = {access: _lanes(access) for access in (kernel.accesses if kernel else ())}
-        self._operands = [set(dot_operands(loop)) for loop in loops]
-        self._elements: dict[tuple[tuple[str, int], ...], dict[Access, int]] = {}
+        self._lanes = {access: lanes_of(access) for access in (kernel.accesses if kernel else ())}
+        self._evaluators: dict[_BlockSizes, Evaluator] = {}
+        self._elements: dict[_BlockSizes, dict[Access, int]] = {}
 
         # Triton pipelines only the loads of a loop with a `dot`.
         self.has_stages = kernel is None or bool(dots_in(kernel.flow, loops))
@@ -38,43 +49,44 @@ class Resources:
         properties = driver.utils.get_device_properties(driver.get_current_device())
         self.multiprocessors: int = properties.get("multiprocessor_count", 1)
         self._shared_bytes = properties["max_shared_mem"]
-        target = None if triton.knobs.runtime.interpret else driver.get_current_target()
-        # From Hopper on, a step's operands stay in their buffer while it multiplies.
-        self._spare_stages = target is not None and not (
-            target.backend == "cuda" and target.arch >= 90
-        )
+        target = _INTERPRETED if triton.knobs.runtime.interpret else driver.get_current_target()
+        self._arch = target.arch if target.backend == "cuda" else 0
+        self._bodies: list[Body] = []
+
+        if kernel and self.may_have_dots and not kernel.obstacle and self._arch:
+            self._bodies += bodies_of(live_kernel(kernel, values).flow, values)
 
     def fits(self, schedule: Schedule) -> bool:
-        elements = self.elements(schedule.block_sizes)
-        buffers = max(1, schedule.num_stages - self._spare_stages)
-
-        def size(load: Access) -> int:
-            tensor = self._values[load.pointer]
-            is_pipelined = tensor.element_size() >= 4 or is_vectorizable(tensor)
-
-            return int(elements[load] * tensor.element_size() * (buffers if is_pipelined else 1))
-
+        shared_bytes, columns = self.allocation(schedule)
+        largest = max(self.elements(schedule.block_sizes).values(), default=0)
         registers = _REGISTERS_PER_THREAD * WARP_SIZE * schedule.num_warps
+        # A sum in tensor memory takes no registers while the loop runs.
+        spills = not columns and largest * (schedule.tiles or 1) > registers
 
-        largest = max(elements.values(), default=0) * (schedule.tiles or 1)
-
-        return largest <= registers and all(
-            sum(map(size, loads)) <= self._shared_bytes for loads in self._operands
+        return (
+            not spills and shared_bytes <= self._shared_bytes and columns <= _TENSOR_MEMORY_COLUMNS
         )
 
-    def elements(self, block_sizes: tuple[tuple[str, int], ...]) -> dict[Access, int]:
+    def allocation(self, schedule: Schedule) -> Allocation:
+        """At most what the compiler will report."""
+        allocator = Allocator(self._arch, schedule, self._evaluator(schedule.block_sizes))
+        each = [Allocation(0, 0), *map(allocator.allocation, self._bodies)]
+
+        return Allocation(*map(max, zip(*each)))
+
+    def elements(self, block_sizes: _BlockSizes) -> dict[Access, int]:
         """Of each access's tile."""
         if block_sizes not in self._elements:
-            evaluate = Evaluator({**self._values, **dict(block_sizes)})
+            evaluate = self._evaluator(block_sizes)
             self._elements[block_sizes] = {
-                access: math.prod(evaluate(lane.size) or 1 for lane in lanes)
+                access: math.prod(evaluate(lane.size) or 1 for lane in lanes.values())
                 for access, lanes in self._lanes.items()
             }
 
         return self._elements[block_sizes]
 
+    def _evaluator(self, block_sizes: _BlockSizes) -> Evaluator:
+        if block_sizes not in self._evaluators:
+            self._evaluators[block_sizes] = Evaluator({**self._values, **dict(block_sizes)})
 
-def _lanes(access: Access) -> list[Lane]:
-    lanes = (part for part in walk(expressions_of(access)) if isinstance(part, Lane))
-
-    return list({lane.axis - lane.rank: lane for lane in lanes}.values())
+        return self._evaluators[block_sizes]
