@@ -15,6 +15,7 @@ import support
 import torch
 import triton
 from ninetoothed import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ninetoothed_spec.aot.blueprint import draw_up
 from ninetoothed_spec.aot.cubins import type_of
@@ -94,11 +95,18 @@ def interpret(program, values):
         for buffer in program.buffers
     }
 
+    def passed(argument):
+        if not isinstance(argument, Descriptor):
+            return (
+                value_of(argument.value) if isinstance(argument, Integer) else given[argument.name]
+            )
+
+        layout = ([*map(value_of, numbers)] for numbers in (argument.shape, argument.strides))
+
+        return TensorDescriptor(given[argument.pointer], *layout, list(argument.box))
+
     for launch in program.launches:
-        arguments = (
-            value_of(a.value) if isinstance(a, Integer) else given[a.name] for a in launch.arguments
-        )
-        defined(launch.source, launch.entry)[value_of(launch.grid),](*arguments)
+        defined(launch.source, launch.entry)[value_of(launch.grid),](*map(passed, launch.arguments))
 
 
 @functools.lru_cache(32)

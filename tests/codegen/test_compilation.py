@@ -69,9 +69,10 @@ for name, inputs in {
 
 long_rows = ninetoothed_spec.make(rows_of(1024), centre, tensors(2, 2), num_warps=1)
 record("unaligned rows", long_rows.without("sweep", "batch", "unroll"), rows, rows)
-sizes = (256, 256, 8195, 8208, 8256, 0, 8195)
-copy_rows = define(copies._SOURCE.format(width=32, size=2048), "copy_rows", {})
-padding = copy_rows.warmup(rows, rows, *sizes, grid=(1,))
+copy = copies.copy_along("rows", 1, rows.shape, rows.stride())
+padding = define(copies._source(copy), "copy_rows", {}).warmup(
+    rows, rows, 256, 8195, 8208, 8256, 8195, grid=(1,)
+)
 results["padding stores vectors"] = "st.global.v4" in padding.asm["ptx"]
 compiled = [offline.compiled(kernel, x, x, x)]
 triton.runtime.driver.active.get_current_device = lambda: 1

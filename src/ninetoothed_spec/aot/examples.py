@@ -60,7 +60,10 @@ def for_large_calls(
         # A chain of loads is slow to build, so only the likeliest layouts get one.
         opening = schedule.opening if spec.purpose is Purpose.GIVEN or spec.is_usual else None
 
-        return build(dataclasses.replace(schedule, walk=walk, opening=opening))
+        # A product has variants of its own for that.
+        spreads = schedule.spreads and "dot" not in plain.kernel.flow.names
+
+        return build(dataclasses.replace(schedule, walk=walk, opening=opening, spreads=spreads))
 
     small, large = (
         scheduled(plain, with_tails, workload_of(blueprint, values, is_large))[0]
@@ -73,7 +76,7 @@ def for_large_calls(
     if small is not plain or len(large.guard) == len(plain.guard):
         return large, ()
 
-    return large, _as_checks([_spare_elements(large)], large)
+    return large, as_checks([spare_elements(large)], large)
 
 
 def has_rows(plain: Variant) -> bool:
@@ -126,7 +129,7 @@ def _suited(variant: Variant, build: _Build, example: Mapping[str, int]) -> tupl
     schedule = variant.facts.schedule
     survey = survey_of(build(Schedule(opening=schedule.opening, spreads=schedule.spreads)))
     assert isinstance(survey, Survey)
-    rows, spares = list(survey.rows.values()), [_spare_elements(variant)]
+    rows, spares = list(survey.rows.values()), [spare_elements(variant)]
 
     for pace in schedule.paces:
         row = rows[pace.loop]
@@ -139,16 +142,16 @@ def _suited(variant: Variant, build: _Build, example: Mapping[str, int]) -> tupl
     if schedule.parts > 0:
         spares.append(-survey.grid + 2 * survey.grid.evaluate(example))
 
-    return _as_checks(spares, variant)
+    return as_checks(spares, variant)
 
 
-def _spare_elements(variant: Variant) -> Polynomial:
+def spare_elements(variant: Variant) -> Polynomial:
     tensors = dict.fromkeys(access.argument for access in variant.original.accesses)
 
     return sum((product(variant.facts.sizes[t]) for t in tensors), ZERO) - workload.LARGE_CALL
 
 
-def _as_checks(spares: Iterable[Polynomial], variant: Variant) -> tuple[Check, ...]:
+def as_checks(spares: Iterable[Polynomial], variant: Variant) -> tuple[Check, ...]:
     tests = map(Nonnegative, spares)
 
     return tuple(Check(t.text(variant.kernel.signature.spell), t.condition) for t in tests)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ninetoothed_spec.guards.equal_sizes import expected_equal_sizes
 from ninetoothed_spec.guards.tiles import find_tilings
@@ -14,6 +15,7 @@ from ninetoothed_spec.ir.dots import dot_operands
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.passes.products.form import product_loops
 
 
 class Alignment(enum.IntEnum):
@@ -38,26 +40,42 @@ class Purpose(enum.Enum):
     ROWS = enum.auto()
     """A loop along rows that are short enough for one tile, or too few for the GPU."""
 
+    PRODUCT = enum.auto()
+    """A large product in aligned tensors."""
+
+    CONVOLUTION = enum.auto()
+    """A large product along a flattened K, whose operands are channels-last or are copied so."""
+
     RESERVE = enum.auto()
     """Too seldom taken for a second, scheduled variant."""
 
 
+_OWN_VARIANTS = (Purpose.PADDED, Purpose.ROWS, Purpose.PRODUCT, Purpose.CONVOLUTION)
+
+
 @dataclasses.dataclass(frozen=True)
 class Spec:
+    """:param kinds: For a product, the smaller calls that get variants too.
+    :param before_copies: The operands' layout, if ``hint`` is that of their copies.
+    """
+
     name: str
     hint: TilingHint
     alignment: Alignment
     purpose: Purpose = Purpose.COMMON
     is_usual: bool = False
+    kinds: tuple[str, ...] = ()
+    before_copies: TilingHint | None = None
 
 
 def variant_specs(kernel: Kernel, given: Sequence[TilingHint]) -> list[Spec]:
     """In the order in which the dispatcher tries them."""
     users = [
-        Spec(f"hint_{number}{suffix}", hint, alignment, purpose)
+        Spec(f"hint_{number}{suffix}", hint, alignment, purpose, kinds=("short", "few"))
         for number, hint in enumerate(given)
         for suffix, alignment, purpose in (
             *[("", Alignment.ROWS, Purpose.ROWS)] * bool(kernel.flow.loops),
+            *[("_product", Alignment.ROWS, Purpose.PRODUCT)] * bool(product_loops(kernel)),
             ("", Alignment.ROWS, Purpose.GIVEN),
             ("_unaligned", Alignment.POINTERS, Purpose.GIVEN),
         )
@@ -65,7 +83,7 @@ def variant_specs(kernel: Kernel, given: Sequence[TilingHint]) -> list[Spec]:
     distinct: dict[tuple[TilingHint, Alignment, Purpose | None], Spec] = {}
 
     for spec in (*users, *_common_specs(kernel)):
-        own = spec.purpose if spec.purpose in (Purpose.PADDED, Purpose.ROWS) else None
+        own = spec.purpose if spec.purpose in _OWN_VARIANTS else None
         distinct.setdefault((spec.hint, spec.alignment, own), spec)
 
     return list(distinct.values())
@@ -90,6 +108,28 @@ def _common_specs(kernel: Kernel) -> Iterator[Spec]:
     looped = [tiling.dims for tiling in find_tilings(kernel) if tiling.is_looped and tiling.dims]
     unrelated = layout(no_dense, TilingHint(index_width=32))
 
+    factors = {load.argument for loop in kernel.flow.loops for load in dot_operands(loop)}
+    swaps: dict[str, list[str]] = {}
+
+    if len(factors) == 2 and all(ranks[name] in (2, 3) for name in factors):
+        first, second = (name for name in ranks if name in factors)
+        swaps = {"b": [second], "a": [first], "ab": [first, second]}
+
+    if product_loops(kernel):
+        product = functools.partial(Spec, alignment=Alignment.ROWS, purpose=Purpose.PRODUCT)
+
+        if len(factors) == 2 and all(ranks[name] > 2 for name in factors):
+            yield from _convolution_specs(related, contiguous, ranks, factors)
+
+        yield product("product", layout(no_dense), kinds=("short", "few"))
+
+        for label, names in swaps.items():
+            kinds = {"a": ("few",), "b": ("short",)}.get(label, ())
+
+            yield product(
+                f"product_transposed_{label}", layout(no_dense, swapped=names), kinds=kinds
+            )
+
     if kernel.flow.loops:
         yield Spec("contiguous", contiguous, Alignment.ROWS, Purpose.ROWS)
 
@@ -110,13 +150,8 @@ def _common_specs(kernel: Kernel) -> Iterator[Spec]:
     yield Spec("rows_tail", rows, Alignment.ROWS)
     yield Spec("strided_tail", layout(no_dense), Alignment.ROWS)
 
-    factors = {load.argument for loop in kernel.flow.loops for load in dot_operands(loop)}
-
-    if len(factors) == 2 and all(ranks[name] in (2, 3) for name in factors):
-        first, second = (name for name in ranks if name in factors)
-
-        for label, names in ("b", [second]), ("a", [first]), ("ab", [first, second]):
-            yield Spec(f"transposed_{label}", layout(no_dense, swapped=names), Alignment.ROWS)
+    for label, names in swaps.items():
+        yield Spec(f"transposed_{label}", layout(no_dense, swapped=names), Alignment.ROWS)
 
     if len(set(ranks.values())) == 1 and not lanewise_obstacle(kernel):
         yield from _reordered_specs(related, list(ranks), no_dense)
@@ -128,6 +163,22 @@ def _common_specs(kernel: Kernel) -> Iterator[Spec]:
     yield Spec("unit_stride", unrelated, Alignment.ROWS, purpose)
     yield Spec("unit_stride_unaligned", unrelated, Alignment.NOTHING, purpose)
     yield Spec("contiguous_int64", wide, Alignment.POINTERS, Purpose.RESERVE)
+
+
+def _convolution_specs(
+    base: TilingHint, contiguous: TilingHint, ranks: Mapping[str, int], factors: Collection[str]
+) -> Iterator[Spec]:
+    spec = functools.partial(Spec, alignment=Alignment.ROWS, purpose=Purpose.CONVOLUTION)
+    channels = [(name, min(rank - 1, 1)) for name, rank in ranks.items()]
+    others = (dim for dim in contiguous.contiguous_dims if dim[0] not in factors)
+    copied = dataclasses.replace(
+        base,
+        contiguous_dims=[*(dim for dim in channels if dim[0] in factors), *others],
+        dense_dims=[dims for dims in contiguous.dense_dims if dims[0] not in factors],
+    )
+
+    yield spec("product_channels_last", dataclasses.replace(base, contiguous_dims=channels))
+    yield spec("product_copied", copied, before_copies=contiguous)
 
 
 def _reordered_specs(base: TilingHint, tensors: Sequence[str], rank: int) -> Iterator[Spec]:

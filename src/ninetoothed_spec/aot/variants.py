@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from ninetoothed_spec.aot import checks, examples
+from ninetoothed_spec.aot import checks, examples, products
 from ninetoothed_spec.aot.arguments import IsAligned, aligned_parameters, is_multiple, typed
 from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.aot.specs import Purpose, Spec, variant_specs
@@ -21,11 +21,11 @@ from ninetoothed_spec.arith.formula import (
 from ninetoothed_spec.compiler.build import Variant, build
 from ninetoothed_spec.compiler.choose import first_options, scheduled
 from ninetoothed_spec.compiler.program import Check, Program
-from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.compiler.schedule import Copy, Schedule
 from ninetoothed_spec.guards.formulas import PROGRAMS, last_of
 from ninetoothed_spec.guards.infer import infer_hint
 from ninetoothed_spec.guards.predicates import Apart, Predicate
-from ninetoothed_spec.guards.premises import Premises
+from ninetoothed_spec.guards.premises import Overlap, Premises
 from ninetoothed_spec.guards.tiles import ALIGNMENT, check_tiles, find_coverages, find_tilings
 from ninetoothed_spec.guards.width import Widths, wrapping_numerators
 from ninetoothed_spec.hint import TilingHint
@@ -39,6 +39,8 @@ from ninetoothed_spec.ir.syntax import dotted
 from ninetoothed_spec.mode import TooWideError, current_mode
 from ninetoothed_spec.passes.addresses import widen_addresses
 from ninetoothed_spec.passes.padding import Padding, after_copies
+from ninetoothed_spec.passes.products.masks import compared_scalars
+from ninetoothed_spec.passes.products.sizes import has_flattened_depth
 from ninetoothed_spec.remarks import Remark
 
 PARTLY_WIDE = "stock_partly_int64"
@@ -68,7 +70,7 @@ class Dispatch:
             n: str(p.argument) for n, p in parameters.items() if p.role is Role.POINTER
         }
         self._constexprs = {n: constants.get(n) for n, p in parameters.items() if p.is_constexpr}
-        self._build = functools.cache(functools.partial(build, kernel))
+        self._built: dict[Premises, dict[Schedule, Variant]] = {}
         far, reaches = self._raw_addresses()
 
         seen = dict.fromkeys(site.original for site in kernel.sites if isinstance(site, Index))
@@ -112,13 +114,26 @@ class Dispatch:
 
             self.faults.append(error)
 
+    def _build(self, premises: Premises, schedule: Schedule) -> Variant:
+        built = self._built.setdefault(premises, {})
+
+        if schedule not in built:
+            like = next(reversed(built.values()), None)
+            built[schedule] = build(self.kernel, premises, schedule, like)
+
+        return built[schedule]
+
     def _premises(self, hint: TilingHint | None, widths: Widths | None = None) -> Premises:
         """With a hint, for tensors that are apart."""
         constants = tuple((n, value, type(value) is bool) for n, value in self.constants.items())
         dtypes = tuple((n, self.blueprint.torch_dtype(t)) for n, t in self._tensors.items())
         widths = widths or self._widths[(hint and hint.index_width) or 32]
 
-        return Premises(hint, constants, dtypes, widths, None if hint is None else frozenset())
+        overlaps = None if hint is None else frozenset[Overlap]()
+        scalars = {n: str(self._parameters[n].argument) for n in compared_scalars(self.kernel)}
+        integers = (n for n, name in scalars.items() if self.blueprint.dtypes.get(name) == "i32")
+
+        return Premises(hint, constants, dtypes, widths, overlaps, frozenset(integers))
 
     def _raw_addresses(self) -> tuple[frozenset[str], tuple[Check, ...]]:
         """The pointers whose addresses 64-bit variants widen, or else a guard against the need."""
@@ -163,6 +178,7 @@ class Dispatch:
 
             with self._optional():
                 ways = {Purpose.PADDED: self._padded, Purpose.ROWS: self._for_rows}
+                ways |= dict.fromkeys((Purpose.PRODUCT, Purpose.CONVOLUTION), self._for_products)
                 programs = list(ways.get(spec.purpose, self._specialized)(spec))
 
             for program in programs:
@@ -205,6 +221,37 @@ class Dispatch:
             spec, rebuild(Schedule()), rebuild, self.blueprint
         ):
             yield from self._twins(replace(spec, name=f"{spec.name}_{name}"), variant, size)
+
+    def _for_products(self, spec: Spec) -> Iterator[Program]:
+        """A call whose tensors overlap goes on to the other variants."""
+        rebuild = functools.partial(self._build, self._premises(spec.hint))
+        aligned, copies = aligned_parameters(self.kernel, spec), tuple[Copy, ...]()
+        is_convolution = has_flattened_depth(rebuild(Schedule()))
+
+        if spec.name.startswith("product") and is_convolution != (
+            spec.purpose is Purpose.CONVOLUTION
+        ):
+            return
+
+        if spec.before_copies:
+            dense = self._build(self._premises(spec.before_copies), Schedule())
+            copies = products.copies_for(dense, self.blueprint)
+            # The tensors' rows are an image's or a window's, which 16 seldom divides.
+            channels = {(Role.SIZE, self._tensors[copy.pointer], copy.dim) for copy in copies}
+            own = {
+                n for n, p in self._parameters.items() if (p.role, p.argument, p.dim) in channels
+            }
+            aligned &= own | self._tensors.keys()
+
+            if not copies:
+                return
+
+        for kind, variant, size in products.for_products(spec, rebuild, self.blueprint, copies):
+            named = replace(spec, name=f"{spec.name}_{kind}".rstrip("_"))
+
+            yield self._guarded(
+                named, variant.program, size, functools.partial(is_multiple, aligned)
+            )
 
     def _padded(self, spec: Spec) -> Iterator[Program]:
         """What the JIT would make of one ragged call, for all calls that pass its guard."""

@@ -20,6 +20,7 @@ class Workload:
     :param tiles: As in a schedule.
     :param may_regroup: Whether an accumulation may take its terms in another order.
     :param chosen: The schedule with the choices that the passes have made so far.
+    :param is_example: Whether it stands for calls to come, and need not pass a guard itself.
     """
 
     values: Mapping[str, int]
@@ -30,3 +31,4 @@ class Workload:
     num_stages: int = 1
     device: Device = UNKNOWN_DEVICE
     chosen: Schedule = field(default_factory=Schedule)
+    is_example: bool = False

@@ -64,8 +64,8 @@ def _parameters(variant: Variant, call: Workload) -> list[str]:
 
 @by_alignment
 def _divisors(variant: Variant, call: Workload) -> set[str]:
-    # A vector load shares one division among many elements.
-    if not divisors_of(scalar_accesses(variant, call)):
+    # A vector load shares one division among many elements. A reordered K divides in each step.
+    if not (variant.facts.schedule.depth or divisors_of(scalar_accesses(variant, call))):
         return set()
 
     atoms = (atom for value in normal_forms(variant.kernel) for atom in value.walk())

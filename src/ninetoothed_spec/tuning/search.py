@@ -17,8 +17,8 @@ _CLOSE = 0.04
 
 _MAX_FINALISTS = 4
 
-MAX_PRODUCTS = 24
-"""Schedules that a walk times of a product. Each takes long to build and to compile."""
+# A product takes long to build and to compile.
+_MAX_FAR_PRODUCTS = 8
 
 
 class Stopwatch(Protocol):
@@ -58,16 +58,13 @@ def search(
     if times[best] == math.inf:
         return {reserves[0]: math.inf}
 
-    def walk(schedules: Sequence[Schedule]) -> None:
-        new = [schedule for schedule in schedules if schedule not in times]
-        time(new[: max(MAX_PRODUCTS - len(times), 0)] if space.has_products else new)
-
     while best != previous:
         previous = best
-        walk(space.neighbours(best))
+        time(space.neighbours(best))
 
         if _winner(times, best) == best:
-            walk(space.far_neighbours(best))
+            far = [schedule for schedule in space.far_neighbours(best) if schedule not in times]
+            time(far[:_MAX_FAR_PRODUCTS] if space.has_products else far)
 
         best = _winner(times, best)
 

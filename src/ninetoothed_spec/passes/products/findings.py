@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from ninetoothed_spec.arith.formula import parameters_of
+from ninetoothed_spec.compiler.device import UNKNOWN_DEVICE
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.predicates import Predicate, first_broken
@@ -37,9 +37,7 @@ class Finding(Generic[_T]):
 
     def for_call(self, call: Workload) -> _T | str:
         """A string says what stands in the way."""
-        # An example of a call has no addresses.
-        known = (p for p in self._guard if parameters_of(p.condition) <= call.values.keys())
-        broken = first_broken(known, call.values)
+        broken = None if call.is_example else first_broken(self._guard, call.values)
 
         return f"it is not so that {broken.text(self._spell)}" if broken else self._answer
 
@@ -62,7 +60,7 @@ def finder(
 
 
 def is_large_product(variant: Variant, call: Workload) -> bool:
-    return call.is_large and bool(product_loops(variant.original))
+    return call.is_large and call.device != UNKNOWN_DEVICE and bool(product_loops(variant.original))
 
 
 def missed(name: str, what: str, obstacle: str, needs: str) -> Options:
