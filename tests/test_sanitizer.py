@@ -99,6 +99,15 @@ def test_no_access_out_of_bounds(tmp_path, name):
     assert "ERROR SUMMARY: 0 errors" in result.stdout
 
 
+@pytest.mark.parametrize("seed", [0, 8, 16, 24])
+def test_no_access_out_of_bounds_in_a_form_of_product(tmp_path, seed):
+    text = "from fuzz.forms import main\n\nmain()"
+    result = sanitize(tmp_path, "--count=8", f"--seed={seed}", text=text)
+
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "ERROR SUMMARY: 0 errors" in result.stdout
+
+
 def test_a_dropped_mask_is_noticed(tmp_path):
     assert "Invalid __global__" in sanitize(tmp_path, "silu", "planted").stdout
 

@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections.abc import Callable
 
+from product_samples import PRODUCT_SAMPLES, ProductSample
 from samples import SAMPLES, Sample
 
 from ninetoothed_spec.ir.read import find_functions
@@ -17,8 +18,10 @@ _LINE_LENGTH = 150
 _EXCERPT_LENGTH = 580
 
 
-def body(sample: Sample, without: tuple[str, ...] = (), recurs: bool = False) -> list[str]:
-    variant = sample.probe(*without).variant(recurs=recurs)
+def body(
+    sample: Sample | ProductSample, without: tuple[str, ...] = (), recurs: bool = False
+) -> list[str]:
+    variant = sample.variant(without, recurs)
     assert variant is not None
     lines: list[str] = []
 
@@ -33,15 +36,16 @@ def body(sample: Sample, without: tuple[str, ...] = (), recurs: bool = False) ->
 
 def of_rewrite(name: str, sample_name: str, *hidden: str) -> str:
     """:param hidden: Passes that are off on both sides, so that one change shows."""
-    sample = SAMPLES[sample_name]
-    before = body(sample, (name, *hidden))
-    after = body(sample, hidden, recurs=name == "constants")
+    sample = PRODUCT_SAMPLES.get(sample_name) or SAMPLES[sample_name]
+    before = body(sample, (name, *hidden), recurs=name == "reorder")
+    after = body(sample, hidden, recurs=name in ("constants", "reorder"))
     assert before != after, f"`{name}` changes nothing in its sample"
     lines = []
 
     for tag, *limits in difflib.SequenceMatcher(None, before, after).get_opcodes():
         old, new = before[slice(*limits[:2])], after[slice(*limits[2:])]
         marked = [(" ", old)] if tag == "equal" else [("-", old), ("+", new)]
+        marked *= tag != "equal" or isinstance(sample, Sample)
         lines += [_cut(f"{mark} {line}", _LINE_LENGTH) for mark, part in marked for line in part]
 
     return f"{sample.text}:\n\n{_fenced('diff', lines)}"
@@ -109,7 +113,16 @@ _REWRITES = {
     "fills": ("bytes", *_ROWS),
     "order": ("hand-over",),
     "constants": ("slice", "tails", "reciprocals"),
-    "padding": ("product", "prefetch"),
+    "padding": ("product", "prefetch", "descriptors", "bands"),
+    "stack": ("flat", "bands", "persist"),
+    "reorder": ("convolution", "descriptors", "prefetch"),
+    "bands": ("square", "persist"),
+    "persist": ("square", "bands"),
+    "skip": ("causal", "bands", "edges", "delay"),
+    "share": ("deep",),
+    "edges": ("causal", "bands", "skip", "delay"),
+    "delay": ("attention",),
+    "descriptors": ("square", "bands", "persist"),
 }
 
 LISTINGS: dict[str, Callable[[], str]] = {

@@ -35,6 +35,9 @@ class Sample(NamedTuple):
 
             return Probe(kernel.without(*without), self.args, {})
 
+    def variant(self, without: tuple[str, ...], recurs: bool) -> Any:
+        return self.probe(*without).variant(recurs=recurs)
+
 
 def new(*shape: int) -> torch.Tensor:
     return torch.empty(shape, dtype=torch.float16, device="meta")

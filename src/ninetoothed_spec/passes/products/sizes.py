@@ -10,7 +10,7 @@ from ninetoothed_spec.arith.polynomial import Atom, Division, Level, Polynomial
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.ir.dots import dot_operands
 from ninetoothed_spec.ir.expr import evaluate
-from ninetoothed_spec.ir.flow import Step
+from ninetoothed_spec.ir.flow import Kind, Step
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.passes.base import per_variant
 from ninetoothed_spec.passes.moves import polynomials_of
@@ -42,11 +42,19 @@ def pipeline_bytes(variant: Variant, call: Workload) -> int:
     return step_bytes(variant) * max(call.num_stages, 1)
 
 
+def has_open_stages(loop: Step) -> bool:
+    """Whether it is over Python's ``range``, which has no options of the author's."""
+    limits = (value.operands[0] for value in loop.values if value.kind is Kind.COUNTER)
+
+    return any((each.kind, each.name) == (Kind.BUILTIN, "range") for each in limits)
+
+
 def count_stages(variant: Variant, call: Workload) -> int:
     """For a program that has a multiprocessor to itself: enough to hide the loads alone."""
-    needed = pipeline_bytes(variant, call)
+    is_open = all(map(has_open_stages, product_loops(variant.kernel)))
+    is_full = 2 * pipeline_bytes(variant, call) > call.device.shared_bytes
 
-    if 2 * needed > call.device.shared_bytes or "stages" in call.chosen.without:
+    if is_full or not is_open or "stages" in call.chosen.without:
         return call.num_stages
 
     return min(int(_FILLED * call.device.shared_bytes) // max(step_bytes(variant), 1), _MAX_STAGES)

@@ -10,13 +10,18 @@ from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dots import dot_operands, fed_dots
 from ninetoothed_spec.ir.edit import with_stages
-from ninetoothed_spec.ir.flow import Kind, Step
+from ninetoothed_spec.ir.flow import Step
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Statement
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.products.findings import is_large_product
 from ninetoothed_spec.passes.products.form import product_loops
-from ninetoothed_spec.passes.products.sizes import count_stages, pipeline_bytes, step_bytes
+from ninetoothed_spec.passes.products.sizes import (
+    count_stages,
+    has_open_stages,
+    pipeline_bytes,
+    step_bytes,
+)
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
@@ -38,7 +43,7 @@ class Stages(Pass):
         loops = product_loops(variant.kernel) if is_large_product(variant, call) else []
         chosen, count = call.chosen, call.num_stages
 
-        if len(loops) != 1 or not _is_open(loops[0]) or not chosen.descriptors:
+        if len(loops) != 1 or not has_open_stages(loops[0]) or not chosen.descriptors:
             return (), ()
 
         room = call.device.shared_bytes // _PROGRAMS - _OTHER_BYTES
@@ -61,7 +66,7 @@ class Stages(Pass):
         if not (count := facts.schedule.stages):
             return kernel, []
 
-        loops = list(filter(_is_open, product_loops(kernel)))
+        loops = list(filter(has_open_stages, product_loops(kernel)))
 
         def rewrite(step: Step, statement: Statement) -> Iterator[Statement]:
             yield with_stages(statement, count) if step in loops else statement
@@ -69,10 +74,3 @@ class Stages(Pass):
         return replace(kernel, body=kernel.flow.rebuilt(rewrite)), [
             Remark(self.name, True, f"the product's loop has {count} stages")
         ]
-
-
-def _is_open(loop: Step) -> bool:
-    """Whether it is over Python's ``range``, which has no options of the author's."""
-    limits = (value.operands[0] for value in loop.values if value.kind is Kind.COUNTER)
-
-    return any((each.kind, each.name) == (Kind.BUILTIN, "range") for each in limits)
