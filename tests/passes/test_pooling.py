@@ -11,6 +11,7 @@ from support import Pair, application_of, body_of, strided
 
 import ninetoothed_spec
 from ninetoothed_spec import explain
+from ninetoothed_spec.runtime.probe import Probe
 
 
 @pytest.fixture(autouse=True)
@@ -66,3 +67,15 @@ def test_a_window_that_stays_a_tile_says_why(tmp_path, line, is_exact, reason):
 
     assert "windows" not in fired(report)
     assert reason in misses(report)
+
+
+def test_the_guard_has_the_counts_that_were_taken_for_equal(tmp_path):
+    kernel = ninetoothed_spec.make(*parts(tmp_path, "y = ntl.max(x, 1)", -math.inf), num_warps=1)
+
+    def probe(*output):
+        return Probe(kernel, (strided((2, 11, 13)), strided(output)), {})
+
+    program, other = probe(2, 5, 6).bound().program, probe(2, 6, 5).call
+
+    assert program.schedule.opening.counts
+    assert program.first_broken(other.numbers(program.schedule))

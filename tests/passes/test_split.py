@@ -186,3 +186,12 @@ def test_the_error_is_within_twice_stocks_and_every_run_gives_the_same_bits(shap
 
     assert ours <= 2 * theirs
     assert torch.equal(results[1], results[2])
+
+
+@pytest.mark.interpreter
+def test_a_row_whose_output_overlaps_its_input_is_not_split():
+    memory = whole_numbers(2, 260)
+    kernels = pair(along(1), centred, pair_of())
+
+    assert "split" in fired(kernels(whole_numbers(2, 256), strided((2, 256))))
+    assert "split" not in fired(kernels(memory[:, :256], memory[:, 4:]))

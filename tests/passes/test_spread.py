@@ -6,6 +6,8 @@ from pass_support import fired, misses
 from row_support import along, limited, looping, pair_of, whole_numbers
 from support import Pair, application_of, body_of, strided
 
+from ninetoothed_spec import explain
+
 
 @pytest.fixture(autouse=True)
 def _limited():
@@ -59,3 +61,12 @@ def test_steps_that_depend_on_something_stay_and_say_why(tmp_path, line, after, 
 
     assert "spread" not in fired(report)
     assert reason in misses(report)
+
+
+def test_steps_that_write_one_element_stay_in_their_program(tmp_path):
+    application = looping(tmp_path, "y[i] = x[i] - ntl.max(x[i])", before=(), after=())
+    kernels = Pair(along(1), application, pair_of(), num_warps=1)
+    report = explain(kernels.kernel, strided((3, 12)), strided((3, 12), (8, 1)))
+
+    assert "spread" not in fired(report)
+    assert "y does not overlap itself" in misses(report)

@@ -37,3 +37,9 @@ def test_no_load_moves_ahead_of_a_store_to_its_tensor(tmp_path):
     x = whole_numbers(2, 64)
 
     assert "unroll" not in fired(running_sum(tmp_path)(x, x))
+
+
+def test_no_load_moves_ahead_of_a_store_to_a_tensor_that_it_overlaps(tmp_path):
+    memory = whole_numbers(1, 68)
+
+    assert "unroll" not in fired(running_sum(tmp_path)(memory[:, :64], memory[:, 4:]))
