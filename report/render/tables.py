@@ -353,25 +353,65 @@ def memory() -> str:
     )
 
 
-def memory_ablation() -> str:
+def products() -> str:
+    results = rows("products")
+    listed = [row for row in results if row["set"] == "main"]
+    head = ["Case", "Stock", "Plugin", "Eager", "Compiled", "Speed-up", "Over best"]
+    lines = (
+        [
+            f"`{row['label']}`: {row['name']}",
+            *times(row, "baseline", "submitted", "eager", "compiled"),
+            *(f"{row['speedup']:.2f}", f"{over_best(row):.2f}"),
+        ]
+        for row in listed
+    )
+    own = [over_best(row) for row in listed if row["label"].startswith("P")]
+    errors = (row["max_errors"] for row in listed)
+    summary = (
+        f"`P1` to `P12` take {statistics.geometric_mean(own):.2f} times as long as PyTorch's best in "
+        "the geometric mean. The plugin's largest error against float64 is at most "
+        f"{max(error['submitted'] / error['baseline'] for error in errors):.2f} times stock's, and "
+        f"{sum(row['same_bits']['submitted'] for row in listed)} of the {len(listed)} cases give the "
+        "same bits in a second run."
+    )
+
+    return with_source("products", table(head, lines), paragraph(summary))
+
+
+def other_products() -> str:
+    head = ["Case, in bf16", "Stock", "Plugin", "Eager", "Compiled", "Speed-up", "Over best"]
+    lines = (
+        [
+            f"`{row['label']}`: {row['name']}",
+            *times(row, "baseline", "submitted", "eager", "compiled"),
+            *(f"{row['speedup']:.2f}", f"{over_best(row):.2f}"),
+        ]
+        for row in rows("products_other")
+    )
+
+    return with_source("products_other", table(head, lines))
+
+
+def switched_off(name: str) -> str:
     ratios: dict[str, list[str]] = collections.defaultdict(list)
 
-    for row in rows("memory_ablation"):
-        for name, time in row["without_ms"].items():
-            ratios[name].append(f"`{row['label']}`: {time / row['submitted_runtime_ms']:.2f}")
+    for row in rows(name):
+        for step, time in row["without_ms"].items():
+            ratios[step].append(f"`{row['label']}`: {time / row['submitted_runtime_ms']:.2f}")
 
-    lines = ([name, ", ".join(cases)] for name, cases in sorted(ratios.items()))
+    lines = ([step, ", ".join(cases)] for step, cases in sorted(ratios.items()))
 
-    return with_source("memory_ablation", table(["Switched off", "Time, by case"], lines, (0, 1)))
+    return with_source(name, table(["Switched off", "Time, by case"], lines, (0, 1)))
 
 
 TABLES: dict[str, Callable[[], str]] = {
     **{name: functools.partial(kernel_times, name) for name in ("suite", "shapes", "ntops")},
+    **{name: functools.partial(switched_off, name) for name in ("memory_ablation", "products_ablation")},
     **{
         function.__name__: function
         for function in (
             *(headline, shortfalls, counts, ablation, launch, tuning),
-            *(model, aot, scenarios, host, fuzz, readback, startup, memory, memory_ablation),
+            *(model, aot, scenarios, host, fuzz, readback, startup, memory, products, other_products),
         )
     },
 }
