@@ -8,6 +8,8 @@ import math
 
 MINUS_INFINITY = 'float("-inf")'
 
+LOWEST = "-3.4028234663852886e38"
+
 # Before the scale. The ends are rare, so that the maximum differs between tiles.
 KEYS = (-2, 2, *[-1, 1] * 3, *[0] * 6)
 
@@ -36,7 +38,9 @@ class Attention:
         self.unit = 1 / power if self.is_late else base
         self.divides = self.exp is not None and rng.random() < 0.65
         self.has_logarithm = self.exp is not None and rng.random() < 0.25
-        self.has_window = False
+        self.has_window = self.has_lowest = False
+        # The lines before the loop, and the source of a row's position less a key's.
+        self.preamble, self.distance = [], None
 
     def tolerance(self, target, output_dtype):
         """A GPU rounds a quotient and a logarithm in its own way."""
@@ -56,12 +60,21 @@ class Attention:
         loop = ["page = pages[j]"] * bool(self.paging)
         loop += [f"scores = ntl.dot(q, ntl.trans({self.tile('key')}))"]
         loop[-1] += f" * {self.factor}" * (self.scaled == "scores")
-        loop += self.masks()
+        product, self.preamble = len(loop), before
+        is_inline = self.exp is None and rng.random() < 0.25
+        loop += [] if is_inline else self.masks()
         parts = self.softmax() if self.exp else ([], [self.accumulation("scores")], [])
+
+        if is_inline:
+            parts = [], [self.accumulation(f"({loop.pop().removeprefix('scores = ')})")], []
+            product = 0
+
         before, loop, after = before + parts[0], loop + parts[1], parts[2]
 
         # A step that does this adds something even where its mask is false.
-        match rng.choice([None] * 22 + ["count", "add", "store"]):
+        match rng.choice(
+            [None] * 22 + ["count", "add"] + ["store", "branch", "lag"] * bool(product)
+        ):
             case "count":
                 before, loop = [*before, "count = 0"], [*loop, "count += 1"]
                 after = [*after, "acc += count"]
@@ -69,11 +82,24 @@ class Attention:
                 loop += ["acc += 1"]
             case "store":
                 loop += ["trail[j] = scores"]
+            case "branch":
+                loop[product:product] = ["if count > 1:", "    scores = -scores"]
+                before, loop = [*before, "count = 0"], [*loop, "count += 1"]
+            case "lag":
+                before = [*before, "sign = ntl.full((q.shape[0],), 1, dtype=ntl.float32)"]
+                loop.insert(product, "sign = ntl.where(ntl.max(scores, 1) > 0, -1.0, 1.0)")
+                loop.insert(0, "acc *= sign[:, None]")
+
+        # A name for a tile of rows, and then for one of that shape which has none.
+        if rng.random() < 0.1:
+            other = ["spare = ntl.zeros(acc.shape, dtype=ntl.float32)", "acc += ntl.max(spare)"]
+            after = [*after, "spare = -acc", "acc = -spare", "if scale != 7:", *indented(other)]
 
         limits = ["pages.shape[0]"] * 2 + [f"ntl.cdiv(lengths, {self.paging})"]
         limits = limits if self.paging else ["key.shape[0]"] * 15 + ["1, key.shape[0]"]
         body = [*before, f"for j in range({rng.choice(limits)}):", *indented(loop), *after]
         body += [f"output{self.head} = acc"]
+        body = ["if scale != 7:", *indented(body)] if rng.random() < 0.06 else body
 
         if not self.head:
             return body
@@ -92,18 +118,31 @@ class Attention:
 
         if self.paging:
             columns = f"(j * {self.paging} + ntl.arange(0, {self.paging}))[None, :]"
-            length = "lengths"
+            length = rng.choice(["lengths", "lengths", "length"])
+            held = ["lengths", "lengths + 1", f"ntl.minimum(lengths, {3 * self.paging})"]
+            self.preamble += [f"length = {rng.choice(held)}"] * (length == "length")
+
+        if rng.random() < 0.1:
+            rows += ".to(ntl.int64)"
 
         if rng.random() < 0.45:
             rows = f"{rows} + {length} - query.source.shape[-2]"
 
+        if rng.random() < 0.2:
+            self.preamble += [f"rows = {rows}"]
+            rows = "rows"
+
+        self.distance = f"({rows} - {columns})"
         width = rng.choice([1, 8, 16, 17, 40, "k * 8"])
         tail = rng.choice([f"{columns} < {length}"] * 3 + [f"{length} > {columns}"])
         causal = rng.choice(
             [f"{rows} >= {columns}", f"{columns} <= {rows}"] * 3
             + [f"{rows} - {columns} >= 0", f"~({columns} > {rows})", f"{rows} > {columns}"]
         )
-        window = rng.choice([f"{rows} - {columns} < {width}", f"{columns} >= {rows} - {width}"])
+        window = rng.choice(
+            [f"{rows} - {columns} < {width}", f"{columns} >= {rows} - {width}"] * 2
+            + [f"ntl.abs{self.distance} < {width}"]
+        )
         unusual = [f"({causal}) | ({columns} < 4)", f"{rows} <= {columns}", f"{rows} != {columns}"]
         kinds = [[]] * 3 + [[causal]] * 6 + [[causal, window]] * 3 + [[window]]
         picked = rng.choice([*kinds, [rng.choice(unusual)]])
@@ -125,6 +164,10 @@ class Attention:
         if rng.random() < 0.12:
             masks.insert(rng.randint(0, len(masks)), ["scores += bias[j]"])
 
+        # Far above the diagonal this is NaN, which an added mask does not hide.
+        if self.divides and not self.has_logarithm and rng.random() < 0.06:
+            masks.insert(0, [f"scores += ntl.sqrt(({self.distance} + 40).to(ntl.float32)) * 0"])
+
         return [line for lines in masks for line in lines]
 
     def masked(self, condition):
@@ -141,17 +184,33 @@ class Attention:
 
         # A finite fill gives weight to the keys of a row that is masked entirely.
         finite = ["-1e30", "0.0", repr(-5 * self.unit)] + ["-10000.0"] * (self.exp == "exp2")
-        fill = rng.choice([MINUS_INFINITY] * 18 + finite)
+        fill = rng.choice([MINUS_INFINITY] * 18 + finite + [LOWEST] * (not self.is_late))
+        self.has_lowest |= fill == LOWEST
         forms = [f"scores = ntl.where({condition}, scores, {fill})"] * 5
         forms += [f"scores = ntl.where(~({condition}), {fill}, scores)"]
         is_exact = fill in (MINUS_INFINITY, "-10000.0")
         forms += [f"scores += ntl.where({condition}, 0.0, {fill})"] * 2 * is_exact
 
+        if is_exact and rng.random() < 0.05:
+            added = f"added = ntl.where({condition}, 0.0, {fill})"
+
+            return [*lines, added, "added += scores", "scores = added"]
+
         return [*lines, rng.choice(forms)]
 
     def accumulation(self, weights, start="acc"):
         kind = self.rng.choice([f"ntl.{self.dtype}", "q.dtype", f"{self.tile('value')}.dtype"])
-        operands = f"{weights}.to({kind}), {self.tile('value')}"
+        weights, values = f"{weights}.to({kind})", self.tile("value")
+
+        match self.rng.choice([None] * 25 + ["root", "bits"]):
+            # NaN from the fourth step on, even under weights of 0.
+            case "root":
+                values = f"({values} + ntl.sqrt(ntl.cast(2 - j, ntl.float32)) * 0).to({kind})"
+            # Multiples of 1/8, which are not linear in the weights.
+            case "bits" if (self.exp, self.dtype) == ("exp2", "float16"):
+                weights += ".to(ntl.bfloat16).to(ntl.float16, bitcast=True)"
+
+        operands = f"{weights}, {values}"
         forms = [f"acc = {start} + ntl.dot({operands})", f"acc = ntl.dot({operands}, {start})"]
 
         return self.rng.choice(forms + [f"acc += ntl.dot({operands})"] * (start == "acc"))
@@ -167,11 +226,19 @@ class Attention:
             f"top = ntl.full({rows}, {start}, dtype=ntl.float32)",
             f"norm = {rng.choice([f'ntl.zeros({rows}, dtype=ntl.float32)'] * 2 + [ones])}",
         ]
+
+        # The number overflows its type.
+        if start == MINUS_INFINITY and rng.random() < 0.1:
+            before[0] = f"top = (ntl.zeros({rows}, dtype=ntl.float16) - 1e30).to(ntl.float32)"
+
         times = f" * {self.factor}"
         inner, outer = (times * (self.scaled == place) for place in ("both", "exponent"))
         loop, shift = [f"new = ntl.maximum(top, ntl.max(scores, 1){inner})"], "new"
 
-        if start == MINUS_INFINITY and rng.random() < (0.7 if self.has_window else 0.2):
+        # Beside a row of NaN, `share` may take a maximum of `LOWEST` for -inf.
+        guarding = 1 if self.has_lowest else 0.7 if self.has_window else 0.2
+
+        if start == MINUS_INFINITY and rng.random() < guarding:
             shift = rng.choice(["shift"] * 3 + ["new"])
             loop += [f"{shift} = ntl.where(new == {MINUS_INFINITY}, 0.0, new)"]
 

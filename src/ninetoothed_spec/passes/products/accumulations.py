@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dtypes import Dtypes
-from ninetoothed_spec.ir.flow import Flow, Step, Value, reachable
+from ninetoothed_spec.ir.flow import Flow, Kind, Step, Value, reachable
 from ninetoothed_spec.ir.numbers import Numbers
 from ninetoothed_spec.ir.operations import is_type
 from ninetoothed_spec.passes.moves import ObstacleError
 from ninetoothed_spec.passes.products.axes import rows_of
-from ninetoothed_spec.passes.products.carried import Carried, carried_by, peak_among, unviewed
+from ninetoothed_spec.passes.products.carried import (
+    Carried,
+    carried_by,
+    is_conversion,
+    peak_among,
+    unviewed,
+)
 
 
 @dataclass(frozen=True)
@@ -21,12 +27,14 @@ class Accumulations:
     """:param sums: The terms that a step adds to each. None depends on an earlier step.
     :param scaled: Sums of ``exp(scores - peak)`` times such terms, which follow the peak.
     :param exponential: ``exp`` or ``exp2``.
+    :param may_give_nan: Whether a step makes NaN of a row whose peak is still -inf.
     """
 
     sums: dict[Carried, list[Value]]
     peak: Carried | None
     scaled: list[Carried]
     exponential: str
+    may_give_nan: bool
 
 
 def accumulations_of(loop: Step, flow: Flow, facts: Facts) -> Accumulations:
@@ -58,16 +66,26 @@ def accumulations_of(loop: Step, flow: Flow, facts: Facts) -> Accumulations:
         if not is_column or any(rows.get(e.value) != -len(e.value.shape or ()) for e in scaled):
             raise ObstacleError(f"`{peak.name}` is not one number for each row")
 
-    return Accumulations(sums, peak, scaled, next(iter(reader.exponentials), "exp"))
+    exponential = next(iter(reader.exponentials), "exp")
+
+    return Accumulations(sums, peak, scaled, exponential, reader.may_give_nan)
+
+
+def _dependents(value: Value) -> Iterable[Value]:
+    """What a branch merges depends on its condition too."""
+    if value.kind is Kind.CONTROL and value.step:
+        return (merge.value for merge in value.step.merges)
+
+    return (user for user in value.users if not is_type(user))
 
 
 class _Reader:
     def __init__(self, loop: Step, carried: list[Carried], dtypes: Dtypes) -> None:
         self.peak = peak_among(carried)
         self.exponentials: set[str] = set()
+        self.may_give_nan = False
         self._body, self._dtypes = set(loop.inner), dtypes
-        merges = (each.value for each in carried)
-        self._bound = set(reachable(merges, lambda v: (u for u in v.users if not is_type(u))))
+        self._bound = set(reachable((each.value for each in carried), _dependents))
 
     def terms(self, value: Value) -> Iterator[Value]:
         """A ``dot`` stands for its product, without what it adds that to."""
@@ -117,7 +135,7 @@ class _Reader:
         else:
             is_first = bound[0] is value.operands[0]
             is_linear = value.calls("mul") or (is_first and value.calls("sum", "dot", "truediv"))
-            is_linear |= is_first and value.calls("cast") and self._dtypes.is_floating(value)
+            is_linear |= is_first and is_conversion(value) and self._dtypes.is_floating(value)
 
         return is_linear and self._is_linear(bound[0])
 
@@ -132,6 +150,7 @@ class _Reader:
             return None
 
         self.exponentials.add(value.name)
+        self.may_give_nan |= not unviewed(shift).calls("where")
 
         return number
 

@@ -24,6 +24,7 @@ from ninetoothed_spec.ir.operations import REDUCTIONS, is_lanewise, is_type
 from ninetoothed_spec.ir.shapes import reduced_axes
 from ninetoothed_spec.ir.statements import Access, Index, Site, Statement
 from ninetoothed_spec.passes.moves import ObstacleError, lane_along, lanes_of
+from ninetoothed_spec.passes.scoping import with_private_locals
 from ninetoothed_spec.passes.substitution import is_normal
 
 _Axis = tuple[Value, int]
@@ -100,7 +101,7 @@ def with_height(
 
         yield edit(statement, edits) if edits else statement
 
-    return replace(kernel, body=kernel.flow.rebuilt(rewrite))
+    return with_private_locals(replace(kernel, body=kernel.flow.rebuilt(rewrite)))
 
 
 def _axes(value: Value) -> list[_Axis]:

@@ -48,3 +48,8 @@ def peak_among(carried: list[Carried]) -> Carried | None:
 
 def unviewed(value: Value) -> Value:
     return unviewed(value.operands[0]) if value.calls(*VIEWS) and value.shape is not None else value
+
+
+def is_conversion(value: Value) -> bool:
+    """A cast that keeps the number, but for rounding."""
+    return value.calls("cast") and len(value.operands) == 2 and "bitcast" not in value.options

@@ -117,6 +117,10 @@ def _read(kernel: Kernel, facts: Facts) -> _Found:
     step, counter = step_atom(loop, facts), loop.statement.counter
     require_range(loop, facts)
 
+    # The writer puts a branch's shared indices before it, where the loop's variable is unbound.
+    if loop.parent and not (loop.parent.is_loop and loop in loop.parent.blocks[0]):
+        raise ObstacleError("the loop is within a branch")
+
     if obstacle := counter_obstacle(loop, facts):
         raise ObstacleError(obstacle)
 
@@ -127,17 +131,23 @@ def _read(kernel: Kernel, facts: Facts) -> _Found:
         raise ObstacleError("the loop may have no step")
 
     late = _late_steps(loop, dots[1])
-    first = min(body.index(each) for each in late if _reads(each) - _made_by(late) & _made_by(body))
 
-    if dots[0].step not in body[:first] or not all(map(_may_move, late)):
+    if dots[0].step in late or not all(map(_may_move, late)):
         raise ObstacleError("the next step needs the second product")
+
+    # The late statements must have run before this step replaces what is held for them.
+    held = _held(loop, late)
+    first = min(map(body.index, held), default=len(body))
+
+    if dots[0].step not in body[:first]:
+        raise ObstacleError("the accumulator changes before the first product")
 
     assert dots[0].step is not None
     # A branch within the time of a running product makes `ptxas` wait for each instruction.
     branches = (i for i, each in enumerate(body[:first]) if each.form is Form.BRANCH)
     position = max([body.index(dots[0].step), *branches]) + 1
 
-    return _Found(kernel, loop, step, dots[1], late, _held(loop, late), position)
+    return _Found(kernel, loop, step, dots[1], late, held, position)
 
 
 _find = finder("delay")(_read)

@@ -6,22 +6,36 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import torch
+
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dtypes import Dtypes
-from ninetoothed_spec.ir.edit import Node, added_site, assignment, branch, code, edit, local
+from ninetoothed_spec.ir.edit import (
+    Node,
+    added_site,
+    assignment,
+    assignments,
+    branch,
+    code,
+    edit,
+    local,
+)
 from ninetoothed_spec.ir.flow import Form, Kind, Step, Value
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names
+from ninetoothed_spec.ir.operations import LIBDEVICE
 from ninetoothed_spec.ir.statements import Bound, Statement, Test
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.products.findings import finder, is_large_product
-from ninetoothed_spec.passes.products.form import product_loops, readable
-from ninetoothed_spec.passes.products.masks import Given, Mask, masks_of, wild, written
+from ninetoothed_spec.passes.products.form import product_loops
+from ninetoothed_spec.passes.products.masks import Given, Mask, masks_of, wild, with_givens, written
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
     from ninetoothed_spec.compiler.build import Variant
+
+_KEEPING_WIDTH = ("add", "sub", "mul", "truediv", "where", "sigmoid", f"{LIBDEVICE}tanh")
 
 
 @dataclass(frozen=True)
@@ -37,7 +51,7 @@ class Edges(Pass):
         if not facts.schedule.edges or not product_loops(kernel):
             return kernel, []
 
-        kernel = readable(kernel, facts)
+        kernel = with_givens(kernel, facts)
         found, names = _masking_steps(kernel, facts), Names(kernel.names)
 
         def rewrite(step: Step, statement: Statement) -> Iterator[Statement]:
@@ -50,7 +64,7 @@ class Edges(Pass):
 
 @finder("edges")
 def _find(kernel: Kernel, facts: Facts) -> bool:
-    return bool(_masking_steps(readable(kernel, facts), facts))
+    return bool(_masking_steps(with_givens(kernel, facts), facts))
 
 
 def _masking_steps(kernel: Kernel, facts: Facts) -> dict[Step, tuple[Mask, int]]:
@@ -58,7 +72,9 @@ def _masking_steps(kernel: Kernel, facts: Facts) -> dict[Step, tuple[Mask, int]]
     found, dtypes = {}, Dtypes(facts.premises.dtype)
 
     for loop in product_loops(kernel):
-        masks = {mask.where: mask for mask in masks_of(loop, facts) if mask.is_complete}
+        masks = {
+            mask.where: mask for mask in masks_of(loop, facts, kernel.flow) if mask.is_complete
+        }
 
         for step in loop.blocks[0]:
             result = step.result
@@ -85,7 +101,8 @@ def _kept(result: Value, masks: dict[Value, Mask]) -> Iterator[tuple[Mask, int]]
     if result in masks:
         yield masks[result], result.operands.index(masks[result].kept, 1)
     elif result.calls("add") and not result.options:
-        for position, other in enumerate(result.operands[::-1]):
+        # `mask += scores` has no syntax for its sum.
+        for position, other in enumerate(result.operands[::-1][: 2 if result.node else 1]):
             if other in masks and masks[other].kept.constant == 0:
                 yield masks[other], position
 
@@ -97,11 +114,12 @@ def _is_wide_real(value: Value, dtypes: Dtypes) -> bool:
 
         return is_plain and any(_is_real(operand, dtypes) for operand in value.operands)
 
+    if value.calls("cast"):
+        return dtypes(value) in (torch.float32, torch.float64)
+
     operands = value.operands[value.calls("where") :]
 
-    return value.calls("add", "sub", "mul", "truediv", "where") and any(
-        _is_wide_real(operand, dtypes) for operand in operands
-    )
+    return value.calls(*_KEEPING_WIDTH) and any(_is_wide_real(each, dtypes) for each in operands)
 
 
 def _is_real(value: Value, dtypes: Dtypes) -> bool:
@@ -126,7 +144,11 @@ def _branched(
     data, node = step.result.operands[position], step.result.operand_nodes[position]
     is_in_place = node is None or any(b.name == target and b.value is data for b in step.reads)
 
+    # Adding the mask's 0 turns -0 into 0, also in the steps that leave the mask out.
+    plain = "x + 0.0" if step.result.calls("add") else "x"
+
     if is_in_place:
+        yield from assignments(f"x = {plain}", x=target) * (plain != "x")
         yield _at_the_edge(mask, statement, facts)
 
         return
@@ -135,7 +157,7 @@ def _branched(
     held = names.temporary(target)
     masked = assignment(held, step.result.node, *statement.sites)
 
-    yield edit(assignment(held, node, *statement.sites), {})
+    yield edit(assignment(held, code(plain, x=node), *statement.sites), {})
     yield _at_the_edge(mask, edit(masked, {node: local(held)}), facts)
     yield assignment(target, local(held))
 

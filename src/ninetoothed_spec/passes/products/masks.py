@@ -10,19 +10,24 @@ import torch
 from ninetoothed_spec.arith.polynomial import ZERO, Atom, Level, Polynomial, Variable
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dtypes import Dtypes
-from ninetoothed_spec.ir.edit import Node, added_site, code, local
+from ninetoothed_spec.ir.edit import Edits, Node, added_site, assignment, code, edit, local, node_of
 from ninetoothed_spec.ir.expr import Normal, Param, ProgramId, walk
-from ninetoothed_spec.ir.flow import Kind, Step, Value, reachable
+from ninetoothed_spec.ir.flow import Flow, Form, Kind, Step, Touch, Value, reachable, values_of
 from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.operations import SLACKS
 from ninetoothed_spec.ir.shapes import integer
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.statements import Index, Statement
-from ninetoothed_spec.passes.products.carried import VIEWS
-from ninetoothed_spec.passes.products.form import product_loops
+from ninetoothed_spec.passes.moves import polynomials_of
+from ninetoothed_spec.passes.products.carried import VIEWS, is_conversion
+from ninetoothed_spec.passes.products.form import product_loops, readable
+from ninetoothed_spec.passes.substitution import is_normal
 
-_TAME = 2**28
-"""A run-time number within this of 0 cannot make a sum of a few indices wrap."""
+_TAME, _FEW = 2**28, 3
+"""So few run-time numbers within this of 0 cannot make a sum of indices wrap."""
+
+_INDEX_TYPES = (torch.int32, torch.int64)
 
 
 class Given(Variable):
@@ -66,7 +71,29 @@ class Mask:
         return list(dict.fromkeys(atom for atom in atoms if isinstance(atom, Given)))
 
 
-def masks_of(loop: Step, facts: Facts) -> list[Mask]:
+def with_givens(kernel: Kernel, facts: Facts) -> Kernel:
+    """Readable, and with the lengths that each step loads for a mask loaded before the loop."""
+    kernel = readable(kernel, facts)
+    loads = {loop: _steady_loads(loop, facts) for loop in product_loops(kernel)}
+    names, held = Names(kernel.names), dict[Value, str]()
+
+    for load in (load for each in loads.values() for load in each):
+        held[load] = names.temporary("length")
+
+    def rewrite(step: Step, statement: Statement) -> Iterator[Statement]:
+        for load in loads.get(step, ()):
+            assert load.step is not None
+            yield edit(assignment(held[load], node_of(load), *load.step.statement.sites), {})
+
+        edits: Edits = {node_of(v): local(held[v]) for v in step.values if v in held}
+
+        yield edit(statement, edits) if edits else statement
+
+    return kernel.with_body(kernel.flow.rebuilt(rewrite)) if held else kernel
+
+
+def masks_of(loop: Step, facts: Facts, flow: Flow | None = None) -> list[Mask]:
+    """:param flow: With it, a mask may rest on a local that the loop does not read."""
     masks, givens = [], dict[Value, Given]()
 
     for where in (v for step in loop.blocks[0] for v in step.values if v.calls("where")):
@@ -75,7 +102,7 @@ def masks_of(loop: Step, facts: Facts) -> list[Mask]:
 
         test, first, second = where.operands
         holds = _rank(first) >= _rank(second)
-        reader = _Reader(loop, facts, givens)
+        reader = _Reader(loop, facts, givens, flow)
         found = list(reader.conjuncts(test, holds))
 
         if slacks := tuple(filter(None, found)):
@@ -107,10 +134,12 @@ def last_steps(loop: Step, facts: Facts) -> list[Polynomial]:
 
 def compared_scalars(kernel: Kernel) -> list[str]:
     """The run-time scalars that a mask in a product's loop may hold."""
-    steps = (step for loop in product_loops(kernel) for step in loop.blocks[0])
-    tests = (v.operands[0] for s in steps for v in s.values if v.calls("where") and v.operands)
-    parts = reachable(tests, lambda v: [] if v.calls("dot") else v.operands)
-    found = (kernel.signature.parameters[v.name] for v in parts if v.kind is Kind.PARAMETER)
+    parts = (part for loop in product_loops(kernel) for part in _compared(loop))
+    found = (
+        kernel.signature.parameters[v.name]
+        for v in dict.fromkeys(parts)
+        if v.kind is Kind.PARAMETER
+    )
 
     return [
         p.name for p in found if p.role is Role.SCALAR and not (p.is_constexpr or kernel.rebinds)
@@ -138,6 +167,44 @@ def wild(givens: list[Given]) -> Node:
     return code(" | ".join(tests), **{f"x{i}": given.node for i, given in enumerate(givens)})
 
 
+def _compared(loop: Step) -> list[Value]:
+    """What the conditions of its ``where`` are computed from."""
+    values = (value for step in loop.blocks[0] for value in step.values)
+    tests = (value.operands[0] for value in values if value.calls("where") and value.operands)
+
+    return reachable(tests, lambda value: [] if value.calls("dot") else value.operands)
+
+
+def _steady_loads(loop: Step, facts: Facts) -> list[Value]:
+    """Those of one integer for a mask, which every step repeats. Guards that there is a step."""
+    step, counter = step_atom(loop, facts), loop.statement.counter
+
+    def is_steady(load: Value) -> bool:
+        return (
+            load.access is not None
+            and load.step in loop.blocks[0]
+            and load.is_certain
+            and is_normal(load.access)
+            and load.shape is not None
+            and set(load.shape) <= {1}
+            and load.operands[0].kind is Kind.CONSTANT
+            and Dtypes(facts.premises.dtype)(load) in _INDEX_TYPES
+            and not any(step in set(each.walk()) for each in polynomials_of(load.access))
+        )
+
+    if not (step and step.lower is not None and step.upper and counter and counter.reaches_stop):
+        return []
+
+    if any(value.touch & Touch.WRITE for value in values_of([loop])) or any(
+        inner.form in (Form.JUMP, Form.EXIT, Form.OTHER) for inner in loop.inner
+    ):
+        return []
+
+    loads = list(filter(is_steady, _compared(loop)))
+
+    return loads if loads and facts.require(step.upper - step.lower) else []
+
+
 def _rank(value: Value) -> int:
     """Of two operands, the one that is kept is data, or else 0."""
     parts = reachable([value], lambda v: v.operands)
@@ -149,9 +216,11 @@ def _rank(value: Value) -> int:
 
 
 class _Reader:
-    def __init__(self, loop: Step, facts: Facts, givens: dict[Value, Given]) -> None:
+    def __init__(
+        self, loop: Step, facts: Facts, givens: dict[Value, Given], flow: Flow | None
+    ) -> None:
         self.sides: list[Polynomial] = []
-        self._loop, self._facts, self._givens = loop, facts, givens
+        self._loop, self._facts, self._givens, self._flow = loop, facts, givens, flow
         self._dtypes = Dtypes(facts.premises.dtype)
 
     def conjuncts(self, test: Value, holds: bool) -> Iterator[Slack | None]:
@@ -165,26 +234,36 @@ class _Reader:
                 for operand in pair:
                     yield from self.conjuncts(operand, holds)
             case Value(Kind.CALL, relation, [left, right]) if relation in SLACKS:
-                yield self._slack(relation, left, right, holds)
+                yield from self._slacks(relation, left, right, holds)
             case _:
                 yield None
 
-    def _slack(self, relation: str, left: Value, right: Value, holds: bool) -> Slack | None:
-        sides = len(self.sides)
-        first, second = self._integer(left), self._integer(right)
+    def _slacks(
+        self, relation: str, left: Value, right: Value, holds: bool
+    ) -> Iterator[Slack | None]:
+        """``abs(x) < y`` is ``x < y`` and ``-x < y``."""
+        sides, (sign, strictness) = len(self.sides), SLACKS[relation]
+        is_band = left.calls("abs") and holds == (sign > 0)
+        first, second = self._integer(left.operands[0] if is_band else left), self._integer(right)
 
-        if first is None or second is None:
+        # A guard that could never hold would cost the mask's other comparisons too.
+        if (
+            first is None
+            or second is None
+            or max(map(_count_givens, (*self.sides[sides:], first - second))) > _FEW
+        ):
             del self.sides[sides:]
 
-            return None
+            yield None
 
-        sign, strictness = SLACKS[relation]
-        slack = (second - first) * sign - strictness
-        slack = slack if holds else -slack - 1
-        self.sides.append(slack)
-        least, most = _ends(slack)
+            return
 
-        return Slack(least, most)
+        for side in (first, -first) if is_band else (first,):
+            slack = (second - side) * sign - strictness
+            slack = slack if holds else -slack - 1
+            self.sides += [side, slack]
+
+            yield Slack(*_ends(slack))
 
     def _integer(self, value: Value) -> Polynomial | None:
         found = self._read(value)
@@ -219,6 +298,12 @@ class _Reader:
                 found = self._read(owner)
 
                 return self._given(value) if found is None else found
+            case Value(Kind.CALL, "cast", [operand, _]) if (
+                is_conversion(value) and self._dtypes(value) in _INDEX_TYPES
+            ):
+                found = self._integer(operand)
+
+                return self._given(value) if found is None else found
             case Value(Kind.CALL, "neg", [operand]):
                 return self._combined(value, Polynomial.of(-1), self._integer(operand))
             case Value(Kind.CALL, "add" | "sub" | "mul", [left, right]) if not value.options:
@@ -245,9 +330,10 @@ class _Reader:
 
             if value.kind is Kind.PARAMETER and value.name in self._facts.premises.integers:
                 names.append(value.name)
-            elif self._dtypes(value) in (torch.int32, torch.int64):
+            elif self._is_index(value):
                 reads = (binding for step in self._loop.inner for binding in step.reads)
                 names += (b.name for b in reads if b.value is value and b.step not in inner)
+                names += self._lasting_names(value)
 
             bound = {binding.name for step in inner for binding in step.bindings}
 
@@ -257,6 +343,33 @@ class _Reader:
             self._givens[value] = Given(names[0], bool(value.shape))
 
         return Polynomial.of(self._givens[value])
+
+    def _is_index(self, value: Value) -> bool:
+        """Whether it is an integer of 32 or 64 bits, with a sign."""
+        if value.calls("add", "sub", "mul", "floordiv", "cdiv", "minimum", "maximum", "to_tensor"):
+            return all(map(self._is_index, value.inputs))
+
+        if value.kind is Kind.PARAMETER:
+            return self._read(value) is not None
+
+        return self._dtypes(value) in _INDEX_TYPES
+
+    def _lasting_names(self, value: Value) -> list[str]:
+        """The locals that hold it wherever it is used, since nothing else binds them."""
+        if self._flow is None or value.step is None or value.kind is Kind.COUNTER:
+            return []
+
+        bound = [binding.name for step in self._flow.all_steps for binding in step.bindings]
+
+        return [
+            b.name for b in value.step.bindings if b.value is value and bound.count(b.name) == 1
+        ]
+
+
+def _count_givens(value: Polynomial) -> int:
+    givens = (atom for atom in value.atoms() if isinstance(atom, Given))
+
+    return sum(abs(value.split(given)[0].constant) for given in givens)
 
 
 def _is_boolean(value: Value) -> bool:

@@ -4,23 +4,37 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import torch
 
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dtypes import Dtypes
 from ninetoothed_spec.ir.flow import Flow, Kind, Step, Value, reachable
-from ninetoothed_spec.ir.operations import is_type
+from ninetoothed_spec.ir.operations import COMPARISONS, LIBDEVICE, is_type
 from ninetoothed_spec.passes.moves import ObstacleError
 from ninetoothed_spec.passes.products.axes import rows_of
-from ninetoothed_spec.passes.products.carried import VIEWS, carried_by, peak_among, unviewed
+from ninetoothed_spec.passes.products.carried import (
+    VIEWS,
+    carried_by,
+    is_conversion,
+    peak_among,
+    unviewed,
+)
 from ninetoothed_spec.passes.products.masks import Mask
 
 _Result = float | Value
 """A number in every lane, or the value that it is equal to."""
 
-_ENDLESS = ("exp", "exp2", "log", "log2", "truediv", "rsqrt")
+_CLOSED = (
+    *("add", "sub", "mul", "neg", "abs", "fma", "dot", "sum", "floordiv", "cdiv", "floor", "ceil"),
+    *("max", "min", "maximum", "minimum", "clamp", "where", "select", "load"),
+    *("sigmoid", "tanh", "erf", "sin", "cos", "zeros", "zeros_like", "full", "arange"),
+    *("and_", "or_", "xor", "invert", "lshift", "rshift", "and", "or", "not_", *COMPARISONS),
+    *("trans", "permute", "reshape", "broadcast_to", "join", "split", "interleave", "flip"),
+    *("tuple", "list", "slice", *VIEWS),
+)
+"""These give finite numbers for finite ones."""
 
 _TESTS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
@@ -38,7 +52,7 @@ def needs_first_step(loop: Step, mask: Mask, flow: Flow, facts: Facts) -> bool:
     finite = peak.value if peak else None
 
     def after(given: Mapping[Value, float], mask: Mask | None) -> list[_Result]:
-        evaluate = _Evaluation(given, mask, None if given else finite, dtypes)
+        evaluate = _Evaluation(loop, given, mask, None if given else finite, dtypes)
 
         return [evaluate(each.next) for each in carried]
 
@@ -46,7 +60,7 @@ def needs_first_step(loop: Step, mask: Mask, flow: Flow, facts: Facts) -> bool:
         if result is not each.value:
             raise ObstacleError(f"a masked step may change `{each.name}`")
 
-    start = _Evaluation({}, None, None, dtypes)
+    start = _Evaluation(loop, {}, None, None, dtypes)
 
     if peak is None or (isinstance(first := start(peak.first), float) and math.isfinite(first)):
         return False
@@ -81,10 +95,15 @@ class _Evaluation:
     """
 
     def __init__(
-        self, given: Mapping[Value, float], mask: Mask | None, finite: Value | None, dtypes: Dtypes
+        self,
+        loop: Step,
+        given: Mapping[Value, float],
+        mask: Mask | None,
+        finite: Value | None,
+        dtypes: Dtypes,
     ) -> None:
         self._known: dict[Value, _Result] = dict(given)
-        self._mask, self._finite, self._dtypes = mask, finite, dtypes
+        self._loop, self._mask, self._finite, self._dtypes = loop, mask, finite, dtypes
 
     def __call__(self, value: Value) -> _Result:
         if value not in self._known:
@@ -105,7 +124,9 @@ class _Evaluation:
                 return float(text)
             case Value(Kind.CALL, "zeros" | "zeros_like"):
                 return 0.0
-            case Value(Kind.CALL, "full", [_, inner, *_]) | Value(Kind.CALL, "cast", [inner, _]):
+            case Value(Kind.CALL, "full", [_, inner, *_]):
+                return self._as_type_of(value, self(inner))
+            case Value(Kind.CALL, "cast", [inner, _]) if is_conversion(value):
                 return self._as_type_of(value, self(inner))
             case Value(Kind.CALL, name, [inner, *_]) if name in (*VIEWS, "trans", "max", "sum"):
                 result = self(inner)
@@ -122,9 +143,14 @@ class _Evaluation:
             case Value(Kind.CALL, "dot", [left, right, *rest]) if "acc" not in value.options:
                 product = self._product(left, right, is_dot=True)
 
-                return _sum(product, self(rest[0])) if rest and product is not None else product
+                return (
+                    self._sum(product, self(rest[0])) if rest and product is not None else product
+                )
             case Value(Kind.CALL, name, [left, right]) if not value.options:
-                return self._binary(name, left, right)
+                found = self._binary(name, left, right)
+                is_rounded = isinstance(found, float) and math.isfinite(found)
+
+                return self._as_type_of(value, found) if found and is_rounded else found
 
         return None
 
@@ -162,13 +188,16 @@ class _Evaluation:
         if name == "mul":
             return self._product(left, right, is_dot=False)
 
+        if name == "truediv" and _is_positive(right):
+            return first if _is_absorbing(first) else None
+
         if name == "sub" and self._is_finite(right):
             return 0.0 if first is second else first if _is_absorbing(first) and first else None
 
         if name == "sub":
-            return _sum(first, -second) if isinstance(second, float) else _sum(first, None)
+            return self._sum(first, -second if isinstance(second, float) else None)
 
-        return _sum(first, second) if name == "add" else None
+        return self._sum(first, second) if name == "add" else None
 
     def _is_finite(self, value: Value) -> bool:
         return self(unviewed(value)) is self._finite
@@ -188,10 +217,28 @@ class _Evaluation:
 
         number, other = (first, second) if isinstance(first, float) else (second, first)
 
-        if number == 0 and isinstance(other, Value) and not _may_be_endless(other):
+        if number == 0 and isinstance(other, Value) and not _may_be_endless(other, self._loop):
             return 0.0
 
         return other if number == 1 and not is_dot else None
+
+    def _sum(self, first: _Result, second: _Result | None) -> _Result | None:
+        """:param second: ``None`` for any value at all."""
+        if first != first or second != second:
+            return math.nan
+
+        if isinstance(first, float) and isinstance(second, float):
+            return first + second if _is_absorbing(first) or _is_absorbing(second) else None
+
+        if second is None:
+            return None
+
+        number, other = (first, second) if isinstance(first, float) else (second, first)
+
+        if number == -math.inf and isinstance(other, Value):
+            return None if _may_be_endless(other, self._loop, but_lowest=True) else number
+
+        return other if number == 0 else None
 
 
 def _is_absorbing(result: _Result) -> bool:
@@ -206,33 +253,61 @@ def _unary(name: str, result: _Result) -> _Result | None:
     return -result if name == "neg" else math.exp(result) if _is_absorbing(result) else None
 
 
-def _sum(first: _Result, second: _Result | None) -> _Result | None:
-    """:param second: ``None`` for any value at all."""
-    if first != first or second != second:
-        return math.nan
+def _may_be_endless(value: Value, loop: Step, but_lowest: bool = False) -> bool:
+    """Whether finite inputs may make it infinite or NaN, other than by overflowing.
 
-    if isinstance(first, float) and isinstance(second, float):
-        return first + second if _is_absorbing(first) or _is_absorbing(second) else None
+    :param but_lowest: Whether -inf counts as finite.
+    """
 
-    if second is None:
-        return None
+    def passes_lowest(each: Value) -> bool:
+        is_merged = each.kind is Kind.MERGE and each.step is not loop
 
-    number, other = (first, second) if isinstance(first, float) else (second, first)
+        return is_merged or each.calls("where", "add", "load", *VIEWS) or each.access is not None
 
-    return other if number == 0 else number if number == -math.inf else None
+    def sources(each: Value) -> list[Value]:
+        is_carried = each.kind is Kind.MERGE and each.step is loop
+        is_integer = each.kind is Kind.COUNTER or each.calls(*COMPARISONS)
+
+        return [] if is_carried or is_integer or is_type(each) else each.operands
+
+    terms = reachable([value], lambda v: v.operands * (but_lowest and passes_lowest(v)))
+    lowest = [v for v in terms if but_lowest and (passes_lowest(v) or _is_lowest(v))]
+
+    return not all(map(_keeps_finite, reachable((v for v in terms if v not in lowest), sources)))
 
 
-def _may_be_endless(value: Value) -> bool:
-    """Whether finite inputs may make it infinite, other than by overflowing a sum or a product."""
+def _keeps_finite(value: Value) -> bool:
+    match value:
+        case Value(Kind.CONSTANT, constant=float(number)):
+            return math.isfinite(number)
+        case Value(Kind.CALL, "truediv", [_, divisor]):
+            return _is_positive(divisor)
+        case Value(Kind.CALL, name):
+            is_closed = name.removeprefix(LIBDEVICE) in _CLOSED
 
-    def sources(each: Value) -> Iterable[Value]:
-        return [] if each.kind is Kind.MERGE or is_type(each) else each.operands
+            return is_closed or is_conversion(value) or _is_positive(value)
+        case Value(Kind.BUILTIN, name):
+            return name in ("max", "min")
 
-    return any(
-        each.calls(*_ENDLESS)
-        or each.kind in (Kind.HELPER, Kind.OPAQUE)
-        or each.name.startswith("libdevice")
-        or (each.kind is Kind.BUILTIN and each.name == "float")
-        or (isinstance(each.constant, float) and not math.isfinite(each.constant))
-        for each in reachable([value], sources)
-    )
+    return value.kind not in (Kind.HELPER, Kind.OPAQUE)
+
+
+def _is_positive(value: Value) -> bool:
+    """A constant such as ``sqrt(64)``, of a size that every real type holds."""
+    if is_conversion(value):
+        return _is_positive(value.operands[0]) and (value.operands[0].constant or 0) >= 1
+
+    if value.calls("mul", "truediv", "sqrt", "rsqrt", "to_tensor"):
+        return all(map(_is_positive, value.operands))
+
+    return type(value.constant) in (int, float) and 2**-14 < value.constant < 2**14
+
+
+def _is_lowest(value: Value) -> bool:
+    match value:
+        case Value(Kind.BUILTIN, "float", [Value(constant="-inf")]) | Value(
+            Kind.CALL, "neg", [Value(Kind.BUILTIN, "float", [Value(constant="inf")])]
+        ):
+            return True
+
+    return isinstance(value.constant, float) and value.constant == -math.inf

@@ -36,7 +36,7 @@ from ninetoothed_spec.passes.products.carried import Carried
 from ninetoothed_spec.passes.products.limits import named_limits
 
 LOWEST = torch.finfo(torch.float32).min
-"""A later part's maximum starts here. From -inf, a step without keys would give it NaN."""
+"""A later part's maximum starts here. From -inf, a step without keys may give it NaN."""
 
 WEIGHT = "tl.where(own >= peak, 1.0, tl.{exponential}(own - peak))"
 """Of a part whose maximum is ``own``. The test keeps NaN out where both are -inf."""
@@ -87,7 +87,7 @@ class Parts:
             if numbers(each.first) != 0:
                 yield from assignments("x = tl.where(part == 0, x, 0)", x=each.name, **own)
 
-        if peak := self._found.peak:
+        if self._found.may_give_nan and (peak := self._found.peak):
             text = f"x = tl.where(part == 0, x, tl.maximum(x, {LOWEST}))"
 
             yield from assignments(text, x=peak.name, **own)
@@ -129,7 +129,9 @@ class Parts:
         yield load_into(own["first"], self._access(peak, ZERO), code("None"))
         yield from assignments("x = first", **own)
         yield static_loop_over(counter, (assignment(peak.name, highest, self._access(peak, part)),))
-        yield from assignments(f"x = tl.where(x == {LOWEST}, first, x)", **own)
+
+        if self._found.may_give_nan:
+            yield from assignments(f"x = tl.where(x == {LOWEST}, first, x)", **own)
 
     def _counter(self, start: int) -> tuple[Counter, Polynomial]:
         limits = (Const(start), Const(self._parts), Const(1))

@@ -29,7 +29,7 @@ from ninetoothed_spec.passes.moves import ObstacleError, moved, require_at_most
 from ninetoothed_spec.passes.partials import with_partials
 from ninetoothed_spec.passes.products.accumulations import Accumulations, accumulations_of
 from ninetoothed_spec.passes.products.axes import Rows, rows_of, with_height
-from ninetoothed_spec.passes.products.carried import Carried, carried_by
+from ninetoothed_spec.passes.products.carried import Carried, carried_by, unviewed
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
 from ninetoothed_spec.passes.products.form import (
     only_loop,
@@ -127,7 +127,7 @@ def _read(kernel: Kernel, facts: Facts) -> _Found:
         with_radices(kernel, facts)
 
     for each in carried_by(loop):
-        dtype, shape = Dtypes(facts.premises.dtype)(each.first), each.value.shape
+        dtype, shape = Dtypes(facts.premises.dtype)(unviewed(each.first)), each.value.shape
         allowed = _EXACT_ENOUGH if each in found.sums else _EXACT_ENOUGH[:1]
 
         if (

@@ -18,9 +18,16 @@ from ninetoothed_spec.ir.statements import Statement
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.moves import ObstacleError
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
-from ninetoothed_spec.passes.products.form import product_loops, readable, require_range
+from ninetoothed_spec.passes.products.form import product_loops, require_range
 from ninetoothed_spec.passes.products.limits import named_limits
-from ninetoothed_spec.passes.products.masks import Mask, masks_of, step_atom, wild, written
+from ninetoothed_spec.passes.products.masks import (
+    Mask,
+    masks_of,
+    step_atom,
+    wild,
+    with_givens,
+    written,
+)
 from ninetoothed_spec.passes.products.neutral import needs_first_step
 from ninetoothed_spec.remarks import Remark
 
@@ -53,7 +60,7 @@ class Skip(Pass):
         if not facts.schedule.skips:
             return kernel, []
 
-        kernel = readable(kernel, facts)
+        kernel = with_givens(kernel, facts)
         found, names = _bounds(kernel, facts), Names(kernel.names)
 
         def rewrite(step: Step, statement: Statement) -> Iterator[Statement]:
@@ -78,7 +85,7 @@ class _Bound(NamedTuple):
 
 @finder("skip")
 def _find(kernel: Kernel, facts: Facts) -> bool:
-    return bool(_bounds(readable(kernel, facts), facts))
+    return bool(_bounds(with_givens(kernel, facts), facts))
 
 
 def _bounds(kernel: Kernel, facts: Facts) -> dict[Step, list[_Bound]]:
@@ -89,7 +96,7 @@ def _bounds(kernel: Kernel, facts: Facts) -> dict[Step, list[_Bound]]:
     for loop in product_loops(kernel):
         step = step_atom(loop, facts)
 
-        for mask in masks_of(loop, facts) if step and step.is_at_least(0) else ():
+        for mask in masks_of(loop, facts, kernel.flow) if step and step.is_at_least(0) else ():
             assert step is not None
             failing = (s.most for s in mask.slacks if not facts.prover.nonnegative(s.most))
             parts = [(slope.as_int(), rest) for slope, rest in (s.split(step) for s in failing)]
