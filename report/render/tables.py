@@ -406,12 +406,26 @@ def switched_off(name: str) -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     **{name: functools.partial(kernel_times, name) for name in ("suite", "shapes", "ntops")},
-    **{name: functools.partial(switched_off, name) for name in ("memory_ablation", "products_ablation")},
+    **{
+        name: functools.partial(switched_off, name)
+        for name in ("memory_ablation", "products_ablation")
+    },
     **{
         function.__name__: function
         for function in (
             *(headline, shortfalls, counts, ablation, launch, tuning),
-            *(model, aot, scenarios, host, fuzz, readback, startup, memory, products, other_products),
+            *(
+                model,
+                aot,
+                scenarios,
+                host,
+                fuzz,
+                readback,
+                startup,
+                memory,
+                products,
+                other_products,
+            ),
         )
     },
 }

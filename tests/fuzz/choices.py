@@ -45,6 +45,7 @@ def drawn_limits(seed):
     rng = random.Random(seed)
     limits = LOWEST | {
         "bands.BAND_ROWS": rng.choice([2, 3, 16]),
+        "delay.HELD_WITH_SUMS": rng.choice([0, 128]),
         "delay.MIN_STEPS": rng.choice([0, 0, 10**6]),
         "persist.MIN_TILE": rng.choice([0, 0, 10**6]),
         "share.MERGED_ELEMENTS": rng.choice([32, 128, 1024]),

@@ -113,6 +113,12 @@ class Bands(NamedTuple):
     is_reversed: bool = False
 
 
+class Delays(NamedTuple):
+    """:param with_sums: Whether the sums of a late product's weights run late too."""
+
+    with_sums: bool
+
+
 EVERY_STEP = -1
 """As ``parts``: each step of a loop is a program."""
 
@@ -142,7 +148,7 @@ class Schedule:
     :param edges: Whether only the steps that need a ``where`` on offsets run it.
     :param descriptors: The pointers whose boxes go through tensor descriptors.
     :param residents: How many programs start, to take the tiles in turns.
-    :param delays: Whether the second of two chained products runs one step late.
+    :param delays: Set if the second of two chained products runs one step late.
     :param stages: Those of a product's loop, if they are not ``num_stages``.
     """
 
@@ -173,7 +179,7 @@ class Schedule:
     descriptors: frozenset[str] = frozenset()
     bands: Bands | None = None
     residents: int = 0
-    delays: bool = False
+    delays: Delays | None = None
     stages: int = 0
 
     @property

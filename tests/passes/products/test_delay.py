@@ -7,13 +7,14 @@ from product_support import attend, attend_unguarded, attention, attention_call,
 
 
 @pytest.mark.parametrize("application", [attend, attend_unguarded])
-@pytest.mark.parametrize("without", [[], ["skip", "edges"]])
-def test_every_value_stays(application, without):
-    with on_a_gpu_of(1):
+@pytest.mark.parametrize(("without", "held"), [([], 128), (["skip", "edges"], 0)])
+def test_every_value_stays(application, without, held):
+    with on_a_gpu_of(1, {"delay.HELD_WITH_SUMS": held}):
         pair = attention(application, without=without)
 
         for call in (40, 70), (40, 70, 20), (70, 20):
-            assert "delay" in fired(pair(*attention_call(*call)))
+            assert "delay" in fired(report := pair(*attention_call(*call)))
+            assert ("tl.sum(last_weights" in report.source) == bool(held)
 
 
 def feeds_back(query, key, value, output, totals, window):

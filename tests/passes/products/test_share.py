@@ -1,5 +1,7 @@
 """Several programs share a product's loop, and a second launch merges their parts."""
 
+import inspect
+
 import ninetoothed.language as ntl
 import pytest
 import sympy
@@ -16,6 +18,7 @@ from product_support import (
     result,
     whole,
 )
+from support import application_of
 
 from ninetoothed_spec.passes.products.parts import WEIGHT
 
@@ -112,3 +115,22 @@ def test_two_runs_give_the_same_bits():
 
     assert torch.equal(first, second)
     torch.testing.assert_close(first, x.float() @ z.float(), atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_shared"), [("peak", False), ("peak * 2 + ntl.log2(total * 0 + 1)", True)]
+)
+def test_the_maximum_of_a_row_that_is_nan_stays_stocks(tmp_path, stored, is_shared):
+    """A later part starts from the lowest number, which a score may be too."""
+    _, _, *lines = (
+        inspect.getsource(attend_unguarded)
+        .replace("total[:, None]", f"({stored})[:, None]")
+        .splitlines()
+    )
+    parameters = "query, key, value, output, totals, window"
+    application = application_of(tmp_path, parameters, *(line[4:] for line in lines))
+
+    with on_a_gpu_of(MANY):
+        report = attention(application, without=["skip"])(*attention_call(20, 150, 30))
+
+    assert ("share" in fired(report)) == is_shared

@@ -14,6 +14,7 @@ from ninetoothed_spec.ir.operations import is_type
 from ninetoothed_spec.passes.moves import ObstacleError
 from ninetoothed_spec.passes.products.axes import rows_of
 from ninetoothed_spec.passes.products.carried import (
+    VIEWS,
     Carried,
     carried_by,
     is_conversion,
@@ -77,6 +78,24 @@ def _dependents(value: Value) -> Iterable[Value]:
         return (merge.value for merge in value.step.merges)
 
     return (user for user in value.users if not is_type(user))
+
+
+def shows_peak(found: Accumulations, loop: Step) -> bool:
+    """Whether the maximum reaches a result in a row whose scaled sums are NaN."""
+    inner = set(loop.inner)
+
+    def later(value: Value) -> list[Value]:
+        return [u for u in value.users if u.step not in (loop, *inner) and not is_type(u)]
+
+    def keeps_nan(value: Value) -> bool:
+        return value.calls("add", "sub", "mul", "truediv", "log", "log2", *VIEWS)
+
+    spoilt = reachable((e.value for e in found.scaled), lambda v: filter(keeps_nan, later(v)))
+    shown = reachable(
+        [found.peak.value] if found.peak else [], lambda v: (u for u in later(v) if u not in spoilt)
+    )
+
+    return any(value.touch or value.kind is Kind.CONTROL or value.site for value in shown)
 
 
 class _Reader:

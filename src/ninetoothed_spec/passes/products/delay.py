@@ -5,12 +5,14 @@ It then multiplies while the next step's exponentials are computed. Every value 
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ninetoothed_spec.arith.polynomial import Atom, Polynomial
+from ninetoothed_spec.compiler.schedule import Delays
 from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dots import dot_operands, fed_dots
@@ -39,8 +41,11 @@ over long before the exponentials."""
 
 MIN_STEPS, MIN_STAGES = 4, 3
 
-HELD_PER_THREAD = 192
-"""The accumulator and two steps' scores must leave a thread some registers."""
+HELD_PER_THREAD, HELD_WITH_SUMS = 192, 128
+"""The accumulator and two steps' scores must leave a thread some registers, and more for sums."""
+
+_MAX_WARPS = 8
+"""With more, Triton 3.6 miscompiles a second copy of chained products."""
 
 
 @dataclass(frozen=True)
@@ -65,22 +70,24 @@ class Delay(Pass):
             [size or 0 for size in value.shape or (0,)]
             for value in (found.dot, found.dot.operands[0])
         )
-        held = math.prod(result) + 2 * math.prod(weights)
+        held = (math.prod(result) + 2 * math.prod(weights)) / (WARP_SIZE * call.num_warps)
         is_due = (
             all(size >= least for size, least in zip(result, MIN_SHAPE))
-            and held <= HELD_PER_THREAD * WARP_SIZE * call.num_warps
+            and held <= HELD_PER_THREAD
+            and call.num_warps <= _MAX_WARPS
             and {load.pointer for load in dot_operands(found.loop)} <= call.chosen.descriptors
             and (count_steps(found.loop, call) or 0) >= MIN_STEPS
             and call.num_stages >= MIN_STAGES
         )
 
-        return [True] * is_due, ()
+        return [Delays(with_sums=held <= HELD_WITH_SUMS)] * is_due, ()
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
-        if not facts.schedule.delays:
+        if (delays := facts.schedule.delays) is None:
             return kernel, []
 
         found = _read(kernel, facts)
+        found = _with_sums(found) if delays.with_sums else found
         kernel, names = found.kernel, Names(found.kernel.names)
 
         def rewrite(step: Step, statement: Statement) -> Iterator[Statement]:
@@ -151,6 +158,35 @@ def _read(kernel: Kernel, facts: Facts) -> _Found:
 
 
 _find = finder("delay")(_read)
+
+
+def _with_sums(found: _Found) -> _Found:
+    """The weights' sums move too, and come first, which frees the weights' registers early."""
+    loop, late = found.loop, found.late
+    body, made = loop.blocks[0], _made_by(late)
+    weights = {binding for step in late for binding in step.reads} - made
+
+    def is_sum(step: Step) -> bool:
+        own = _made_by([step])
+        own |= {merge for merge in loop.merges if own.intersection(merge.merged)}
+        is_read = any(own & _reads(other) for other in body if other is not step)
+
+        return (
+            any(value.calls("sum") for value in step.values)
+            and _may_move(step)
+            and not (is_read or step.touches)
+            and set(step.reads) <= weights | own
+        )
+
+    with contextlib.suppress(ObstacleError):
+        late = [
+            *(step for step in body[found.position :] if step not in late and is_sum(step)),
+            *late,
+        ]
+
+        return found._replace(late=late, held=_held(loop, late))
+
+    return found
 
 
 def _reads(step: Step) -> set[Binding]:

@@ -27,7 +27,11 @@ from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.cleanup import unread_among, without_steps
 from ninetoothed_spec.passes.moves import ObstacleError, moved, require_at_most
 from ninetoothed_spec.passes.partials import with_partials
-from ninetoothed_spec.passes.products.accumulations import Accumulations, accumulations_of
+from ninetoothed_spec.passes.products.accumulations import (
+    Accumulations,
+    accumulations_of,
+    shows_peak,
+)
 from ninetoothed_spec.passes.products.axes import Rows, rows_of, with_height
 from ninetoothed_spec.passes.products.carried import Carried, carried_by, unviewed
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
@@ -140,6 +144,9 @@ def _read(kernel: Kernel, facts: Facts) -> _Found:
             raise ObstacleError(f"`{each.name}` is not plainly a matrix or a row of 32 bits")
 
         dtypes[each] = dtype
+
+    if found.may_give_nan and shows_peak(found, loop):
+        raise ObstacleError("the maximum of a row without keys is used, and a part's is not -inf")
 
     if not dtypes:
         raise ObstacleError("the loop has no result")
