@@ -30,7 +30,8 @@ def draw_strided(rng, shape, order, is_aligned, repeated=(), is_dense=False):
             step = math.ceil(step / UNIT) * UNIT + rng.choice([0, 0, 0, 0, UNIT, UNIT // 2])
         elif dim == order[-1] and flaw == "pitch":
             step += rng.choice([1, 2, 4])
-        elif rng.random() < 0.05:
+        # A gap may hide behind the next dim, if that has one element.
+        elif rng.random() < (0.3 if 1 in shape[1:-1] else 0.05):
             step += strides[dim] * UNIT if dim == order[-1] else strides[dim]
 
     return tuple(shape), tuple(strides), rng.choice([1, 2, 4] if flaw == "base" else [0, 0, UNIT])

@@ -81,10 +81,12 @@ def draw_body(rng, dtype, k):
     limits = ["x.shape[0]"] * 20 + ["w.shape[0]"] * 3 + ["x.shape[0] - 1"]
     results = ["acc", "acc + bias"] * 3 + ["ntl.maximum(acc + bias, 0)", "acc + y"]
     results += ["acc + bias + residual", "acc * k + residual"]
+    hides_range = rng.random() < 0.04
 
     return [
+        *["range = 3"] * hides_range,
         "acc = ntl.zeros(y.shape, dtype=ntl.float32)",
-        f"for i in range({rng.choice(limits)}):",
+        f"for i in {'ntl.' * hides_range}range({rng.choice(limits)}):",
         f"    {rng.choice(plain * 10 + lanewise + ordered)}",
         f"y = {rng.choice(results)}",
     ]
@@ -94,6 +96,8 @@ def draw_convolutions(rng, target):
     """In one to three dims, with the channels first or last in each tensor's memory."""
     rank, (m, n, k) = rng.choice([1, 2, 2, 2, 3]), draw_tile(rng, target)
     axes = [draw_axis(rng, rank) for _ in range(rank)]
+    # Such a one is a linear layer over flattened rows.
+    axes = [Axis(1, 1, 1, (0, 0))] * rank if rng.random() < 0.15 else axes
     taps = math.prod(axis.window for axis in axes)
     k = max(k, 32) if taps > 4 else k
     dtype = rng.choice(["float16"] * 5 + ["float32"])
@@ -124,6 +128,7 @@ def draw_convolutions(rng, target):
 
         for left, axis in zip(range(rank, 0, -1), axes):
             count = max(round(pixels ** (1 / left)) - rng.choice([0, 0, 1]), 1)
+            count = 1 if left == 2 and rng.random() < 0.2 else count
             image.append(max(axis.input_size(count) + rng.randrange(axis.stride), 1))
             pixels = max(pixels // axis.output_size(image[-1]), 1)
 

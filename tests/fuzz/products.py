@@ -21,6 +21,15 @@ DIMS = {
 
 OUTPUTS = ("y", "twin", "sums")
 
+# Triton inlines it only outside of loops.
+EARLY_RETURN = """\
+@triton.jit
+def doubled(value, k):
+    if k > 2:
+        return value * 2
+
+    return value"""
+
 
 class Application:
     """:param kind: The type that ``dot`` is given."""
@@ -34,6 +43,8 @@ class Application:
         rng = self.rng
         names = {"acc": "z"} | ({"second": "gate"} if rng.random() < 0.15 else {})
         limits = ["x.shape[0]"] * 16 + ["z.shape[0]"] * 3 + ["1, x.shape[0]", "x.shape[0] - 1"]
+        # These may end before they start.
+        limits += ["x.shape[0] - 2", "3, x.shape[0]"]
         left, index, loop = self.left(), "i", []
 
         if rng.random() < 0.15:
@@ -117,10 +128,16 @@ class Application:
         steps += ["sums = ntl.sum(acc, 1)[:, None]", "acc = acc - ntl.max(acc, 1)[:, None]"]
         steps += ["twin = acc * 2", "acc = acc + y", "acc = acc + ntl.program_id(0)"]
         steps += ["acc = acc + ntl.num_programs(0)", "acc = acc + x.source.stride(0)"]
+        steps += ["acc = acc + acc.shape[1].value", "acc = acc + ntl.full(acc.shape, 1, acc.dtype)"]
+        steps += [f"acc = acc + (acc.shape[1:] == [{size}])" for size in (16, 32)]
+        steps += ["acc = doubled(acc, k)"]
         lines = rng.sample(steps, rng.choice([0, 0, 1, 1, 1, 2, 3]))
         lines += [rng.choice(["y = acc", "y = acc", f"y = acc.to(ntl.{self.dtypes['y']})"])]
 
-        return lines + ["twin = y + 1"] * (rng.random() < 0.06)
+        endings = [["twin = y + 1"], ["if k > 2:", "    twin = acc"]]
+        endings += [["if k > 2:", "    twin = acc", "else:", "    twin = acc * 2"]]
+
+        return lines + (rng.choice(endings) if rng.random() < 0.12 else [])
 
 
 def draw_dtypes(rng):
@@ -243,8 +260,9 @@ def draw_products(rng, target):
     values |= {"pages": tuple(range(-1, 6))} if "pages" in names else {}
     calls = draw_aligned_calls(rng, target, draw_views, sizes)
     options = draw_scheduling(rng) | {"values": values}
+    helpers = {"doubled": EARLY_RETURN} if mentions(body, "doubled") else {}
 
-    return Program(tensors, arranged, body, calls, m * n, sizes=sizes, options=options)
+    return Program(tensors, arranged, body, calls, m * n, [], helpers, sizes, options)
 
 
 FAMILIES = {draw_products: 3}

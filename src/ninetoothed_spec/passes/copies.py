@@ -107,10 +107,15 @@ def staging_of(kernel: Kernel, copy: Copy, dtype: str) -> Staging:
     reach = call("+", *(call("*", size, step) for size, step in zip(sizes, strides)))
     ends = (call("exactly", end) for end in (reach, count, call("*", grid, height * width)))
     signs = (call(">=", number, 1) for number in (*sizes, *strides))
-    dense = (
-        call("||", call("==", sizes[a], 1), call("==", strides[a], call("*", strides[b], sizes[b])))
+    # A dim of one element may have any stride, so each is held against the fastest of its run.
+    spans = {
+        dim: call("*", strides[run[-1]], *(sizes[faster] for faster in run[place:]))
         for run in copy.runs
-        for a, b in itertools.pairwise(run)
+        for place, dim in enumerate(run[:-1], 1)
+    }
+    dense = (
+        call("||", call("==", sizes[dim], 1), call("==", strides[dim], span))
+        for dim, span in spans.items()
     )
     guard = (
         Check(f"{tensor}.stride({unit}) == 1", call("==", strides[unit], 1)),

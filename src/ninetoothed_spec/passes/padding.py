@@ -25,7 +25,7 @@ from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.statements import Access, Comparison, Index
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.copies import PITCH, copy_along, staging_of
-from ninetoothed_spec.passes.products.orders import wanted_dims
+from ninetoothed_spec.passes.products.orders import has_gaps, wanted_dims
 from ninetoothed_spec.passes.products.sizes import has_flattened_depth
 from ninetoothed_spec.remarks import Remark
 
@@ -97,7 +97,9 @@ class Padding(Pass):
             if isinstance(result, Copy):
                 staging = staging_of(kernel, result, "")
                 size = Evaluation(call.values)(staging.buffers[0].count)
-                result = _waste(load, count, sizes, size, ranges) or result
+                indices = map(variant.facts.trial().lower, filter(None, load.coordinates))
+                skips = load.pointer not in wanted and has_gaps(indices, call)
+                result = _waste(load, count, sizes, size, ranges, skips) or result
 
             if isinstance(result, Copy):
                 copies.append(result)
@@ -221,14 +223,18 @@ def _copy(
     return "the kernel would see its new rows"
 
 
-def _waste(load: Access, count: int, sizes: list[int], size: int, ranges: Ranges) -> str | None:
-    """:param size: Of the copy."""
+def _waste(
+    load: Access, count: int, sizes: list[int], size: int, ranges: Ranges, skips: bool
+) -> str | None:
+    """:param size: Of the copy.
+    :param skips: Whether the load steps over elements.
+    """
     reaches = (ranges.of(index) if index else None for index in load.coordinates)
 
     if size > MAX_GROWTH * math.prod(sizes) or count < MIN_REUSE * size:
         return "a copy would cost more than it saves"
 
-    if not all(r and r.low <= 0 and r.high >= n - 1 for r, n in zip(reaches, sizes)):
+    if skips or not all(r and r.low <= 0 and r.high >= n - 1 for r, n in zip(reaches, sizes)):
         return "the kernel reads only a part of it"
 
     return None

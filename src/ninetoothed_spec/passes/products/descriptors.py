@@ -18,7 +18,7 @@ from ninetoothed_spec.passes.moves import ObstacleError
 from ninetoothed_spec.passes.products.boxes import ALIGNED_BYTES, box_of
 from ninetoothed_spec.passes.products.findings import Finding, is_large_product
 from ninetoothed_spec.passes.products.form import product_loops, readable, require_unwritten
-from ninetoothed_spec.passes.products.persist import count_residents
+from ninetoothed_spec.passes.products.persist import count_residents, epilogue_bytes
 from ninetoothed_spec.passes.products.sizes import count_stages, step_bytes
 from ninetoothed_spec.remarks import Remark
 
@@ -45,11 +45,15 @@ class Descriptors(Pass):
         # Such a store runs beside the next tile's loop, and gains most where it would be masked.
         if count_residents(variant, with_loads):
             room = call.device.shared_bytes - count_stages(variant, call) * step_bytes(variant)
+            needs_of = epilogue_bytes(variant.kernel, variant.facts)
 
             for store in (each[0] for p, each in boxes.items() if p not in operands):
                 itemsize = variant.facts.premises.dtype(store.pointer).itemsize
-                room -= math.prod(store.shape or ()) * itemsize
-                chosen |= {store.pointer} if store.terms and room > 0 else set()
+                size = math.prod(store.shape or ()) * itemsize
+                others = (n for p, n in needs_of.items() if p not in {*chosen, store.pointer})
+
+                if store.terms and size + max(others, default=0) < room:
+                    chosen, room = chosen | {store.pointer}, room - size
 
         needs = f"a box in a tensor whose rows start on {ALIGNED_BYTES} bytes, filled with 0"
         parameters = variant.kernel.signature.parameters

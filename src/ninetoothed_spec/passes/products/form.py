@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ninetoothed_spec.arith.polynomial import ONE, Polynomial, Variable
+from ninetoothed_spec.arith.polynomial import ONE, ZERO, Polynomial, Variable
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.edit import Edits, code, node_of
 from ninetoothed_spec.ir.expr import Normal, ProgramId, evaluate, walk
 from ninetoothed_spec.ir.flow import Form, Kind, Step, Touch, Value, values_of
 from ninetoothed_spec.ir.kernel import Kernel, normal_forms
 from ninetoothed_spec.ir.shapes import integer
-from ninetoothed_spec.ir.statements import Statement, expressions_of, sites_of
+from ninetoothed_spec.ir.statements import Access, Statement, expressions_of, sites_of
 from ninetoothed_spec.passes.cleanup import Cleanup
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.moves import ObstacleError, coordinates_of, lanes_of
 from ninetoothed_spec.passes.ownership import require_owners
 from ninetoothed_spec.passes.programs import grid_of
 from ninetoothed_spec.passes.radices import radices_of
 from ninetoothed_spec.passes.scoping import with_private_locals
+from ninetoothed_spec.passes.substitution import is_normal
 from ninetoothed_spec.passes.tidy import edited, literal_sizes, require_plain
 
 
@@ -36,6 +37,10 @@ def only_loop(kernel: Kernel) -> Step:
     if len(kernel.flow.loops) != 1 or kernel.flow.loops[0].parent or not product_loops(kernel):
         raise ObstacleError("the product's loop is not the only one, or is within a branch")
 
+    # A pass may write the loop anew.
+    if "range" in {*kernel.helpers, *(b.name for s in kernel.flow.all_steps for b in s.bindings)}:
+        raise ObstacleError("it hides the builtin `range`")
+
     return kernel.flow.loops[0]
 
 
@@ -44,7 +49,7 @@ def readable(kernel: Kernel, facts: Facts) -> Kernel:
     kernel = _without_single_steps(Cleanup().apply(kernel, facts)[0], facts)
     kernel = edited(kernel, literal_sizes, facts)
 
-    while any(map(_known_shape, kernel.flow.values)):
+    while any(map(_literal_of, kernel.flow.values)):
         kernel = edited(kernel, _literal_shape, facts)
 
     return kernel
@@ -99,7 +104,7 @@ def with_radices(kernel: Kernel, facts: Facts) -> Kernel:
 
     require_movable(kernel)
     program, grid = program_in(kernel), grid_of(kernel, facts)
-    require_owners(kernel.accesses, program, grid, facts)
+    require_owners(_with_flat_indices(kernel.accesses, facts), program, grid, facts)
 
     return replace(kernel, radices=radices_of(program, grid, _indices(kernel), facts))
 
@@ -117,6 +122,38 @@ def require_unwritten(pointers: Iterable[str], kernel: Kernel, facts: Facts) -> 
 
         for written in stores:
             facts.require_apart(written, pointer, None)
+
+
+def _with_flat_indices(accesses: list[Access], facts: Facts) -> list[Access]:
+    """With one more coordinate for each group of dims that a store's lane runs through.
+
+    It is a function of the element, so it tells programs apart as a dim does.
+    """
+    groups = dict.fromkeys(
+        tuple(d for d, index in enumerate(coordinates_of(store)) if index and lane in index.walk())
+        for store in accesses
+        if store.is_store and not store.is_buffer and is_normal(store)
+        for lane in lanes_of([store])
+    )
+
+    def flat_index(access: Access, dims: tuple[int, ...]) -> Normal | None:
+        indices, total = dict(enumerate(coordinates_of(access))), ZERO
+
+        for dim in dims:
+            if (index := indices.get(dim)) is None or access.is_buffer:
+                return None
+
+            size = facts.sizes[access.argument][dim]
+            total = facts.lower.simplifier.recombine(total * size + index)
+
+        return Normal(total)
+
+    def extended(access: Access) -> Access:
+        flat = (flat_index(access, dims) for dims in groups if len(dims) > 1)
+
+        return replace(access, coordinates=(*access.coordinates, *flat))
+
+    return list(map(extended, accesses))
 
 
 def _indices(kernel: Kernel) -> list[Polynomial]:
@@ -168,8 +205,22 @@ def _known_shape(value: Value) -> tuple[int | None, ...] | int | None:
     return None
 
 
+def _literal_of(value: Value) -> str | None:
+    """Unless a user could tell. On the interpreter a shape is a list of ``constexpr`` objects."""
+    if (known := _known_shape(value)) is None:
+        return None
+
+    def is_blind(user: Value) -> bool:
+        if isinstance(known, int):
+            return user.kind not in (Kind.ATTRIBUTE, Kind.HELPER, Kind.OPAQUE)
+
+        return user.calls("zeros", "full", "broadcast_to", "reshape") or bool(_literal_of(user))
+
+    return str(known) if all(map(is_blind, value.users)) else None
+
+
 def _literal_shape(value: Value, statement: Statement, edits: Edits, facts: Facts) -> Statement:
-    if (known := _known_shape(value)) is not None:
-        edits[node_of(value)] = code(str(known))
+    if literal := _literal_of(value):
+        edits[node_of(value)] = code(literal)
 
     return statement

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.compiler.workload import Workload
+from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.flow import Value
+from ninetoothed_spec.ir.lower import CounterVariable
 from ninetoothed_spec.ir.statements import Access
 from ninetoothed_spec.passes.moves import coordinates_of
 from ninetoothed_spec.passes.products.form import dots_of
@@ -44,7 +47,7 @@ def wanted_dims(variant: Variant, call: Workload) -> dict[str, int]:
         dots = (dot for dot in dots_of(found.loop) if _takes(dot, value))
         is_due = is_flattened or is_gathered or any(_is_rigid(d, load, variant, call) for d in dots)
 
-        if is_due and (digit not in coordinates_of(load) or _has_gaps(load, call)):
+        if is_due and (digit not in coordinates_of(load) or has_gaps(coordinates_of(load), call)):
             return {}
 
         dims |= {load.pointer: coordinates_of(load).index(digit)} if is_due else {}
@@ -67,15 +70,21 @@ def _is_rigid(dot: Value, load: Access, variant: Variant, call: Workload) -> boo
     return call.device.has_descriptors and (itemsize == 1 or (itemsize == 4 and is_tf32))
 
 
-def _has_gaps(load: Access, call: Workload) -> bool:
-    """Whether windows step over elements, which a copy then must not read."""
+def has_gaps(coordinates: Iterable[Polynomial | None], call: Workload) -> bool:
+    """Whether a load steps over elements, which a copy then must not read."""
 
     def skips(index: Polynomial) -> bool:
         reach, spans = 0, []
 
         for atom in (atom for atom in index.atoms() if atom.level):
-            last = atom.upper.evaluate(call.values) if atom.upper is not None else 1
-            spans += [(abs(index.split(atom)[0].evaluate(call.values)), last)] * (last > 0)
+            factor, upper = index.split(atom)[0], atom.upper
+            pace = evaluate(atom.counter.step, call.values) if type(atom) is CounterVariable else 1
+
+            if factor.level or pace not in (1, -1):
+                return True
+
+            last = 1 if upper is None or upper.level else upper.evaluate(call.values)
+            spans += [(abs(factor.evaluate(call.values)), last)] * (last > 0)
 
         for step, last in sorted(spans):
             if step > reach + 1:
@@ -85,4 +94,4 @@ def _has_gaps(load: Access, call: Workload) -> bool:
 
         return False
 
-    return any(map(skips, filter(None, coordinates_of(load))))
+    return any(map(skips, filter(None, coordinates)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,19 +10,17 @@ from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dots import dot_operands, has_chained_dots
-from ninetoothed_spec.ir.flow import Step
+from ninetoothed_spec.ir.flow import Form, Step, Touch, values_of
+from ninetoothed_spec.ir.helpers import helper_flow
 from ninetoothed_spec.ir.kernel import Kernel, Turns
+from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.moves import ObstacleError, require_at_most
+from ninetoothed_spec.passes.moves import ObstacleError, offset_of, require_at_most
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
 from ninetoothed_spec.passes.products.form import only_loop, readable, require_range, with_radices
-from ninetoothed_spec.passes.products.sizes import (
-    count_stages,
-    count_steps,
-    step_bytes,
-    tile_elements,
-)
+from ninetoothed_spec.passes.products.sizes import count_stages, step_bytes, tile_elements
 from ninetoothed_spec.passes.programs import grid_of
+from ninetoothed_spec.passes.substitution import is_normal
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
@@ -33,7 +32,10 @@ MIN_TILE = 128 * 128
 _MAX_TILES = 2**30
 
 _EPILOGUE_BYTES = 2**15
-"""Triton passes a tile through shared memory before a store, and the loop's is now in use."""
+"""Triton passes a tile through shared memory before a store, and the loop's is now in use.
+
+A tile of narrow elements goes in pieces of this size, and one of four bytes or more goes whole.
+"""
 
 FEW_STEPS = 2
 
@@ -61,7 +63,7 @@ class Persist(Pass):
         if not (residents := facts.schedule.residents):
             return kernel, []
 
-        kernel, grid, _ = _checked(kernel, facts)
+        kernel, grid, *_ = _checked(kernel, facts)
         turns = replace(kernel.turns or Turns(grid), residents=residents)
 
         return replace(kernel, turns=turns), [
@@ -83,11 +85,12 @@ def count_residents(variant: Variant, call: Workload) -> int:
     if not {load.pointer for load in dot_operands(found.loop)} <= chosen.descriptors:
         return 0
 
-    needed, steps = count_stages(variant, call) * step_bytes(variant), count_steps(found.loop, call)
-    is_alone = 2 * needed > device.shared_bytes or (steps or 0) <= FEW_STEPS
+    needed = count_stages(variant, call) * step_bytes(variant)
+    epilogue = max([_EPILOGUE_BYTES, *epilogue_bytes(found.kernel, variant.facts).values()])
+    is_alone = 2 * needed > device.shared_bytes or found.steps.evaluate(call.values) <= FEW_STEPS
     is_due = (
         is_alone
-        and needed + _EPILOGUE_BYTES <= device.shared_bytes
+        and needed + epilogue <= device.shared_bytes
         and sum(tile_elements(found.kernel)) >= MIN_TILE
         and found.grid.evaluate(call.values) > device.multiprocessors
     )
@@ -95,10 +98,25 @@ def count_residents(variant: Variant, call: Workload) -> int:
     return device.multiprocessors * is_due
 
 
+def epilogue_bytes(kernel: Kernel, facts: Facts) -> dict[str, int]:
+    """By pointer, the shared memory that a whole tile takes outside the loop. They take turns."""
+    needs = {}
+
+    for value in values_of(step for step in kernel.flow.steps if not step.is_loop):
+        if (access := value.access) and not access.is_buffer and is_normal(access):
+            lanes = [atom for atom in set(offset_of(access).walk()) if type(atom) is LaneVariable]
+            itemsize = facts.premises.dtype(access.pointer).itemsize
+            size = math.prod(max(lane.shape) for lane in lanes) * itemsize * (len(lanes) > 1)
+            needs[access.pointer] = size if itemsize >= 4 else min(size, _EPILOGUE_BYTES)
+
+    return needs
+
+
 class _Checked(NamedTuple):
     kernel: Kernel
     grid: Polynomial
     loop: Step
+    steps: Polynomial
 
 
 def _checked(kernel: Kernel, facts: Facts) -> _Checked:
@@ -107,14 +125,36 @@ def _checked(kernel: Kernel, facts: Facts) -> _Checked:
     counter = loop.statement.counter
     require_range(loop, facts)
     require_at_most(grid, _MAX_TILES, facts)
+    _require_straight(kernel)
+    limits = (counter.start, counter.stop) if counter and counter.reaches_stop else ()
+    ends = [end for end in map(facts.lower, limits) if end is not None and not end.level]
 
-    if not (counter and counter.reaches_stop and counter.stop.is_uniform):
+    if len(ends) != 2:
         raise ObstacleError("the programs differ in their numbers of steps")
+
+    # Triton's joined loop runs one step of a loop that ends before its start.
+    if not facts.require((steps := ends[1] - ends[0]) - 1):
+        raise ObstacleError("its loop has no step")
 
     if has_chained_dots(loop):
         raise ObstacleError("one product feeds another")
 
-    return _Checked(kernel, grid, loop)
+    return _Checked(kernel, grid, loop, steps)
+
+
+def _require_straight(kernel: Kernel) -> None:
+    """Triton fails to join two loops if the outer one ends in a branch, or holds a third.
+
+    Within a loop it cannot inline a helper that returns from a branch.
+    """
+    if not any(v.touch & Touch.WRITE and v.is_certain for v in kernel.flow.steps[-1].values):
+        raise ObstacleError("it does not end with a store")
+
+    for name, helper in kernel.helpers.items():
+        steps = helper_flow(helper, kernel.helpers).all_steps
+
+        if any(step.is_loop or (step.form is Form.EXIT and step.parent) for step in steps):
+            raise ObstacleError(f"`{name}` has a loop, or returns from a branch")
 
 
 _find = finder("persist")(_checked)
