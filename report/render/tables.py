@@ -368,11 +368,11 @@ def products() -> str:
     own = [over_best(row) for row in listed if row["label"].startswith("P")]
     errors = (row["max_errors"] for row in listed)
     summary = (
-        f"`P1` to `P12` take {statistics.geometric_mean(own):.2f} times as long as PyTorch's best in "
-        "the geometric mean. The plugin's largest error against float64 is at most "
+        f"`P1` to `P12` take {statistics.geometric_mean(own):.2f} times as long as PyTorch's best "
+        "in the geometric mean. The plugin's largest error against float64 is at most "
         f"{max(error['submitted'] / error['baseline'] for error in errors):.2f} times stock's, and "
-        f"{sum(row['same_bits']['submitted'] for row in listed)} of the {len(listed)} cases give the "
-        "same bits in a second run."
+        f"{sum(row['same_bits']['submitted'] for row in listed)} of the {len(listed)} cases give "
+        "the same bits in a second run."
     )
 
     return with_source("products", table(head, lines), paragraph(summary))

@@ -8,13 +8,14 @@ from support import run_script
 SCRIPT = """
 import json
 
+import ninetoothed.language as ntl
 import ninetoothed_spec
 import offline
 import triton
 from kernels import add, copy, tensors, tiles_of
 from ninetoothed import Tensor
 from ninetoothed_spec import TilingHint
-from ninetoothed_spec.operators import OPERATORS
+from ninetoothed_spec.operators import OPERATORS, linear
 from ninetoothed_spec.compiler.binary import define
 from ninetoothed_spec.passes import copies
 from support import flat, meta, tiled
@@ -74,6 +75,25 @@ padding = define(copies._source(copy), "copy_rows", {}).warmup(
     rows, rows, 256, 8195, 8208, 8256, 8195, grid=(1,)
 )
 results["padding stores vectors"] = "st.global.v4" in padding.asm["ptx"]
+
+def up_to_a_length(input, other, output, length):
+    accumulator = ntl.zeros(output.shape, dtype=ntl.float32)
+
+    for k in range(ntl.minimum(input.shape[0], length)):
+        accumulator += ntl.dot(input[k], other[k])
+
+    output = accumulator
+
+
+def with_a_scalar(*tensors):
+    return *linear.arrangement(*tensors[:3]), tensors[3]
+
+
+limited = ninetoothed_spec.make(with_a_scalar, up_to_a_length, tensors(2, 2, 2, 0), num_stages=3)
+ptx = offline.ptx_of(limited, square, square, meta(2048, 2048), 2**40)
+results["a 64-bit limit has boxes"] = "cp.async.bulk.tensor" in ptx
+launch = OPERATORS["attention"].prepare(*[meta(1, 32, 4000, 128)] * 3, True)
+record("causal attention", launch.kernel(ninetoothed_spec.make), *launch.args)
 compiled = [offline.compiled(kernel, x, x, x)]
 triton.runtime.driver.active.get_current_device = lambda: 1
 triton.runtime.driver.active.get_current_stream = lambda device: 0
@@ -129,6 +149,10 @@ def test_a_realigned_loop_has_vector_loads(compiled):
 def test_a_padded_product_loads_asynchronously(compiled):
     assert compiled["matmul"]["scalar_loads"] > 0
     assert compiled["large matmul"]["scalar_loads"] == 0 and compiled["padding stores vectors"]
+
+
+def test_a_descriptor_takes_the_steps_of_a_loop_with_a_64_bit_limit(compiled):
+    assert compiled["a 64-bit limit has boxes"]
 
 
 def test_reciprocals_leave_no_division_in_the_loop(compiled):

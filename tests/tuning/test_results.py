@@ -25,16 +25,17 @@ def rows_of(schedule):
     return schedule.block_sizes[0][1]
 
 
-def miscompile(monkeypatch, is_affected):
-    """The programs with descriptors and an affected schedule subtract in place of adding."""
+FAULTS = {"subtracts": ("+= tl.dot", "-= tl.dot"), "writes nothing": ("tl.store(", "(")}
+
+
+def miscompile(monkeypatch, fault, is_affected):
+    """Plants it in the programs that have descriptors and an affected schedule."""
     initialize = Bound.__init__
 
     def planted(bound, program, *rest):
         if program.schedule.descriptors and is_affected(program.schedule):
             (launch,) = program.launches
-            wrong = dataclasses.replace(
-                launch, source=launch.source.replace("+= tl.dot", "-= tl.dot")
-            )
+            wrong = dataclasses.replace(launch, source=launch.source.replace(*FAULTS[fault]))
             program = dataclasses.replace(program, launches=(wrong,))
 
         initialize(bound, program, *rest)
@@ -45,10 +46,13 @@ def miscompile(monkeypatch, is_affected):
 @pytest.mark.parametrize(
     ("affected", "rows", "is_boxed"), [({32}, 16, True), ({16, 32}, 32, False)]
 )
-def test_a_fast_and_wrong_schedule_does_not_win(monkeypatch, clock, affected, rows, is_boxed):
-    x, z, y = whole(48, 32), whole(32, 48), result(48, 48)
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fast_and_wrong_schedule_does_not_win(
+    monkeypatch, clock, fault, affected, rows, is_boxed
+):
+    x, z, y = whole(64, 32), whole(32, 48), result(64, 48)
     clock(lambda schedule: 1 / rows_of(schedule) + len(schedule.without))
-    miscompile(monkeypatch, lambda schedule: rows_of(schedule) in affected)
+    miscompile(monkeypatch, fault, lambda schedule: rows_of(schedule) in affected)
 
     with on_a_gpu_of(FEW), pytest.warns(SpecializationWarning, match="result differs"):
         kernel = new_matmul(block_size(16, 32))

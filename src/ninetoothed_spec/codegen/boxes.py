@@ -8,6 +8,7 @@ from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.codegen.arithmetic import Arithmetic, shape_tuple
 from ninetoothed_spec.codegen.inputs import Boxes
 from ninetoothed_spec.ir.expr import Shape
+from ninetoothed_spec.ir.lower import CounterVariable
 from ninetoothed_spec.ir.statements import Access
 
 
@@ -23,8 +24,11 @@ def through_descriptor(
 
     def start(value: Polynomial) -> ast.expr:
         written = arithmetic.polynomial(value)
+        # A limit from data gives a loop's variable its type.
+        counters = (atom.counter for atom in value.walk() if isinstance(atom, CounterVariable))
+        is_narrow = width == 32 and all(counter.reaches_stop for counter in counters)
 
-        return written if width == 32 else arithmetic.cast(written, 32)
+        return written if is_narrow else arithmetic.cast(written, 32)
 
     def method(name: str, *more: ast.expr) -> ast.expr:
         starts = ast.List(list(map(start, box.starts)), ast.Load())

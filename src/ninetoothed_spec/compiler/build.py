@@ -115,12 +115,18 @@ class Variant:
         # A buffer is new memory, which is aligned and overlaps nothing.
         names = {buffer.name for buffer in staging.buffers}
         kept = (c for c in program.guard if names.isdisjoint(parameters_of(c.condition)))
+        notes = (
+            f"    # `{kernel.signature.spell(copy.pointer)}` stands for its copy, whose rows along "
+            f"dim {copy.dim} are aligned.\n"
+            for copy in schedule.copies
+        )
 
         return replace(
             program,
             buffers=(*staging.buffers, *program.buffers),
             launches=(*staging.launches, *program.launches),
             guard=(*staging.guard, *kept),
+            listing="".join([program.listing or "", *notes]),
         )
 
     def _launch(self, kernel: Kernel, written: Written) -> Launch:

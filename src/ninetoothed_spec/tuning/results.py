@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import contextlib
+from collections.abc import Callable
 
 import torch
 
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.schedule import Schedule
-from ninetoothed_spec.memory import distinct_elements, tensors_among
+from ninetoothed_spec.ir.effects import Effects
+from ninetoothed_spec.memory import distinct_elements, overlap, tensors_among
 from ninetoothed_spec.tuning.snapshot import Snapshot
 from ninetoothed_spec.tuning.timing import UNUSABLE, Candidate
 
@@ -22,34 +24,48 @@ _FLIPPED_INTEGERS = 1e-3
 """The share of them that rounding may change, as in an ``argmax`` or a quantized result."""
 
 
-class Results:
-    """:param written: The parameters whose tensors the kernel writes."""
+_UNWRITTEN = 77
+"""Every type holds it, or something as unlike a result."""
 
+
+class Results:
     def __init__(
         self,
         bind: Callable[[Schedule], Candidate],
         call: Call,
         snapshot: Snapshot,
-        written: Collection[str],
+        effects: Effects,
     ) -> None:
         self._bind, self._call, self._snapshot = bind, call, snapshot
-        self._outputs = list(map(distinct_elements, tensors_among(call.values, written).values()))
+        written, read = (tensors_among(call.values, n) for n in (effects.writes, effects.reads))
+        unread = (t for t in written.values() if not any(overlap(t, r) for r in read.values()))
+        self._outputs = list(map(distinct_elements, written.values()))
+        self._unread = [] if effects.raw else list(map(distinct_elements, unread))
 
     def agree(self, candidate: Schedule, reference: Schedule) -> bool:
         """Also if the reference cannot run, which leaves nothing to hold against the candidate."""
-        try:
-            self._run(reference)
-            expected = [output.detach().clone() for output in self._outputs]
-        except (*UNUSABLE, torch.OutOfMemoryError):
-            return True
+        # Only inference mode may write to both ordinary and inference tensors.
+        with torch.inference_mode(), contextlib.ExitStack() as undo:
+            try:
+                for output in self._unread:
+                    undo.callback(output.copy_, output.clone())
 
-        self._run(candidate)
+                self._run(reference)
+                expected = [output.clone() for output in self._outputs]
+            except (*UNUSABLE, torch.OutOfMemoryError):
+                return True
 
-        with torch.no_grad():
+            self._run(candidate)
+
             return all(map(_is_close, self._outputs, expected))
 
     def _run(self, schedule: Schedule) -> None:
         self._snapshot.undo()
+
+        # An earlier run has left the right result there.
+        for output in self._unread:
+            output.fill_(_UNWRITTEN)
+
         self._bind(schedule).run(self._call)
 
 

@@ -126,7 +126,7 @@ class Tuner:
                 times = search(
                     space, self._seeds(space), self.own, stock.max_num_configs, timer, switches
                 )
-                best = self._first_right(times, bind, Results(bind, call, snapshot, effects.writes))
+                best = self._first_right(times, bind, Results(bind, call, snapshot, effects))
                 milliseconds = times.get(best, min(times.values()))
         finally:
             snapshot.undo()

@@ -90,3 +90,10 @@ def test_a_persistent_program_fills_the_shared_memory_with_stages(given, stages)
         report = matmul(num_stages=given)(whole(48, 64), whole(64, 48), result(48, 48))
 
     assert re.findall(r"num_stages=(\d)", report.source) == stages
+
+
+def test_a_store_of_single_elements_keeps_a_program_for_each_tile():
+    with on_a_gpu_of(FEW):
+        report = matmul()(whole(48, 32), whole(32, 48), result(48, 48, strides=(49, 1)))
+
+    assert "descriptors" in fired(report) and "persist" not in fired(report)

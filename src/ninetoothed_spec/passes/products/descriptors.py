@@ -40,10 +40,10 @@ class Descriptors(Pass):
         boxes = {p: [*each.values()] for p, each in found.items() if not isinstance(each, str)}
         operands = _operands(variant.original)
         chosen = frozenset(operands & boxes.keys())
-        with_loads = replace(call, chosen=replace(call.chosen, descriptors=chosen))
+        with_all = replace(call, chosen=replace(call.chosen, descriptors=frozenset(boxes)))
 
         # Such a store runs beside the next tile's loop, and gains most where it would be masked.
-        if count_residents(variant, with_loads):
+        if count_residents(variant, with_all):
             room = call.device.shared_bytes - count_stages(variant, call) * step_bytes(variant)
             needs_of = epilogue_bytes(variant.kernel, variant.facts)
 

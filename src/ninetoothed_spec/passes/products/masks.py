@@ -281,10 +281,7 @@ class _Reader:
                 map(lower.is_stride, walk([original]))
             ):
                 return _with_own_lane(lower(index))
-            case Value(Kind.PARAMETER, name) if (
-                type(self._facts.constants.get(name, 0)) is int
-                and (size := lower(Param(name))) is not None
-            ):
+            case Value(Kind.PARAMETER) if (size := self._size(value)) is not None:
                 return size
             case Value(Kind.CONSTANT) if (number := integer(value)) is not None:
                 return Polynomial.of(number)
@@ -310,6 +307,11 @@ class _Reader:
                 return self._combined(value, self._integer(left), self._integer(right))
 
         return self._given(value)
+
+    def _size(self, parameter: Value) -> Polynomial | None:
+        is_flag = type(self._facts.constants.get(parameter.name, 0)) is not int
+
+        return None if is_flag else self._facts.lower(Param(parameter.name))
 
     def _combined(
         self, value: Value, first: Polynomial | None, second: Polynomial | None
@@ -350,7 +352,7 @@ class _Reader:
             return all(map(self._is_index, value.inputs))
 
         if value.kind is Kind.PARAMETER:
-            return self._read(value) is not None
+            return value.name in self._facts.premises.integers or self._size(value) is not None
 
         return self._dtypes(value) in _INDEX_TYPES
 

@@ -21,6 +21,7 @@ from ninetoothed_spec.passes.products.form import only_loop, readable, require_r
 from ninetoothed_spec.passes.products.sizes import count_stages, step_bytes, tile_elements
 from ninetoothed_spec.passes.programs import grid_of
 from ninetoothed_spec.passes.substitution import is_normal
+from ninetoothed_spec.passes.vectors import is_vectorized
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
@@ -83,6 +84,12 @@ def count_residents(variant: Variant, call: Workload) -> int:
 
     # With pointers Triton computes the addresses anew in each step of the joined loop.
     if not {load.pointer for load in dot_operands(found.loop)} <= chosen.descriptors:
+        return 0
+
+    stores = (a for a in found.kernel.accesses if a.is_store and len(a.shape or ()) > 1)
+
+    # A store of single elements takes so many registers that the joined loop spills.
+    if not all(a.pointer in chosen.descriptors or is_vectorized(a, call.values) for a in stores):
         return 0
 
     needed = count_stages(variant, call) * step_bytes(variant)
