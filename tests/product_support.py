@@ -7,8 +7,9 @@ import ninetoothed.language as ntl
 import torch
 from fuzz.choices import LOWEST, limited_products
 from fuzz.compare import treated_as
+from fuzz.shortcuts import shortcuts
 from ninetoothed import Tensor
-from support import Pair, regrouped, strided, tensor
+from support import DEVICE, Pair, regrouped, strided, tensor
 
 from ninetoothed_spec.operators import linear, windows
 
@@ -22,6 +23,7 @@ def on_a_gpu_of(multiprocessors, limits=(), **device):
     with (
         treated_as("large"),
         regrouped(),
+        shortcuts() if DEVICE == "cpu" else contextlib.nullcontext(),
         limited_products(LOWEST | dict(limits), multiprocessors=multiprocessors, **device),
     ):
         yield

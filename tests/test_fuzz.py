@@ -64,6 +64,9 @@ SCHEDULES = {
 }
 
 
+PRODUCTS = products.FAMILIES | convolutions.FAMILIES | attention.FAMILIES
+
+
 def programs(target=HERE, weights=families.FAMILIES):
     for seed in range(SEED, SEED + KERNELS):
         program = draw_program(seed, target, weights)
@@ -91,9 +94,19 @@ def test_no_difference_from_stock_where_each_rewrite_changes_a_kernel(monkeypatc
     others = set(all_rewrites()).difference(*SCHEDULES.values())
     wanted = others if family is families.draw_ordered else SCHEDULES.get(family, set())
 
-    run_until(
-        lambda tally: tally["hits"] >= 12 and wanted <= set(tally), programs(HERE, {family: 1})
-    )
+    drawn, hits = programs(HERE, {family: 1}), 12
+
+    if family in PRODUCTS:
+        drawn, hits = map(at_its_most_scheduled, drawn), 6
+
+    run_until(lambda tally: tally["hits"] >= hits and wanted <= set(tally), drawn)
+
+
+def at_its_most_scheduled(program):
+    """A product is slow on the interpreter, so each gets one call with every choice open."""
+    options = {"size": "large", "regroups": True, "hint": "inferred", "tuned_sizes": ()}
+
+    return dataclasses.replace(program, calls=program.calls[:1], options=program.options | options)
 
 
 def test_no_difference_after_tuning():

@@ -35,6 +35,7 @@ from ninetoothed_spec.aot.cubins import type_of
 from ninetoothed_spec.aot.variants import width_of
 from ninetoothed_spec.arith.formula import Evaluation
 from ninetoothed_spec.compiler import workload
+from ninetoothed_spec.compiler.binary import Binary
 from ninetoothed_spec.compiler.program import Integer, Pointer
 from ninetoothed_spec.guards.formulas import PROGRAMS
 from ninetoothed_spec.operators import OPERATORS
@@ -156,9 +157,10 @@ def check_launch(library, menu, views):
     values, name = values_of(menu, views), menu.blueprint.name
     program = menu.choose(values)
     launch, evaluate = program.launches[-1], Evaluation(values)
-    types = {argument: type_of(menu, program, argument) for argument in launch.arguments}
-    arguments = [argument for argument in launch.arguments if types[argument] != "constexpr"]
-    sizes = [4 if types[argument] == "i32" else 8 for argument in arguments]
+    types = tuple(type_of(menu, program, argument) for argument in launch.arguments)
+    parameters = list(Binary(b"", "", 0, 0, types).parameters(launch))
+    arguments = [argument for argument, _ in parameters]
+    sizes = [4 if kind == "i32" else 8 for _, kind in parameters]
     global_of(library, "parameter_count").value = len(arguments) * (len(program.launches) == 1)
     global_of(library, "parameter_bytes", ctypes.c_int * 64)[: len(arguments)] = sizes
 

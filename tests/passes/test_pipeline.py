@@ -9,6 +9,8 @@ from ninetoothed_spec.passes.pipeline import PIPELINE
 
 OPTIONAL = [step.name for step in PIPELINE if step.name not in ("fills", "order")]
 
+OF_PRODUCTS = {step.name for step in PIPELINE if ".products." in type(step).__module__}
+
 CASES = {
     "transposed": lambda: (
         Pair(flat(16), add, tensors(2, 2, 2)),
@@ -28,8 +30,10 @@ def test_any_passes_may_be_switched_off(case):
     (pair, args), sources = CASES[case](), set()
     kernel = pair.kernel
 
-    for position, name in enumerate(OPTIONAL):
-        for names in ([name], OPTIONAL[position:]):
+    steps = [name for name in OPTIONAL if case == "product" or name not in OF_PRODUCTS]
+
+    for position, name in enumerate(steps):
+        for names in ([name], steps[position:]):
             pair.kernel = kernel.without(*names)
             report = pair(*args)
             sources.add(report.source)

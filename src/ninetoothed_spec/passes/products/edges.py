@@ -27,9 +27,10 @@ from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.operations import LIBDEVICE
 from ninetoothed_spec.ir.statements import Bound, Statement, Test
 from ninetoothed_spec.passes.base import Options, Pass
+from ninetoothed_spec.passes.products.comparisons import Given, wild, written
 from ninetoothed_spec.passes.products.findings import finder, is_large_product
 from ninetoothed_spec.passes.products.form import product_loops
-from ninetoothed_spec.passes.products.masks import Given, Mask, masks_of, wild, with_givens, written
+from ninetoothed_spec.passes.products.masks import Mask, masks_of, with_givens
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:

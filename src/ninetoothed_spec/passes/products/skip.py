@@ -17,17 +17,11 @@ from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.statements import Statement
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.products.comparisons import wild, written
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
 from ninetoothed_spec.passes.products.form import product_loops, require_range
 from ninetoothed_spec.passes.products.limits import named_limits
-from ninetoothed_spec.passes.products.masks import (
-    Mask,
-    masks_of,
-    step_atom,
-    wild,
-    with_givens,
-    written,
-)
+from ninetoothed_spec.passes.products.masks import Mask, masks_of, step_atom, with_givens
 from ninetoothed_spec.passes.products.neutral import needs_first_step
 from ninetoothed_spec.remarks import Remark
 
