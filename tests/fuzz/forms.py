@@ -21,7 +21,7 @@ import torch
 import torch.nn.functional as F
 from product_support import on_a_gpu_of, tiles_of
 from support import DEVICE
-from triton.runtime.errors import OutOfResources
+from triton.runtime.errors import OutOfResources, PTXASError
 
 import ninetoothed_spec
 from fuzz.long import listed, save
@@ -95,7 +95,7 @@ def check(seed):
 
         try:
             kernel(*launch.args, **launch.kwargs)
-        except OutOfResources:
+        except (OutOfResources, PTXASError):
             return ["too large"], None
 
         remarks = ninetoothed_spec.explain(kernel, *launch.args, **launch.kwargs).remarks

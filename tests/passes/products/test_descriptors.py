@@ -2,9 +2,13 @@
 
 import pytest
 import torch
+from ninetoothed import Tensor
 from pass_support import fired, misses
-from product_support import FEW, matmul, on_a_gpu_of, result, whole
-from support import strided
+from product_support import FEW, matmul, on_a_gpu_of, result, tiles_of, whole
+from support import meta, strided
+
+from ninetoothed_spec import explain, make
+from ninetoothed_spec.operators import linear
 
 
 def boxed(report):
@@ -80,3 +84,12 @@ def test_an_older_gpu_has_none():
         report = matmul()(whole(32, 32), whole(32, 32), result(32, 32))
 
     assert "descriptors" not in fired(report) and "tl.load" in report.source
+
+
+@pytest.mark.parametrize(("warps", "is_boxed"), [(4, False), (8, True)])
+def test_a_product_that_spills_keeps_its_pointers(warps, is_boxed):
+    with on_a_gpu_of(FEW), tiles_of(256, 128, 32):
+        tensors = [Tensor(2) for _ in range(3)]
+        kernel = make(linear.arrangement, linear.matmul_kernel, tensors, num_warps=warps)
+
+        assert bool(boxed(explain(kernel, *(meta(512, 512) for _ in range(3))))) == is_boxed

@@ -16,10 +16,10 @@ from ninetoothed_spec.ir.statements import Access, Site
 from ninetoothed_spec.passes.base import Options, Pass, per_variant
 from ninetoothed_spec.passes.moves import ObstacleError
 from ninetoothed_spec.passes.products.boxes import ALIGNED_BYTES, box_of
-from ninetoothed_spec.passes.products.findings import Finding, is_large_product
+from ninetoothed_spec.passes.products.findings import Finding, is_large_product, missed
 from ninetoothed_spec.passes.products.form import product_loops, readable, require_unwritten
 from ninetoothed_spec.passes.products.persist import count_residents, epilogue_bytes
-from ninetoothed_spec.passes.products.sizes import count_stages, step_bytes
+from ninetoothed_spec.passes.products.sizes import count_stages, spills, step_bytes
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:
@@ -35,6 +35,11 @@ class Descriptors(Pass):
     def options(self, variant: Variant, call: Workload) -> Options:
         if not (is_large_product(variant, call) and call.device.has_descriptors):
             return (), ()
+
+        if spills(variant, call):
+            obstacle = "its products do not fit the registers"
+
+            return missed(self.name, "the operands keep their pointers", obstacle, "more warps")
 
         found = {pointer: each.for_call(call) for pointer, each in _findings(variant).items()}
         boxes = {p: [*each.values()] for p, each in found.items() if not isinstance(each, str)}

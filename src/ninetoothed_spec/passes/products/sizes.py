@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import Atom, Division, Level, Polynomial
-from ninetoothed_spec.compiler.workload import Workload
+from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
 from ninetoothed_spec.ir.dots import dot_operands
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.flow import Kind, Step
@@ -20,6 +20,8 @@ from ninetoothed_spec.passes.substitution import is_normal
 
 if TYPE_CHECKING:
     from ninetoothed_spec.compiler.build import Variant
+
+_REGISTERS, _REGISTERS_PER_THREAD, _OTHER_REGISTERS = 65536, 255, 32
 
 _FILLED, _MAX_STAGES = 0.72, 8
 """The rest of shared memory is for the epilogue."""
@@ -65,6 +67,14 @@ def count_steps(loop: Step, call: Workload) -> int | None:
     counter = loop.statement.counter
 
     return evaluate(counter.stop, call.values) if counter else None
+
+
+def spills(variant: Variant, call: Workload) -> bool:
+    """Triton 3.6 has computed such a product wrongly, once it had descriptors."""
+    threads = WARP_SIZE * call.num_warps
+    registers = min(_REGISTERS_PER_THREAD, _REGISTERS // threads) - _OTHER_REGISTERS
+
+    return call.device.has_warp_groups and sum(tile_elements(variant.kernel)) > registers * threads
 
 
 def tile_elements(kernel: Kernel) -> list[int]:
