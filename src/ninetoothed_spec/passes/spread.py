@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import ZERO
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.edit import index_into
@@ -45,6 +46,10 @@ class Spread(Pass):
             return (), [Remark(self.name, False, reason, "steps that write apart")]
 
         return [True] * outcome, ()
+
+    def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
+        """Heads must be programs to share a tile, and to even out a causal mask's lengths."""
+        return [] if filled.stacking or filled.skips else super().neighbours(tuned, filled)
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         if not facts.schedule.spreads:

@@ -30,7 +30,9 @@ _STAGES, _PER_MISSING_STAGE = 3, 0.25
 
 
 class Cost:
-    """:param may_share: Whether several programs may share a product's loop."""
+    """:param may_share: Whether several programs may share a product's loop.
+    :ivar dots: The most that a loop has.
+    """
 
     def __init__(
         self, kernel: Kernel | None, call: Call, resources: Resources, may_share: bool
@@ -41,7 +43,7 @@ class Cost:
         flow = kernel.flow if kernel else None
         self._touches = [value for value in (flow.touches if flow else ()) if value.access]
         self._loops = flow.loops if flow else []
-        self._dots = max((len(dots_in(flow, [loop])) for loop in self._loops if flow), default=0)
+        self.dots = max((len(dots_in(flow, [loop])) for loop in self._loops if flow), default=0)
         self._operands = [set(dot_operands(loop)) for loop in self._loops]
         self._shared_bytes = current_device().shared_bytes
         self._work: dict[tuple[tuple[str, int], ...], tuple[int, float, int]] = {}
@@ -54,13 +56,13 @@ class Cost:
         programs, time, largest = self._work[schedule.block_sizes]
         tiles, threads = schedule.tiles or 1, schedule.num_warps * WARP_SIZE
         rounds = math.ceil(programs / tiles / self._resources.multiprocessors)
-        spills = largest * tiles * max(self._dots, 1) > _ELEMENTS_PER_THREAD * threads
-        waits = max(_STAGES - schedule.num_stages, 0) * _PER_MISSING_STAGE if self._dots else 0
+        spills = largest * tiles * max(self.dots, 1) > _ELEMENTS_PER_THREAD * threads
+        waits = max(_STAGES - schedule.num_stages, 0) * _PER_MISSING_STAGE if self.dots else 0
 
         # Loads that Triton cannot run ahead need less memory, but a pass may make them such.
         spills |= self._loop_bytes(schedule) * schedule.num_stages > self._shared_bytes
 
-        if self._dots and self._may_share and may_share:
+        if self.dots and self._may_share and may_share:
             parts = min(self._resources.multiprocessors // max(programs, 1), time // _PER_LAUNCH)
             time = min(time, time / max(parts, 1) + _PER_LAUNCH)
 
@@ -96,7 +98,7 @@ class Cost:
 
         # Attention's scores are a tile that no access shows.
         pairs = (
-            a * b for (_, a), (_, b) in itertools.combinations(block_sizes, 2) if self._dots > 1
+            a * b for (_, a), (_, b) in itertools.combinations(block_sizes, 2) if self.dots > 1
         )
 
         # A product's operands stay in shared memory.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -15,7 +16,7 @@ _MIN_GAIN, _MIN_GAIN_MS = 0.005, 0.0004
 # Short timings, taken at different temperatures, are this far apart by chance.
 _CLOSE = 0.04
 
-_MAX_FINALISTS = 4
+_MAX_FINALISTS, _ROUNDS = 4, 3
 
 # A product takes long to build and to compile.
 _MAX_FAR_PRODUCTS = 8
@@ -81,11 +82,21 @@ def search(
         )
 
         if len(finalists) > 1:
-            final = dict(zip(finalists, stopwatch(finalists, is_final=True)))
+            final = _final_times(finalists, stopwatch, space.has_products)
             best = _winner({s: t + margin * (s in others) for s, t in final.items()}, best)
             times |= final
 
     return {best: times[best]} | dict(sorted(times.items(), key=lambda item: item[1]))
+
+
+def _final_times(
+    finalists: Sequence[Schedule], stopwatch: Stopwatch, are_products: bool
+) -> dict[Schedule, float]:
+    """The clock drops under long products, so those take short turns, forwards and backwards."""
+    turns = [*finalists, *finalists[::-1]] * _ROUNDS if are_products else finalists
+    times = list(zip(turns, stopwatch(turns, is_final=not are_products)))
+
+    return {s: statistics.median(t for other, t in times if other == s) for s in finalists}
 
 
 def _winner(times: dict[Schedule, float], holder: Schedule) -> Schedule:

@@ -27,6 +27,9 @@ _ROWS_OF_FOUR_WARPS = 64
 # A product's schedule is not timed if the estimate is so many times that of its neighbour.
 _HOPELESS = 2.5
 
+# The estimate is closer for one product than for two, and a far move is a guess already.
+_HOPELESS_FAR = 1.5
+
 # A step this short reaches the next value, however close that is.
 _NEXT = 0.1
 
@@ -113,7 +116,9 @@ class Space:
         moves += [{axis: 1.0, warps: 1.0} for axis in blocks]
         moves += [{up: 1.0, down: -1.0} for up, down in itertools.combinations(blocks, 2)]
 
-        return self._moved(schedule, moves)
+        moved = self._moved(schedule, moves)
+
+        return self._hopeful(moved, schedule, _HOPELESS_FAR) if self.cost.dots == 1 else moved
 
     def _moved(self, schedule: Schedule, moves: Iterable[Mapping[int, float]]) -> list[Schedule]:
         start = _point(schedule)
@@ -131,8 +136,10 @@ class Space:
 
         return sorted(self._hopeful(found, schedule), key=self.cost)
 
-    def _hopeful(self, others: Iterable[Schedule], rival: Schedule) -> list[Schedule]:
-        limit = _HOPELESS * self.cost(rival) if self.has_products else math.inf
+    def _hopeful(
+        self, others: Iterable[Schedule], rival: Schedule, factor: float = _HOPELESS
+    ) -> list[Schedule]:
+        limit = factor * self.cost(rival) if self.has_products else math.inf
 
         return [other for other in others if self.cost(other) <= limit]
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dtypes import Dtypes
@@ -47,6 +48,10 @@ class Edges(Pass):
 
     def options(self, variant: Variant, call: Workload) -> Options:
         return [True] * (is_large_product(variant, call) and _find(variant, call) is True), ()
+
+    def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
+        """A scalar branch costs less than the selects that it saves."""
+        return []
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         if not facts.schedule.edges or not product_loops(kernel):
