@@ -259,6 +259,7 @@ def fuzz() -> str:
     runs = {
         "fuzz": "Interpreter",
         "fuzz_gpu": "GPU",
+        "fuzz_gpu_products": "GPU, products only",
         "fuzz_aot": "GPU, AOT",
         "fuzz_unordered": "Interpreter, without barriers",
         "fuzz_gpu_unordered": "GPU, without barriers",
@@ -378,20 +379,6 @@ def products() -> str:
     return with_source("products", table(head, lines), paragraph(summary))
 
 
-def other_products() -> str:
-    head = ["Case, in bf16", "Stock", "Plugin", "Eager", "Compiled", "Speed-up", "Over best"]
-    lines = (
-        [
-            f"`{row['label']}`: {row['name']}",
-            *times(row, "baseline", "submitted", "eager", "compiled"),
-            *(f"{row['speedup']:.2f}", f"{over_best(row):.2f}"),
-        ]
-        for row in rows("products_other")
-    )
-
-    return with_source("products_other", table(head, lines))
-
-
 def switched_off(name: str) -> str:
     ratios: dict[str, list[str]] = collections.defaultdict(list)
 
@@ -406,10 +393,8 @@ def switched_off(name: str) -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     **{name: functools.partial(kernel_times, name) for name in ("suite", "shapes", "ntops")},
-    **{
-        name: functools.partial(switched_off, name)
-        for name in ("memory_ablation", "products_ablation")
-    },
+    "memory_ablation": functools.partial(switched_off, "memory_ablation"),
+    "products_ablation": functools.partial(switched_off, "products"),
     **{
         function.__name__: function
         for function in (
@@ -424,7 +409,6 @@ TABLES: dict[str, Callable[[], str]] = {
                 startup,
                 memory,
                 products,
-                other_products,
             ),
         )
     },

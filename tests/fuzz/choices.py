@@ -9,6 +9,7 @@ from ninetoothed_spec.compiler.device import current_device
 LOWEST = {
     "bands.BAND_ROWS": 2,
     "bands.MIN_COLUMNS": 2,
+    "bands.MIN_ROW_BYTES": 0,
     "delay.HELD_PER_THREAD": 10**6,
     "delay.MIN_SHAPE": (0, 0),
     "delay.MIN_STAGES": 0,

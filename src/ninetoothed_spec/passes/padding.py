@@ -111,6 +111,10 @@ class Padding(Pass):
 
         return [tuple(copies)] * bool(copies), remarks
 
+    def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
+        """A convolution's copies stay with its order of K."""
+        return [] if filled.depth else super().neighbours(tuned, filled)
+
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         if not (copies := facts.schedule.copies):
             return kernel, []

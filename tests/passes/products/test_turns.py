@@ -6,6 +6,9 @@ import ninetoothed.language as ntl
 import pytest
 from pass_support import fired, misses
 from product_support import FEW, attention, attention_call, matmul, on_a_gpu_of, result, whole
+from support import meta
+
+from ninetoothed_spec import explain
 
 
 @pytest.mark.parametrize("rows", [2, 3, 16])
@@ -97,3 +100,10 @@ def test_a_store_of_single_elements_keeps_a_program_for_each_tile():
         report = matmul()(whole(48, 32), whole(32, 48), result(48, 48, strides=(49, 1)))
 
     assert "descriptors" in fired(report) and "persist" not in fired(report)
+
+
+@pytest.mark.parametrize(("depth", "is_banded"), [(512, False), (8192, True)])
+def test_operands_that_stay_in_the_cache_need_no_bands(depth, is_banded):
+    report = explain(matmul().kernel, meta(4096, depth), meta(depth, 4096), meta(4096, 4096))
+
+    assert ("bands" in fired(report)) == is_banded

@@ -21,6 +21,7 @@ from ninetoothed_spec.passes.moves import require_at_most
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
 from ninetoothed_spec.passes.products.form import product_loops, program_in, readable, with_radices
 from ninetoothed_spec.passes.products.masks import last_steps
+from ninetoothed_spec.passes.products.sizes import count_steps, step_bytes
 from ninetoothed_spec.passes.programs import grid_of
 from ninetoothed_spec.passes.radices import step_of
 from ninetoothed_spec.remarks import Remark
@@ -33,6 +34,9 @@ BAND_ROWS = 16
 
 MIN_COLUMNS = 9
 """Fewer make a band of stock's order already."""
+
+MIN_ROW_BYTES = 2**24
+"""If a row of tiles loads less, the cache keeps it for the next row in any order."""
 
 _MAX_TILES = 2**26
 
@@ -53,7 +57,8 @@ class Bands(Pass):
             return missed(self.name, "the programs keep their order", found, needs)
 
         counts = [radix.evaluate(call.values) for radix in found.radices]
-        run, choices = 1, list[Choice]()
+        steps = (count_steps(loop, call) or _MAX_TILES for loop in product_loops(variant.kernel))
+        run, choices, loaded = 1, list[Choice](), sum(steps) * step_bytes(variant)
 
         for digit, count in reversed(list(enumerate(counts))):
             moves, grows = (
@@ -64,7 +69,7 @@ class Bands(Pass):
             if count > 1 and any(step > 0 for step in grows):
                 choices.insert(0, Choice(digit, BAND_ROWS, is_reversed=True))
             elif run == 1 and digit and count >= MIN_COLUMNS and any(moves) and not all(moves):
-                choices.append(Choice(digit, BAND_ROWS))
+                choices += [Choice(digit, BAND_ROWS)] * (count * loaded >= MIN_ROW_BYTES)
 
             run *= count
 

@@ -63,8 +63,8 @@ class Reorder(Pass):
         return choices, ()
 
     def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
-        """The tuner tries the copies off, without which it seldom has a choice."""
-        return [] if filled.copies else super().neighbours(tuned, filled)
+        """Loads of single elements are several times slower, and slow to compile."""
+        return []
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:
         if (depth := facts.schedule.depth) is None:

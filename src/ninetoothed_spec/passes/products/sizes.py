@@ -70,7 +70,7 @@ def count_steps(loop: Step, call: Workload) -> int | None:
 
 
 def spills(variant: Variant, call: Workload) -> bool:
-    """Triton 3.6 has computed such a product wrongly, once it had descriptors."""
+    """Under ``compute-sanitizer``, Triton 3.6 gives such a product wrong results if it persists."""
     threads = WARP_SIZE * call.num_warps
     registers = min(_REGISTERS_PER_THREAD, _REGISTERS // threads) - _OTHER_REGISTERS
 
