@@ -63,8 +63,13 @@ SCHEDULES = {
     indexed.draw_windows: {"retile"},
 }
 
-
-PRODUCTS = products.FAMILIES | convolutions.FAMILIES | attention.FAMILIES
+SLOW_FAMILIES = {
+    families.draw_rows,
+    reductions.draw_folds,
+    *products.FAMILIES,
+    *convolutions.FAMILIES,
+    *attention.FAMILIES,
+}
 
 
 def programs(target=HERE, weights=families.FAMILIES):
@@ -96,14 +101,14 @@ def test_no_difference_from_stock_where_each_rewrite_changes_a_kernel(monkeypatc
 
     drawn, hits = programs(HERE, {family: 1}), 12
 
-    if family in PRODUCTS:
+    if family in SLOW_FAMILIES:
         drawn, hits = map(at_its_most_scheduled, drawn), 6
 
     run_until(lambda tally: tally["hits"] >= hits and wanted <= set(tally), drawn)
 
 
 def at_its_most_scheduled(program):
-    """A product is slow on the interpreter, so each gets one call with every choice open."""
+    """A kernel that is slow on the interpreter gets one call, with every choice open."""
     options = {"size": "large", "regroups": True, "hint": "inferred", "tuned_sizes": ()}
 
     return dataclasses.replace(program, calls=program.calls[:1], options=program.options | options)
