@@ -168,7 +168,7 @@ def _with_sums(found: _Found) -> _Found:
 
     def is_sum(step: Step) -> bool:
         own = _made_by([step])
-        own |= {merge for merge in loop.merges if own.intersection(merge.merged)}
+        own |= _merges_of(loop, own)
         is_read = any(own & _reads(other) for other in body if other is not step)
 
         return (
@@ -201,6 +201,11 @@ def _made_by(steps: list[Step]) -> set[Binding]:
     return {binding for each in walk_steps(steps) for binding in (*each.bindings, *each.merges)}
 
 
+def _merges_of(loop: Step, bindings: set[Binding]) -> set[Binding]:
+    """Those through which the loop carries any of ``bindings`` to its next step."""
+    return {merge for merge in loop.merges if bindings.intersection(merge.merged)}
+
+
 def _late_steps(loop: Step, dot: Value) -> list[Step]:
     """The product, all that depends on it in any step, and the loads and casts that feed it."""
     body, late = loop.blocks[0], list[Step]()
@@ -208,14 +213,13 @@ def _late_steps(loop: Step, dot: Value) -> list[Step]:
 
     def is_late(step: Step) -> bool:
         made = _made_by(late)
-        made |= {merge for merge in loop.merges if made.intersection(merge.merged)}
+        made |= _merges_of(loop, made)
         own = _made_by([step])
         readers = [other for other in body if own & _reads(other) and other is not step]
         is_light = step.result is not None and (step.result.access or step.result.calls("cast"))
-        is_carried = any(own.intersection(merge.merged) for merge in loop.merges)
 
         return bool(made & _reads(step)) or bool(
-            is_light and readers and set(readers) <= set(late) and not is_carried
+            is_light and readers and set(readers) <= set(late) and not _merges_of(loop, own)
         )
 
     while found != late:
@@ -264,7 +268,7 @@ def _held(loop: Step, late: list[Step]) -> dict[Step, list[str]]:
 
 
 def _carried_names(loop: Step, late: list[Step]) -> set[str]:
-    return {merge.name for merge in loop.merges if _made_by(late).intersection(merge.merged)}
+    return {merge.name for merge in _merges_of(loop, _made_by(late))}
 
 
 def _rotated(found: _Found, names: Names, facts: Facts) -> Iterator[Statement]:
