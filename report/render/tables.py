@@ -354,9 +354,8 @@ def memory() -> str:
     )
 
 
-def products() -> str:
-    results = rows("products")
-    listed = [row for row in results if row["set"] == "main"]
+def products(name: str) -> str:
+    listed = rows(name)
     head = ["Case", "Stock", "Plugin", "Eager", "Compiled", "Speed-up", "Over best"]
     lines = (
         [
@@ -376,7 +375,7 @@ def products() -> str:
         "the same bits in a second run."
     )
 
-    return with_source("products", table(head, lines), paragraph(summary))
+    return with_source(name, table(head, lines), paragraph(summary))
 
 
 def switched_off(name: str) -> str:
@@ -393,23 +392,14 @@ def switched_off(name: str) -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     **{name: functools.partial(kernel_times, name) for name in ("suite", "shapes", "ntops")},
+    **{name: functools.partial(products, name) for name in ("products", "products_other")},
     "memory_ablation": functools.partial(switched_off, "memory_ablation"),
     "products_ablation": functools.partial(switched_off, "products"),
     **{
         function.__name__: function
         for function in (
             *(headline, shortfalls, counts, ablation, launch, tuning),
-            *(
-                model,
-                aot,
-                scenarios,
-                host,
-                fuzz,
-                readback,
-                startup,
-                memory,
-                products,
-            ),
+            *(model, aot, scenarios, host, fuzz, readback, startup, memory),
         )
     },
 }
