@@ -86,7 +86,7 @@ def first_variant(launch: Launch, make: Any) -> dict[str, Any]:
     for _ in range(3):
         start = time.perf_counter()
         report = ninetoothed_spec.explain(
-            Handle(Runner(stock, None, identity_of(stock, None)), frozenset()),
+            Handle(Runner(stock, None, identity_of(stock, None), written=frozenset())),
             *launch.args,
             **launch.kwargs,
         )

@@ -27,7 +27,7 @@ def test_first_variant(benchmark: Any, name: str) -> None:
 
     def specialize() -> ninetoothed_spec.Report:
         return ninetoothed_spec.explain(
-            Handle(Runner(stock, None, identity_of(stock, None)), frozenset()),
+            Handle(Runner(stock, None, identity_of(stock, None), written=frozenset())),
             *launch.args,
             **launch.kwargs,
         )

@@ -40,6 +40,7 @@ def _seeded_and_disabled(monkeypatch, tmp_path):
 
     yield
 
+    ninetoothed_spec.unfreeze()
     ninetoothed_spec.disable()
 
 

@@ -143,5 +143,5 @@ def regrouped():
 
 def forget_kernels():
     """The next kernel is made as in a new process, from nothing but the disk."""
-    for table in (making._alive, making._kept, making._written):
+    for table in (making._alive, making._kept, making._made, making._loaded):
         table.clear()

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from ninetoothed_spec import metrics
 from ninetoothed_spec.hint import TilingHint
-from ninetoothed_spec.mode import BuildError, SpecializationWarning, VerificationError
+from ninetoothed_spec.mode import BuildError, FrozenError, SpecializationWarning, VerificationError
 from ninetoothed_spec.remarks import Remark
+from ninetoothed_spec.tally import stats
 
 if TYPE_CHECKING:
     from ninetoothed_spec.api import (
@@ -14,15 +15,18 @@ if TYPE_CHECKING:
         clear_cache,
         disable,
         enable,
+        freeze,
         jit,
         load_cache,
         make,
         save_cache,
+        unfreeze,
     )
     from ninetoothed_spec.report import Report, explain
 
 __all__ = [
     "BuildError",
+    "FrozenError",
     "Remark",
     "Report",
     "SpecializationWarning",
@@ -33,11 +37,14 @@ __all__ = [
     "disable",
     "enable",
     "explain",
+    "freeze",
     "jit",
     "load_cache",
     "make",
     "metrics",
     "save_cache",
+    "stats",
+    "unfreeze",
 ]
 
 

@@ -16,6 +16,7 @@ from ninetoothed_spec import archive
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.mode import SpecializationWarning, or_stock
+from ninetoothed_spec.runtime import freezing
 from ninetoothed_spec.runtime.making import make_handle
 from ninetoothed_spec.runtime.runner import RUNNERS
 from ninetoothed_spec.stock import hook
@@ -165,6 +166,24 @@ def jit(
         return ninetoothed.jit(**vars(request), caller=caller, _prettify=_prettify)
 
     return decorate if func is None else decorate(func)
+
+
+def freeze(background: bool = True) -> None:
+    """After a warm-up, make sure that no call waits for the tuner or the compiler.
+
+    It first compiles programs that take any sizes, strides and alignment, for each set of dtypes
+    and ``constexpr`` values that a kernel has seen. A call with others still compiles. That is
+    logged and counted, and raises :class:`FrozenError` under ``NINETOOTHED_SPEC=strict``.
+
+    :param background: Whether another process compiles better programs, which are swapped in.
+    """
+    prepare()
+    freezing.freeze(background)
+
+
+def unfreeze() -> None:
+    """Let calls tune and compile again."""
+    freezing.unfreeze()
 
 
 def clear_cache() -> int:

@@ -19,6 +19,7 @@ import triton
 
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.runtime.direct import launcher
+from ninetoothed_spec.runtime.making import note_loaded
 from ninetoothed_spec.stock.cache import write_whole
 from ninetoothed_spec.tuning import store
 
@@ -77,6 +78,7 @@ def load(path: str | os.PathLike[str]) -> dict[str, int]:
         write_whole(_folders()[top] / rest, content)
 
     cache.prune()
+    note_loaded(name.partition("/")[2] for name in contents)
 
     return counted(contents)
 

@@ -33,6 +33,10 @@ class TooWideError(OverflowError):
     """A call needs 64-bit indices that the kernel cannot be given."""
 
 
+class FrozenError(RuntimeError):
+    """Under ``NINETOOTHED_SPEC=strict``, a call after ``freeze()`` would have to compile."""
+
+
 class BuildError(RuntimeError):
     """An AOT build failed. The output folder is as it was."""
 

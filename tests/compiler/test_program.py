@@ -23,8 +23,8 @@ from support import DEVICE, counting, meta, strided, tiled
 
 from ninetoothed_spec import make
 from ninetoothed_spec.aot import variants
-from ninetoothed_spec.aot.arguments import typed as with_types
 from ninetoothed_spec.arith.formula import Evaluation, call, substitution
+from ninetoothed_spec.compiler.arguments import typed as with_types
 from ninetoothed_spec.compiler.binary import Encoding
 from ninetoothed_spec.compiler.build import build
 from ninetoothed_spec.compiler.codec import decode, encode
@@ -142,7 +142,7 @@ def dispatching_it(monkeypatch):
         stock = dispatch._stock("staged", variants.Widths(), ())
         program = through_a_buffer(stock, dispatch.kernel.signature)
 
-        yield with_types(program, dispatch.kernel, 32, lambda value: False)
+        yield with_types(program, dispatch.kernel.signature, 32, lambda value: False)
 
     monkeypatch.setattr(variants.Dispatch, "_fast_paths", fast_paths)
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, CompilationError, make_backend
+from triton.compiler import CompilationError, make_backend
 from triton.compiler.compiler import get_cache_invalidating_env_vars, get_cache_key
 
 from ninetoothed_spec.aot.blueprint import TORCH_DTYPES
 from ninetoothed_spec.aot.variants import PARTLY_WIDE, Dispatch, width_of
-from ninetoothed_spec.compiler.binary import Binary, define
+from ninetoothed_spec.compiler.binary import Binary, define, typed_source
 from ninetoothed_spec.compiler.program import (
     Argument,
     Descriptor,
@@ -24,7 +24,6 @@ from ninetoothed_spec.compiler.program import (
     Scalar,
 )
 from ninetoothed_spec.compiler.workload import WARP_SIZE
-from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.mode import BuildError
 
 
@@ -109,17 +108,11 @@ def _source(dispatch: Dispatch, program: Program, launch: Launch) -> Any:
         define(launch.source, launch.entry, {}),
         dispatch.kernel.signature.parameters,
     )
-    arguments = dict(zip(function.arg_names, launch.arguments, strict=True))
-    types = {name: type_of(dispatch, program, argument) for name, argument in arguments.items()}
+    types = [type_of(dispatch, program, argument) for argument in launch.arguments]
     constants = {
-        name: dispatch.blueprint.constants[str(parameters[argument.name].argument)]
-        for name, argument in arguments.items()
-        if isinstance(argument, Scalar) and types[name] == "constexpr"
-    }
-    attributes = {
-        (position,): [["tt.divisibility", ALIGNMENT]]
+        position: dispatch.blueprint.constants[str(parameters[argument.name].argument)]
         for position, argument in enumerate(launch.arguments)
-        if isinstance(argument, Pointer | Integer) and argument.is_aligned
+        if isinstance(argument, Scalar) and types[position] == "constexpr"
     }
 
-    return ASTSource(function, types, constants, attributes)
+    return typed_source(function, launch, types, constants)

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ninetoothed_spec.aot.blueprint import Blueprint
-from ninetoothed_spec.aot.checks import dims_of, last_offset
 from ninetoothed_spec.aot.specs import Alignment, Purpose, Spec
 from ninetoothed_spec.arith.formula import Evaluation
 from ninetoothed_spec.arith.polynomial import ZERO, Polynomial, Variable, product
 from ninetoothed_spec.compiler import workload
 from ninetoothed_spec.compiler.build import Variant
+from ninetoothed_spec.compiler.checks import dims_of, last_offset
 from ninetoothed_spec.compiler.choose import scheduled
 from ninetoothed_spec.compiler.program import Check
 from ninetoothed_spec.compiler.schedule import Schedule

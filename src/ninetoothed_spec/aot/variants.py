@@ -7,8 +7,8 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from ninetoothed_spec.aot import checks, examples, products
-from ninetoothed_spec.aot.arguments import IsAligned, aligned_parameters, is_multiple, typed
+from ninetoothed_spec.aot import examples, products
+from ninetoothed_spec.aot.alignment import aligned_parameters, is_multiple
 from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.aot.specs import Purpose, Spec, variant_specs
 from ninetoothed_spec.arith.formula import (
@@ -18,10 +18,13 @@ from ninetoothed_spec.arith.formula import (
     conjuncts,
     parameters_of,
 )
+from ninetoothed_spec.compiler import checks
+from ninetoothed_spec.compiler.arguments import IsAligned, typed
 from ninetoothed_spec.compiler.build import Variant, build
 from ninetoothed_spec.compiler.choose import first_options, scheduled
 from ninetoothed_spec.compiler.program import Check, Program
 from ninetoothed_spec.compiler.schedule import Copy, Schedule
+from ninetoothed_spec.compiler.wide import Wide
 from ninetoothed_spec.guards.formulas import PROGRAMS, last_of
 from ninetoothed_spec.guards.infer import infer_hint
 from ninetoothed_spec.guards.predicates import Apart, Predicate
@@ -34,10 +37,8 @@ from ninetoothed_spec.ir.expr import Code, Evaluator, Param, evaluate, walk
 from ninetoothed_spec.ir.flow import Kind
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
-from ninetoothed_spec.ir.statements import Index
 from ninetoothed_spec.ir.syntax import dotted
-from ninetoothed_spec.mode import TooWideError, current_mode
-from ninetoothed_spec.passes.addresses import widen_addresses
+from ninetoothed_spec.mode import current_mode
 from ninetoothed_spec.passes.padding import Padding, after_copies
 from ninetoothed_spec.passes.products.masks import compared_scalars
 from ninetoothed_spec.passes.products.sizes import has_flattened_depth
@@ -71,27 +72,22 @@ class Dispatch:
         }
         self._constexprs = {n: constants.get(n) for n, p in parameters.items() if p.is_constexpr}
         self._built: dict[Premises, dict[Schedule, Variant]] = {}
-        far, reaches = self._raw_addresses()
-
-        seen = dict.fromkeys(site.original for site in kernel.sites if isinstance(site, Index))
-        indices = tuple(index for index in seen if evaluate(index, constants) is None)
-        visible = checks.narrow(indices, self._constexprs, "the indices that the application sees")
-        # What the application sees keeps its type where it can: a hash of it wraps with it.
-        self._widths = {32: Widths(), 64: Widths(64, frozenset(indices), far=far)}
-        self._fits = {32: tuple(self._narrow_guard()), 64: (*reaches, *[visible] * bool(indices))}
+        wide = Wide(kernel, self._constexprs, self._effects.raw.intersection(self._tensors))
+        reaches = tuple(map(self._reachable, wide.unwidened))
+        self._widths = {32: Widths(), 64: wide.partly}
+        self._fits = {32: tuple(self._narrow_guard()), 64: (*reaches, *wide.visible)}
         remark = Remark("guard", False, "no variant's guard holds", "`hint=` with this layout")
         stock = self._stock("stock", Widths(), self._fits[32])
         stock = replace(stock, remarks=(remark, *stock.remarks))
         # Stock's 32 bits come before any 64, which only a call that needs them should get.
         programs = sorted([*self._fast_paths(), stock], key=width_of)
 
-        if indices:
+        if wide.visible:
             with self._optional():
                 programs.append(self._stock(PARTLY_WIDE, self._widths[64], self._fits[64]))
 
         with self._optional():
-            all_wide = Widths(64, frozenset(indices), frozenset(indices), far)
-            programs.append(self._stock("stock_int64", all_wide, reaches))
+            programs.append(self._stock("stock_int64", wide.wholly, reaches))
 
         self.programs: dict[str, Program] = {}
 
@@ -135,17 +131,6 @@ class Dispatch:
 
         return Premises(hint, constants, dtypes, widths, overlaps, frozenset(integers))
 
-    def _raw_addresses(self) -> tuple[frozenset[str], tuple[Check, ...]]:
-        """The pointers whose addresses 64-bit variants widen, or else a guard against the need."""
-        raw = self._effects.raw.intersection(self._tensors)
-
-        try:
-            widen_addresses(self.kernel, raw)
-        except TooWideError:
-            return frozenset(), tuple(map(self._reachable, sorted(raw)))
-
-        return raw, ()
-
     def _reachable(self, pointer: str) -> Check:
         # After a cast, the application may count in bytes.
         in_bytes = self._effects.casts_pointers and pointer in self._effects.raw
@@ -168,7 +153,9 @@ class Dispatch:
 
         program = replace(program, name=name, guard=guard)
 
-        return self._closed(typed(program, self.kernel, widths.index, lambda value: False))
+        return self._closed(
+            typed(program, self.kernel.signature, widths.index, lambda value: False)
+        )
 
     def _fast_paths(self) -> Iterator[Program]:
         earlier = set()
@@ -301,7 +288,9 @@ class Dispatch:
             Check(check.text, call("&&", *filter(self._matters, conjuncts(check.condition))))
             for check in program.guard
         )
-        program = typed(replace(program, guard=(*first, *kept)), self.kernel, width, is_aligned)
+        program = typed(
+            replace(program, guard=(*first, *kept)), self.kernel.signature, width, is_aligned
+        )
         guard = (*program.guard, *self._fits[width], wrapping)
 
         return self._closed(replace(program, name=spec.name, hint=spec.hint, guard=guard))

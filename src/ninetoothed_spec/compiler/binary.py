@@ -6,13 +6,16 @@ import importlib
 import itertools
 import linecache
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from triton.compiler import ASTSource
 
 from ninetoothed_spec.arith.formula import Formula, call
 from ninetoothed_spec.compiler.program import Descriptor, Integer, Launch, Pointer, Scalar
 from ninetoothed_spec.compiler.workload import WARP_SIZE
+from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.stock.lifetime import unregister
 
 _TENSOR_MEMORY_COLUMNS = 512
@@ -113,6 +116,23 @@ def _expanded(descriptor: Descriptor, encoding: Encoding | None) -> Iterator[tup
 
     yield from ((Integer(size), "i32") for size in shape)
     yield from ((Integer(stride), "i64") for stride in strides)
+
+
+def typed_source(
+    function: Any, launch: Launch, types: Sequence[str], constants: Mapping[int, Any]
+) -> Any:
+    """What ``triton.compile`` takes. It assumes no more of an argument than the launch says.
+
+    :param constants: By position, the arguments whose type is ``constexpr``.
+    """
+    attributes = {
+        (position,): [["tt.divisibility", ALIGNMENT]]
+        for position, argument in enumerate(launch.arguments)
+        if isinstance(argument, Pointer | Integer) and argument.is_aligned
+    }
+    signature = dict(zip(function.arg_names, types, strict=True))
+
+    return ASTSource(function, signature, {(i,): v for i, v in constants.items()}, attributes)
 
 
 def define(source: str, name: str, helpers: Mapping[str, Any]) -> Any:

@@ -46,6 +46,13 @@ class Call:
 
         return {n: v for n, v in self.values.items() if parameters[n].role is Role.POINTER}
 
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """With what the launcher derives from them, such as a jagged tensor's longest row."""
+        parameters, roles = self.signature.parameters, (Role.SIZE, Role.DERIVED)
+
+        return tuple(v for n, v in self.values.items() if parameters[n].role in roles)
+
     @property
     def is_large(self) -> bool:
         return any(tensor.numel() >= workload.LARGE_CALL for tensor in self.tensors.values())
@@ -55,3 +62,25 @@ class Call:
         places = {last_of(name): last_offset(tensor) for name, tensor in self.tensors.items()}
 
         return places | {n: address_of(t, i) for i, (n, t) in enumerate(self.tensors.items())}
+
+
+def described(call: Call) -> str:
+    """Its tensors and constants, for people."""
+
+    def text(name: str, value: Any) -> str:
+        label = call.signature.parameters[name].label
+
+        if not isinstance(value, torch.Tensor):
+            return f"{label}={value!r}"
+
+        strides = f" with strides {value.stride()}" * (not value.is_contiguous())
+
+        return f"{label}: {str(value.dtype).removeprefix('torch.')}{list(value.shape)}{strides}"
+
+    shown = (
+        text(name, call.values[name])
+        for name, p in call.signature.parameters.items()
+        if p.role is Role.POINTER or (p.role is Role.SCALAR and p.is_constexpr)
+    )
+
+    return f"a call of ({', '.join(shown)})"

@@ -204,6 +204,9 @@ class Schedule:
         """Without what no pass reads, so that schedules that differ in it share a variant."""
         return replace(self, block_sizes=(), num_warps=0, num_stages=0, tiles=None)
 
+    def tuners_part(self) -> Schedule:
+        return Schedule(self.block_sizes, self.num_warps, self.num_stages, self.tiles, self.without)
+
     def as_tuned(self) -> Schedule:
         """The tuner's choices as users and the disk see them: several tiles are one block."""
         sizes = tuple((name, size * (self.tiles or 1)) for name, size in self.block_sizes)

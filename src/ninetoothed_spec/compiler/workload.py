@@ -21,6 +21,7 @@ class Workload:
     :param may_regroup: Whether an accumulation may take its terms in another order.
     :param chosen: The schedule with the choices that the passes have made so far.
     :param is_example: Whether it stands for calls to come, and need not pass a guard itself.
+    :param changing: The sizes and strides that keep taking new values.
     """
 
     values: Mapping[str, int]
@@ -32,3 +33,4 @@ class Workload:
     device: Device = UNKNOWN_DEVICE
     chosen: Schedule = field(default_factory=Schedule)
     is_example: bool = False
+    changing: frozenset[str] = frozenset()

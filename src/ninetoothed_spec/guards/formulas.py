@@ -120,14 +120,20 @@ def is_defined(formulas: Mapping[Expr, Formula]) -> Formula:
     return call("&&", *(call("!=", divisor, 0) for divisor in dict.fromkeys(divisors)))
 
 
-def expression_ranges(constants: Mapping[str, Any]) -> Callable[[Expr], Formula | None]:
+def expression_ranges(
+    constants: Mapping[str, Any], uniforms: Mapping[Expr, Formula] | None = None
+) -> Callable[[Expr], Formula | None]:
     """As :meth:`ninetoothed_spec.guards.width.Ranges.of`, before any number is known.
 
     :param constants: Every ``constexpr`` parameter.
+    :param uniforms: Parts to compute as numbers, which is quicker but could overflow in C++.
     """
 
     @functools.cache
     def of(expr: Expr) -> Formula | None:
+        if uniforms and expr in uniforms:
+            return call("exactly", uniforms[expr])
+
         match expr:
             case Binary(symbol, left, right):
                 a, b = of(left), of(right)

@@ -31,7 +31,8 @@ class Constants(Pass):
     field = "constants"
 
     def options(self, variant: Variant, call: Workload) -> Options:
-        fixed = tuple((name, call.values[name]) for name in _parameters(variant, call))
+        steady = (name for name in _parameters(variant, call) if name not in call.changing)
+        fixed = tuple((name, call.values[name]) for name in steady)
 
         return [fixed] * bool(fixed), ()
 

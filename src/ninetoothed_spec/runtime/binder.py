@@ -15,13 +15,16 @@ from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.ir.signature import Argument, Role, Signature, launch_call
 from ninetoothed_spec.ir.syntax import map_children, name
+from ninetoothed_spec.runtime.jagged import rows_of
+
+_GIVEN, _ROWS = "ninetoothed_spec_arguments", "ninetoothed_spec_rows"
 
 
 class Binder:
     def __init__(self, kernel_name: str, launcher: ast.FunctionDef, signature: Signature) -> None:
         self._kernel_name = kernel_name
         self._signature = signature
-        self._bind = _compile_binder(launcher)
+        self._bind = _compile_binder(launcher, signature)
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
         try:
@@ -99,16 +102,21 @@ class Binder:
             ) from None
 
 
-def _compile_binder(launcher: ast.FunctionDef) -> Callable[..., Any]:
+def _compile_binder(launcher: ast.FunctionDef, signature: Signature) -> Callable[..., Any]:
     """The stock launcher, returning what it would have launched with."""
     launch = launch_call(launcher)
     assert isinstance(launch.func, ast.Subscript)
-    arguments: list[ast.expr] = [name(node.arg) for node in launcher.args.args]
-    parts = [ast.Tuple(arguments, ast.Load()), ast.Tuple(launch.args, ast.Load())]
+    jagged = ", ".join(
+        a.launch_name for a in signature.arguments.values() if a.jagged_dim is not None
+    )
+    arguments = ", ".join(node.arg for node in launcher.args.args)
+    lines = [f"{_GIVEN} = ({arguments},)", *[f"{jagged}, = {_ROWS}({jagged})"] * bool(jagged)]
+    parts = [name(_GIVEN), ast.Tuple(launch.args, ast.Load()), launch.func.slice]
     binder = map_children(launcher, lambda child: child)
-    binder.body[-1] = ast.Return(ast.Tuple([*parts, launch.func.slice], ast.Load()))
-    namespace: dict[str, Any] = {"triton": triton}
-    exec(ast.unparse(binder), namespace)
+    binder.body[-1] = ast.Return(ast.Tuple(parts, ast.Load()))
+    binder.body[:0] = ast.parse("\n".join(lines)).body
+    namespace: dict[str, Any] = {"triton": triton, _ROWS: rows_of}
+    exec(ast.unparse(binder).replace(".offsets().diff().max().item()", ".longest"), namespace)
     bind: Callable[..., Any] = namespace[launcher.name]
 
     return bind

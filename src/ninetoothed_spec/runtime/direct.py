@@ -20,7 +20,7 @@ from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.runtime.layout import MAX_LAYOUTS, is_fixed
 from ninetoothed_spec.runtime.loader import Loaded
-from ninetoothed_spec.tally import TALLY, outcome_of
+from ninetoothed_spec.tally import TALLY, Account, outcome_of
 
 DRIVER = "libcuda.so.1"
 
@@ -69,7 +69,7 @@ class Direct:
     :ivar launch: Takes a call's arguments and keywords, and says whether it launched.
     """
 
-    def __init__(self, signature: Signature, hooks: list[Any]) -> None:
+    def __init__(self, signature: Signature, hooks: list[Any], account: Account) -> None:
         parameters = [p for p in signature.parameters.values() if p.origin]
         self.is_jagged = any(a.jagged_dim is not None for a in signature.arguments.values())
         places = [p.origin for p in parameters] if self.is_jagged else signature.launch_names
@@ -82,6 +82,7 @@ class Direct:
             names,
             bytearray(place not in varying for place in places),
             hooks,
+            account.counts,
         )
         self._module = launcher()
         self.launch: Callable[..., bool] = functools.partial(self._module.launch, self._state)

@@ -14,21 +14,19 @@ from ninetoothed_spec.runtime.tracing.tracer import Tracer
 class Handle:
     """Like NineToothed's handle, whose ``_kernel``, ``_launch`` and ``_source`` it has too.
 
-    :param written: The arguments that the kernel may write.
     :param keywords: For this kernel's generated names, those of the equal one that made ``runner``.
     """
 
-    def __init__(
-        self, runner: Runner, written: frozenset[str], keywords: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, runner: Runner, keywords: Mapping[str, str] | None = None) -> None:
         self.runner = runner
         self.stock = runner.stock
         self.signature = runner.signature
         self.hint = runner.hint
         self._source = runner.stock.path
-        self._written = written
         self._keywords = dict(keywords or {})
-        self._tracer = Tracer(self, self.stock.name, runner.identity.token, self.signature, written)
+        self._tracer = Tracer(
+            self, self.stock.name, runner.identity.token, self.signature, runner.written
+        )
 
     @property
     def _kernel(self) -> Any:
@@ -58,6 +56,8 @@ class Handle:
 
     def without(self, *names: str) -> Handle:
         """A kernel that has made no call, with these passes switched off, or ``growth``."""
-        runner = Runner(self.stock, self.hint, self.runner.identity, frozenset(names))
+        runner = Runner(
+            self.stock, self.hint, self.runner.identity, frozenset(names), self.runner.written
+        )
 
-        return Handle(runner, self._written, self._keywords)
+        return Handle(runner, self._keywords)

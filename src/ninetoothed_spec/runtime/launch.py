@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from ninetoothed_spec.compiler.program import Argument, Descriptor, Integer, Lau
 from ninetoothed_spec.guards.formulas import PROGRAMS
 from ninetoothed_spec.runtime.direct import Direct, Entry
 from ninetoothed_spec.runtime.layout import constant, specialization
-from ninetoothed_spec.runtime.loader import Loader
+from ninetoothed_spec.runtime.loader import Loaded, Loader
 from ninetoothed_spec.stock.lifetime import keep_if_captured, unloads
 
 
@@ -61,8 +62,8 @@ class Bound:
 
             return self._without_buffers(call).run(call)
 
-        for launch in self._launches.values():
-            compiled = self._submit(launch, values, warmup=False)
+        for position in self._launches:
+            compiled = self._submit(position, call, values, warmup=False)
 
             if unloads(compiled):
                 keep_if_captured(compiled)
@@ -70,7 +71,7 @@ class Bound:
     def compile(self, call: Call) -> Any:
         """Triton's compiled kernel for the application's launch, unless the grid is empty."""
         values = self._values(call, "meta")
-        compiled = [self._submit(each, values, warmup=True) for each in self._launches.values()]
+        compiled = [self._submit(each, call, values, warmup=True) for each in self._launches]
 
         return compiled[-1] if compiled else None
 
@@ -81,13 +82,10 @@ class Bound:
     def entry(self, call: Call) -> Entry | None:
         """What the C launcher runs, unless Triton has to."""
         if self._entry is None and self._direct is not None:
-            values, loaded = self._values(call, "meta"), {}
+            loaded = {}
 
-            for position, launch in self._launches.items():
-                arguments = self._arguments(launch, values)
-                code = self._loader.load(launch, arguments, self._compilation(launch, call))
-
-                if code is None:
+            for position in self._launches:
+                if (code := self._load(position, call)) is None:
                     self._direct = None
 
                     return None
@@ -100,7 +98,13 @@ class Bound:
 
     def save_code(self, call: Call) -> None:
         for launch in self._launches.values() if self._entry else ():
-            self._loader.save(launch, self._compilation(launch, call))
+            self._loader.save(launch, self._compilation(launch, call, self._values(call, "meta")))
+
+    def _load(self, position: int, call: Call) -> Loaded | None:
+        launch, values = self._launches[position], self._values(call, "meta")
+        compile = functools.partial(self._submit, position, call, values, warmup=True)
+
+        return self._loader.load(launch, self._compilation(launch, call, values), compile)
 
     def _device_for(self, call: Call) -> Any:
         if not self._loader.stock.is_interpreted:
@@ -116,8 +120,10 @@ class Bound:
             for buffer in self.program.buffers
         }
 
-    def _submit(self, launch: Launch, values: Mapping[str, Any], warmup: bool) -> Any:
+    def _submit(self, position: int, call: Call, values: Mapping[str, Any], warmup: bool) -> Any:
+        launch = self._launches[position]
         arguments = self._arguments(launch, values)
+        self._loader.note(launch, self._compilation(launch, call, values), self.program.name)
 
         return self._loader.submit(launch, arguments, self._evaluate(launch.grid), warmup)
 
@@ -140,9 +146,9 @@ class Bound:
 
         return list(map(value_of, launch.arguments))
 
-    def _compilation(self, launch: Launch, call: Call) -> Hashable:
+    def _compilation(self, launch: Launch, call: Call, values: Mapping[str, Any]) -> Hashable:
         """Launches of one source that agree in this take the same compiled code."""
-        values, parameters = self._values(call, "meta"), call.signature.parameters
+        parameters = call.signature.parameters
 
         def parts() -> Iterator[Hashable]:
             for argument in launch.arguments:

@@ -220,7 +220,7 @@ static int put_arguments(Key *key, Call *call, char *roles) {
     return 1;
 }
 
-// `state` holds the table, the arguments' names and roles, and the kernel's hooks.
+// `state` holds the table, the arguments' names and roles, and the kernel's hooks and counts.
 static int bind(Call *call, PyObject *state, PyObject *args, PyObject *kwargs) {
     PyObject *names = PyTuple_GET_ITEM(state, 1);
     const Py_ssize_t given = PyTuple_GET_SIZE(args);
@@ -396,12 +396,17 @@ static enum Outcome launch_all(PyObject *entry, const Call *call) {
     return !ok ? NOT_ALLOCATED : words == NULL ? FAILED : LAUNCHED;
 }
 
-static int count_launch(PyObject *outcome) {
-    PyObject *total = PyObject_GetItem(tally, outcome);
+static int count_in(PyObject *counts, PyObject *outcome) {
+    PyObject *total = PyObject_GetItem(counts, outcome);
     if (total != NULL) Py_SETREF(total, PyNumber_Add(total, one));
-    const int ok = total != NULL && PyDict_SetItem(tally, outcome, total) == 0;
+    const int ok = total != NULL && PyDict_SetItem(counts, outcome, total) == 0;
     Py_XDECREF(total);
     return ok;
+}
+
+static int count_launch(PyObject *state, PyObject *entry) {
+    PyObject *outcome = PyTuple_GET_ITEM(entry, 2);
+    return count_in(tally, outcome) && count_in(PyTuple_GET_ITEM(state, 4), outcome);
 }
 
 // launch(state, args, kwargs): whether the table knew the layout, and its program was launched.
@@ -412,7 +417,7 @@ static PyObject *launch(PyObject *module, PyObject *const *args, Py_ssize_t coun
     enum Outcome outcome = NOT_ALLOCATED;
 
     if (entry != NULL && !is_observed(args[0])) outcome = launch_all(entry, &call);
-    if (outcome == LAUNCHED && !count_launch(PyTuple_GET_ITEM(entry, 2))) outcome = FAILED;
+    if (outcome == LAUNCHED && !count_launch(args[0], entry)) outcome = FAILED;
 
     // Python allocates again, and knows what to run if there is no memory.
     if (outcome == NOT_ALLOCATED && PyErr_Occurred()) {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import triton
@@ -19,6 +19,8 @@ from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.runtime.layout import constant, is_portable
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.helpers import globals_of
+from ninetoothed_spec.stock.naming import relabelled
+from ninetoothed_spec.tally import account_of
 
 MAX_FUNCTIONS = 1024
 
@@ -38,30 +40,37 @@ class Loader:
 
     def __init__(self, stock: Stock, signature: Signature) -> None:
         self.stock = stock
+        self.account = account_of(stock.label)
         self._constexprs = {name for name, p in signature.parameters.items() if p.is_constexpr}
         self._settings = settings()
         # Keyed on the text, so that programs with equal source compile once.
         self._functions: Recent[Hashable, Any] = Recent(MAX_FUNCTIONS)
         self._loaded: Recent[Hashable, Loaded | None] = Recent(MAX_FUNCTIONS)
+        self._compiled: Recent[Hashable, None] = Recent(MAX_FUNCTIONS)
         self._unsaved: Recent[Hashable, tuple[str, Binary]] = Recent(MAX_FUNCTIONS)
 
     def function(self, launch: Launch, constants: Sequence[Any] = ()) -> Any:
         """Triton takes equal constants of two types for one, so each type gets its own function."""
         others = tuple((i, constant(c)) for i, c in enumerate(constants) if type(c) is not int)
 
-        if launch.source is None and not others:
-            return self.stock.function
-
         if (function := self._functions.get(key := (launch.source, others))) is None:
-            source = launch.source or self.stock.text
-            function = self._functions[key] = define(
-                source, launch.entry, globals_of(self.stock.helpers)
+            source, name = relabelled(
+                launch.source or self.stock.text,
+                *(launch.entry, self._label(launch), launch.source is None),
             )
+            function = self._functions[key] = define(source, name, globals_of(self.stock.helpers))
 
             if launch.entry == self.stock.entry:
                 function.pre_run_hooks = self.stock.hooks
 
         return function
+
+    def note(self, launch: Launch, compilation: Hashable, variant: str) -> None:
+        """Before a launch goes to Triton, which compiles it if it is new."""
+        if (key := self.key(launch, compilation)) not in self._compiled:
+            self._compiled[key] = None
+            self.account.count("compilations")
+            self.account.log(f"compiles `{variant}`")
 
     def submit(self, launch: Launch, arguments: Sequence[Any], grid: int, warmup: bool) -> Any:
         """Through Triton, which gives its compiled kernel. A warm-up only compiles."""
@@ -73,45 +82,37 @@ class Loader:
         return function.run(*arguments, grid=(grid,), warmup=warmup, **options)
 
     def load(
-        self, launch: Launch, arguments: Sequence[Any], compilation: Hashable
+        self, launch: Launch, compilation: Hashable, compile: Callable[[], Any]
     ) -> Loaded | None:
         """``None`` if only Triton can launch it, or say why it cannot run."""
-        key = self._key(launch, compilation)
+        key = self.key(launch, compilation)
 
         if key not in self._loaded:
-            name = self._name(launch, compilation)
+            name = self.entry_for(launch, compilation)
             binary = name and cache.load(name, (Binary, Encoding))
 
             if binary is None:
-                compiled = self.submit(launch, arguments, 1, warmup=True)
-
-                try:
-                    binary = Binary.of(compiled)
-                except NotImplementedError:
-                    binary = None
+                binary = binary_of(compile())
 
                 if name and binary:
                     self._unsaved[key] = (name, binary)
 
-            self._loaded[key] = _onto_device(binary) if binary else None
+            self._loaded[key] = onto_device(binary) if binary else None
 
         return self._loaded[key]
 
     def save(self, launch: Launch, compilation: Hashable) -> None:
         """Not called for a tuner's losers."""
-        if unsaved := self._unsaved.pop(self._key(launch, compilation), None):
+        if unsaved := self._unsaved.pop(self.key(launch, compilation), None):
             cache.save(*unsaved)
 
-    def forget(self) -> None:
-        """After the files were deleted, so that the code is saved again."""
-        self._loaded.clear()
-
-    def _key(self, launch: Launch, compilation: Hashable) -> Hashable:
+    def key(self, launch: Launch, compilation: Hashable) -> Hashable:
         device = triton.runtime.driver.active.get_current_device()
 
         return device, launch.source, launch.num_warps, launch.num_stages, compilation
 
-    def _name(self, launch: Launch, compilation: Hashable) -> str | None:
+    def entry_for(self, launch: Launch, compilation: Hashable) -> str | None:
+        """The name of the compiled code in the cache, unless it is not to be kept."""
         knobs = triton.knobs.compilation
 
         # Whoever asks for these wants the compiler to run.
@@ -122,11 +123,20 @@ class Loader:
         if settings() != self._settings:
             return None
 
-        options = (launch.entry, launch.num_warps, launch.num_stages, compilation)
+        options = (self._label(launch), launch.num_warps, launch.num_stages, compilation)
 
         return cache.name_for(
             "binary", launch.source or self.stock.text, options, _compiler(), self._settings
         )
+
+    def forget(self) -> None:
+        """After the files were deleted, so that the code is saved again."""
+        self._loaded.clear()
+
+    def _label(self, launch: Launch) -> str:
+        own = launch.entry.removeprefix(self.stock.entry)
+
+        return self.stock.label + "_" * (own == launch.entry) + own
 
 
 def settings() -> tuple[Any, ...]:
@@ -155,7 +165,14 @@ def _compiler() -> tuple[Any, ...]:
 _size_of = functools.cache(os.path.getsize)
 
 
-def _onto_device(binary: Binary) -> Loaded | None:
+def binary_of(compiled: Any) -> Binary | None:
+    try:
+        return Binary.of(compiled)
+    except NotImplementedError:
+        return None
+
+
+def onto_device(binary: Binary) -> Loaded | None:
     driver = triton.runtime.driver.active
     device = driver.get_current_device()
     key = (device, hashlib.sha256(binary.image).digest())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler.schedule import Schedule
@@ -25,52 +25,87 @@ from ninetoothed_spec.stock.generate import (
     launch_names,
 )
 from ninetoothed_spec.stock.identity import Identity, identity_of
+from ninetoothed_spec.tally import account_of
 
 MAX_KEPT = 64
 """Kernels that were made more than once, and so are kept after their last handle is gone."""
 
-RECORDS = (Stock, Argument, Schedule, Identity)
+RECORDS = (Stock, Argument, Schedule, TilingHint, Identity)
 
 _alive: weakref.WeakValueDictionary[Hashable, Runner] = weakref.WeakValueDictionary()
 
-_written: Recent[Hashable, frozenset[str]] = Recent(4096)
+_made: Recent[Hashable, None] = Recent(4096)
 
 _kept: Recent[Hashable, Runner] = Recent(MAX_KEPT)
 
+_loaded: dict[str, Runner | None] = {}
+
 
 def make_handle(request: Request, hint: TilingHint | None, exact: bool) -> Handle:
+    account = account_of(request.label)
+
+    with account.waiting(lambda: "making it"):
+        handle = _handle(request, hint, exact)
+
+    account.count("makes")
+
+    return handle
+
+
+def note_loaded(names: Iterable[str]) -> None:
+    """:param names: Of the entries that ``load_cache`` has added."""
+    _loaded.update((name, None) for name in names if name.startswith("kernel-"))
+
+
+def revive_loaded() -> None:
+    """A library makes its kernels at their first calls, which may come after ``freeze``."""
+    with LOCK:
+        for name in _loaded:
+            if runner := _alive.get(_key(name)) or _from_disk(name):
+                runner.dispatcher.seen.was_loaded = True
+                _loaded[name] = _alive[_key(name)] = runner
+
+
+def _handle(request: Request, hint: TilingHint | None, exact: bool) -> Handle:
     # An interpreted helper reads its own module's globals, which no text shows.
     if interpreted_helpers(request.func) or (digest := fingerprint(request)) is None:
-        return Handle(*_generated(request, hint, exact))
+        return Handle(_generated(request, hint, exact))
 
     name = cache.name_for("kernel", digest, hint, exact, identities.REGROUPS_ON_INTERPRETER)
-    key = (name, cache.root(), current_mode(), settings())
+    key = _key(name)
 
     with LOCK:
-        if (runner := _alive.get(key)) is not None and key in _written:
-            written = _written[key]
-        elif stored := cache.load(name, RECORDS):
-            stock, identity, written = stored
-            runner = Runner(stock, hint, identity)
-        else:
-            runner, written = _generated(request, hint, exact)
-            cache.save(name, (runner.stock, runner.identity, written))
+        known = _alive.get(key) or _from_disk(name)
+        runner = known or _generated(request, hint, exact)
+        entry = (name, (runner.stock, runner.hint, runner.identity, runner.written))
 
-        if key in _written:
+        if not known:
+            cache.save(*entry)
+
+        if key in _made:
             _kept[key] = runner
 
-        _alive[key], _written[key] = runner, written
-        runner.planner.stored.kernel_entry = (name, (runner.stock, runner.identity, written))
+        _alive[key], _made[key] = runner, None
+        runner.planner.stored.kernel_entry = entry
         own_names = launch_names(request.func)
 
-    return Handle(runner, written, dict(zip(own_names, runner.signature.keywords)))
+    return Handle(runner, dict(zip(own_names, runner.signature.keywords)))
 
 
-def _generated(
-    request: Request, hint: TilingHint | None, exact: bool
-) -> tuple[Runner, frozenset[str]]:
+def _key(name: str) -> Hashable:
+    return name, cache.root(), current_mode(), settings()
+
+
+def _from_disk(name: str) -> Runner | None:
+    if (stored := cache.load(name, RECORDS)) is None:
+        return None
+
+    stock, hint, identity, written = stored
+
+    return Runner(stock, hint, identity, written=written)
+
+
+def _generated(request: Request, hint: TilingHint | None, exact: bool) -> Runner:
     stock = generate(request)
-    runner = Runner(stock, hint, identity_of(stock, hint, exact))
-    written = (runner.signature.parameters[name].argument for name in runner.planner.effects.writes)
 
-    return runner, frozenset(filter(None, written))
+    return Runner(stock, hint, identity_of(stock, hint, exact))

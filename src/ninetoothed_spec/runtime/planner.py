@@ -35,6 +35,7 @@ from ninetoothed_spec.passes.pipeline import plainer
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.direct import Direct
+from ninetoothed_spec.runtime.history import History
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import Layout
 from ninetoothed_spec.runtime.loader import Loader
@@ -45,7 +46,6 @@ from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.helpers import definitions
 from ninetoothed_spec.stock.identity import Identity
-from ninetoothed_spec.stock.lifetime import is_capturing
 from ninetoothed_spec.tuning.classes import Classifier
 from ninetoothed_spec.tuning.snapshot import NoUndoError, Snapshot
 from ninetoothed_spec.tuning.store import Record
@@ -79,6 +79,8 @@ class Planner:
         self._has_guessed = False
         self._obstacle = "a fault in the library"
         self._classes: Recent[Program, str | None] = Recent(MAX_VARIANTS)
+        self.made_from = (stock, hint, identity, without)
+        self.history = History(signature)
         self.loader = Loader(stock, signature)
         self.stored = Stored(stock, identity.token, sorted(without))
 
@@ -101,6 +103,10 @@ class Planner:
     @property
     def kernel(self) -> Kernel | None:
         return self.variants.kernel if self.variants else None
+
+    @cached_property
+    def freeable(self) -> frozenset[str]:
+        return self.variants.freeable if self.variants else frozenset()
 
     @cached_property
     def effects(self) -> Effects:
@@ -133,7 +139,7 @@ class Planner:
 
         with self.boundary():
             if triton.runtime.driver.active.get_current_target().backend == "cuda":
-                return Direct(self._signature, self._stock.hooks)
+                return Direct(self._signature, self._stock.hooks, self.loader.account)
 
         return None
 
@@ -187,11 +193,10 @@ class Planner:
 
     def bind(self, program: Program, call: Call) -> Bound:
         def without_buffers(call: Call) -> Bound:
-            old = program.schedule
-            off = old.without | {"padding", "split", "share"}
-            tuned = Schedule(old.block_sizes, old.num_warps, old.num_stages, old.tiles, off)
+            tuned = program.schedule.tuners_part()
+            off = tuned.without | {"padding", "split", "share"}
 
-            return self.specialized(call, tuned, False)
+            return self.specialized(call, replace(tuned, without=off), False)
 
         return Bound(program, call, self.loader, self.direct, without_buffers)
 
@@ -221,7 +226,9 @@ class Planner:
             return self._as_stock(call, schedule, self._obstacle), None
 
         try:
-            return self.variants.select(call, schedule, recurs, through if may_recall else None)
+            changes, stored = self.history.changes(call.values), through if may_recall else None
+
+            return self.variants.select(call, schedule, recurs, changes, stored)
         except TooWideError:
             raise
         except Exception as error:
@@ -234,7 +241,7 @@ class Planner:
         """Stock's kernel with the corrections that it needs, as Triton launches it."""
         return Bound(self._corrected(call, schedule, ""), call, self.loader)
 
-    def run(self, call: Call, layout: Layout, recurs: bool) -> tuple[Bound, bool]:
+    def run(self, call: Call, layout: Layout, recurs: bool, may_time: bool) -> tuple[Bound, bool]:
         """Launch ``call`` once. Gives what ran, and whether its schedule is settled."""
         self.check_tiles(call)
 
@@ -256,6 +263,7 @@ class Planner:
 
             return self.specialized(call, plainer(off), recurs)
 
+        tune_and_run = functools.partial(self._tune_and_run, may_time=may_time)
         # Each is the next best way, if the one before it fails.
         ways = [
             (bind, launch)
@@ -265,7 +273,7 @@ class Planner:
                 after_failure(self._corrected),
                 after_failure(self._as_stock),
             )
-            for launch in [self._tune_and_run] * bool(self.tuner) + [self._guess_and_run]
+            for launch in [tune_and_run] * bool(self.tuner) + [self._guess_and_run]
         ]
 
         for bind, launch in ways:
@@ -295,16 +303,37 @@ class Planner:
         # Stock's own kernel fails too, so the error is the application's.
         raise failures[-1]
 
+    def launch(self, bound: Bound, call: Call) -> None:
+        if bound.program.hit and current_mode() is Mode.VERIFY:
+            reference = self.reference(call, bound.program.schedule.tuners_part())
+            run_verified(self._stock.name, self.effects, bound, reference, call)
+        else:
+            bound.run(call)
+
+    def guess(self, call: Call) -> Schedule:
+        """For a call that may not be timed."""
+        with self.boundary():
+            if self.tuner is not None:
+                known = filter(None, [self.tuner.recall(call)])
+
+                return self._off(next(known, None) or self.tuner.guesses(call)[0])
+
+        return self._off(self.schedules[0])
+
     def forget(self) -> None:
         self.stored.forget()
         self.loader.forget()
 
-        # Those that were never needed know nothing.
-        if direct := vars(self).get("direct"):
-            direct.clear()
+        self.forget_direct()
 
+        # One that was never needed knows nothing.
         if tuner := vars(self).get("tuner"):
             tuner.results.clear()
+
+    def forget_direct(self) -> None:
+        """Python then sees each layout once more."""
+        if direct := vars(self).get("direct"):
+            direct.clear()
 
     def check_tiles(self, call: Call) -> None:
         if self.kernel is not None:
@@ -322,7 +351,9 @@ class Planner:
             kind = self.classifier.classify(call) if is_timed else None
             self.stored.save_layout(layout, program, kind)
 
-    def _tune_and_run(self, call: Call, bind: _Bind, recurs: bool) -> tuple[Bound, bool]:
+    def _tune_and_run(
+        self, call: Call, bind: _Bind, recurs: bool, may_time: bool
+    ) -> tuple[Bound, bool]:
         assert self.tuner is not None
         run = functools.partial(self._run, call, bind, recurs)
 
@@ -334,8 +365,7 @@ class Planner:
             if (known := self.tuner.recall(call)) is not None:
                 return run(known), True
 
-        # Timing waits for the GPU, which a graph that is being captured forbids.
-        if is_capturing() or not self.tuner.may_time:
+        if not may_time or not self.tuner.may_time:
             return self._guess_and_run(call, bind, recurs)[0], not self.tuner.may_time
 
         try:
@@ -377,14 +407,7 @@ class Planner:
         return self._run(call, bind, recurs, last), True
 
     def _run(self, call: Call, bind: _Bind, recurs: bool, schedule: Schedule) -> Bound:
-        bound = bind(call, schedule, recurs)
-
-        if bound.program.hit and current_mode() is Mode.VERIFY:
-            run_verified(
-                self._stock.name, self.effects, bound, self.reference(call, schedule), call
-            )
-        else:
-            bound.run(call)
+        self.launch(bound := bind(call, schedule, recurs), call)
 
         return bound
 

@@ -3,35 +3,45 @@
 from __future__ import annotations
 
 import ast
+import functools
+import logging
 import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 from triton.errors import TritonError
 
-from ninetoothed_spec.compiler.call import Call
+from ninetoothed_spec.compiler.call import Call, described
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import read_signature
+from ninetoothed_spec.mode import FrozenError, current_mode
 from ninetoothed_spec.recent import Recent
-from ninetoothed_spec.runtime import selection
+from ninetoothed_spec.runtime import jagged, selection
 from ninetoothed_spec.runtime.binder import Binder
+from ninetoothed_spec.runtime.direct import Direct
+from ninetoothed_spec.runtime.frozen.dispatcher import Dispatcher
+from ninetoothed_spec.runtime.frozen.state import STATE
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import MAX_LAYOUTS, Layout, layout_of
 from ninetoothed_spec.runtime.planner import Planner
 from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.identity import Identity
-from ninetoothed_spec.tally import TALLY, outcome_of
+from ninetoothed_spec.stock.lifetime import is_capturing
+from ninetoothed_spec.tally import outcome_of
 from ninetoothed_spec.tuning.timing import UNUSABLE
 
 RUNNERS: weakref.WeakSet[Runner] = weakref.WeakSet()
 
 
 class Runner:
-    """:ivar launch_known: Launches a known layout from C, and says whether it did."""
+    """:param written: The arguments that the kernel may write, if they are known.
+    :ivar launch_known: Launches a known layout from C, and says whether it did.
+    """
 
     def __init__(
         self,
@@ -39,6 +49,7 @@ class Runner:
         hint: TilingHint | None,
         identity: Identity,
         without: frozenset[str] = frozenset(),
+        written: frozenset[str] | None = None,
     ) -> None:
         function, launcher, _ = find_functions(ast.parse(stock.outline))
         self.stock = stock
@@ -47,9 +58,13 @@ class Runner:
         self.signature = read_signature(function, launcher, stock.arguments)
         self.planner = Planner(stock, self.signature, hint, identity, without)
         self.binder = Binder(stock.name, launcher, self.signature)
+        self.dispatcher = Dispatcher(self.planner, self.binder)
+        self.account = self.planner.loader.account
+        self.written = self._find_written() if written is None else written
         self.launch_known: Callable[..., bool] = lambda args, kwargs: False
         self._settled: Recent[Layout, Bound] = Recent(MAX_LAYOUTS)
         self._provisional: Recent[Layout, int] = Recent(MAX_LAYOUTS)
+        self._writes_integers = False
         self._lock = threading.RLock()
         RUNNERS.add(self)
 
@@ -60,8 +75,10 @@ class Runner:
         if self.binder.has_foreign_values(call):
             # Such as `triton.reinterpret`, of which only Triton knows what it needs.
             self.check(args, kwargs)
-            TALLY["fallbacks"] += 1
+            self.account.count("fallbacks")
+            self.account.log("falls back to the stock launcher, since an argument has no layout")
             self.stock.launch(*args, **kwargs)
+            self._forget_offsets(call.arguments)
 
             return
 
@@ -75,22 +92,10 @@ class Runner:
 
         direct = self.planner.direct
 
-        if direct and direct.is_jagged and direct.launch(direct.operands(call), {}):
-            return
+        if not (direct and direct.is_jagged and direct.launch(direct.operands(call), {})):
+            self._run(call)
 
-        if (bound := self._settled.get(layout := layout_of(call))) is not None:
-            bound.run(call)
-        else:
-            with self._lock:
-                bound = self._first_call(call, layout)
-
-        TALLY[outcome_of(bound.program.hit)] += 1
-
-        if direct and (key := direct.key(call)):
-            with self.planner.boundary(), self._lock:
-                if self._settled.get(layout) is bound and (entry := bound.entry(call)):
-                    direct.remember(key, entry)
-                    self.launch_known = self.launch_known if direct.is_jagged else direct.launch
+        self._forget_offsets(call.arguments)
 
     def preview(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Bound, bool]:
         """What a call would run, and whether tuning may yet pick another schedule."""
@@ -99,7 +104,11 @@ class Runner:
 
         with self._lock:
             recurs = self._recurs(layout)
-            known = self._settled.get(layout) or self.planner.recall(call, layout, recurs)
+            known = (
+                self._settled.get(layout)
+                or (STATE.is_frozen and self.dispatcher.choose(call))
+                or self.planner.recall(call, layout, recurs)
+            )
 
             return (known, False) if known else self.planner.preview(call, recurs)
 
@@ -114,16 +123,108 @@ class Runner:
         with self._lock:
             self._settled.clear()
             self.planner.forget()
+            self.dispatcher.forget()
+
+    def _run(self, call: Call) -> None:
+        direct, layout, is_frozen = self.planner.direct, layout_of(call), STATE.is_frozen
+
+        if (bound := self._settled.get(layout)) is not None:
+            bound.run(call)
+        elif is_frozen:
+            bound = self._serve(call, layout)
+        else:
+            with self.account.waiting(functools.partial(described, call)), self._lock:
+                # Timing waits for the GPU, which a graph that is being captured forbids.
+                bound = self._first_call(call, layout, may_time=not is_capturing())
+
+        self.account.count(outcome_of(bound.program.hit))
+
+        if (
+            direct
+            and (is_frozen or self._settled.get(layout) is bound)
+            and (key := direct.key(call))
+        ):
+            with self.planner.boundary():
+                if entry := bound.entry(call):
+                    direct.remember(key, entry)
+                    self._launch_directly(direct, call)
+
+    def _launch_directly(self, direct: Direct, call: Call) -> None:
+        def launch_and_forget(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+            if (is_launched := direct.launch(args, kwargs)) and jagged.LONGEST:
+                by_keyword = (kwargs[name] for name in keywords[len(args) :])
+                jagged.forget_written(compress((*args, *by_keyword), is_written))
+
+            return is_launched
+
+        keywords, is_written = self.signature.keywords, self._is_written
+        self._writes_integers |= any(
+            map(jagged.may_hold_offsets, compress(call.arguments, is_written))
+        )
+
+        if not direct.is_jagged:
+            self.launch_known = launch_and_forget if self._writes_integers else direct.launch
+
+    def _forget_offsets(self, arguments: tuple[Any, ...]) -> None:
+        if jagged.LONGEST:
+            jagged.forget_written(compress(arguments, self._is_written))
+
+    @functools.cached_property
+    def _is_written(self) -> list[bool]:
+        return [name in self.written for name in self.signature.launch_names]
+
+    def _find_written(self) -> frozenset[str]:
+        parameters, writes = self.signature.parameters, self.planner.effects.writes
+
+        return frozenset(filter(None, (parameters[name].argument for name in writes)))
+
+    def _serve(self, call: Call, layout: Layout) -> Bound:
+        if call.programs(self.stock.configs[0]) <= 0:
+            with self._lock:
+                return self._first_call(call, layout, may_time=False)
+
+        if (bound := self.dispatcher.choose(call, STATE.background)) is None:
+            with self.account.waiting(functools.partial(described, call)), self._lock:
+                if (bound := self.dispatcher.choose(call) or self._compile_for(call)) is None:
+                    return self._first_call(call, layout, may_time=False)
+
+        self.planner.launch(bound, call)
+        self._log_fallback(bound)
+
+        return bound
+
+    def _compile_for(self, call: Call) -> Bound | None:
+        """For a call that no program of the frozen kernel takes."""
+        self.binder.check(call, self.planner.effects_of(call), not self.stock.is_interpreted)
+        self.planner.check_tiles(call)
+        self.account.count("unserved")
+        self.account.log("is frozen, and has no program", logging.WARNING)
+
+        if current_mode().raises_faults:
+            raise FrozenError(
+                f"`{self.stock.label}` is frozen, and has no program for {described(call)}. Make "
+                "a call with these dtypes and constants before `freeze()`."
+            )
+
+        self.dispatcher.cover_call(call)
+
+        return self.dispatcher.choose(call)
+
+    def _log_fallback(self, bound: Bound) -> None:
+        if not bound.program.hit and bound.grid > 0:
+            misses = (r.reason for r in bound.program.remarks if r.pass_name == "guard")
+            self.account.log(f"falls back to `{bound.program.name}`, since {next(misses, '')}")
 
     def _recurs(self, layout: Layout) -> bool:
         return self._provisional.get(layout, 0) >= selection.CALLS_BEFORE_CONSTANTS
 
-    def _first_call(self, call: Call, layout: Layout) -> Bound:
+    def _first_call(self, call: Call, layout: Layout, may_time: bool) -> Bound:
+        self.planner.history.add(call.values)
         recurs = self._recurs(layout)
         bound, is_settled = self._recall_and_run(call, layout, recurs), True
 
         if bound is None:
-            bound, is_settled = self._check_and_run(call, layout, recurs)
+            bound, is_settled = self._check_and_run(call, layout, recurs, may_time)
 
         calls = self._provisional.pop(layout, 0) + 1
 
@@ -131,6 +232,12 @@ class Runner:
             self._provisional[layout] = calls
         elif is_settled:
             self._settled[layout] = bound
+
+        self._log_fallback(bound)
+
+        with self.planner.boundary():
+            if bound.grid > 0:
+                self.dispatcher.seen.add(call, bound.program.schedule)
 
         return bound
 
@@ -151,12 +258,14 @@ class Runner:
 
         return bound
 
-    def _check_and_run(self, call: Call, layout: Layout, recurs: bool) -> tuple[Bound, bool]:
+    def _check_and_run(
+        self, call: Call, layout: Layout, recurs: bool, may_time: bool
+    ) -> tuple[Bound, bool]:
         effects, needs_device = self.planner.effects_of(call), not self.stock.is_interpreted
         self.binder.check(call, effects, needs_device)
 
         try:
-            return self.planner.run(call, layout, recurs)
+            return self.planner.run(call, layout, recurs, may_time)
         except TritonError:
             # A tensor passed for a scalar might have been a pointer. Now it is the likely cause.
             self.binder.check(call, replace(effects, numbers=effects.mentioned), needs_device)

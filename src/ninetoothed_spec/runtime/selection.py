@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ninetoothed_spec.arith.formula import Evaluation
 from ninetoothed_spec.compiler.build import Variant, build, stock_program
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.choose import first_options, scheduled
 from ninetoothed_spec.compiler.device import current_device
-from ninetoothed_spec.compiler.program import Program
+from ninetoothed_spec.compiler.program import Check, Program
 from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.compiler.wide import Wide
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.formulas import PROGRAMS, last_of
 from ninetoothed_spec.guards.infer import infer_hint
@@ -22,17 +24,20 @@ from ninetoothed_spec.guards.tiles import find_coverages, find_tilings
 from ninetoothed_spec.guards.width import Ranges, Widths
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.effects import Effects, find_effects
+from ninetoothed_spec.ir.expr import Evaluator, Param, evaluate
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.statements import Index
 from ninetoothed_spec.memory import find_overlaps, last_offset, tensors_among
 from ninetoothed_spec.mode import TooWideError
+from ninetoothed_spec.passes import constexprs
 from ninetoothed_spec.passes.branches import Decisions, decide, fold
 from ninetoothed_spec.passes.constants import Constants
 from ninetoothed_spec.passes.padding import Padding, after_copies
 from ninetoothed_spec.passes.products.masks import compared_scalars
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.remarks import Remark
+from ninetoothed_spec.runtime.history import Changes
 
 MAX_HINTS = 64
 """Inferred hints per kernel. Further layouts share one variant that assumes no layout."""
@@ -53,11 +58,17 @@ Found = tuple[Program, Variant | None]
 
 
 class Live(NamedTuple):
-    """The kernel without the branches that a call's constants rule out."""
+    """The kernel without the branches that a call's constants rule out.
+
+    :param freed: The ``constexpr`` sizes that it takes at run time.
+    :param guard: What that needs.
+    """
 
     decisions: Decisions
     kernel: Kernel
     effects: Effects
+    freed: frozenset[str] = frozenset()
+    guard: tuple[Check, ...] = ()
 
 
 def as_stock(
@@ -85,6 +96,7 @@ class Variants:
 
     def __init__(self, kernel: Kernel, hint: TilingHint | None, may_regroup: bool) -> None:
         self.kernel = kernel
+        self.freeable = constexprs.freeable_sizes(kernel)
         self._given = hint
         self._may_regroup = may_regroup
         self._shows_data_offsets = any(
@@ -103,22 +115,31 @@ class Variants:
         ]
         self._built: Recent[Hashable, Variant] = Recent(MAX_VARIANTS)
         self._latest: Recent[Hashable, Variant] = Recent(MAX_HINTS)
-        self._live: Recent[Decisions, Live] = Recent(MAX_VARIANTS)
+        self._live: Recent[Hashable, Live] = Recent(MAX_VARIANTS)
 
-    def live(self, values: Mapping[str, Any]) -> Live:
+    def live(self, values: Mapping[str, Any], freed: frozenset[str] = frozenset()) -> Live:
         decisions = decide(self.kernel, values)
 
-        if (live := self._live.get(decisions)) is None:
+        if (live := self._live.get((decisions, freed))) is None:
             kernel = fold(self.kernel, decisions)
-            live = self._live[decisions] = Live(decisions, kernel, find_effects(kernel))
+            guard = constexprs.rounding_guard(kernel, freed)
+            kernel = constexprs.freed(kernel, freed) if freed else kernel
+            live = Live(decisions, kernel, find_effects(kernel), freed, guard)
+            self._live[decisions, freed] = live
 
         return live
+
+    def inferred(self, numbers: Mapping[str, Any], width: int = 32) -> TilingHint:
+        evaluate = Evaluator(numbers, self.kernel.uniforms(numbers))
+
+        return infer_hint(self.kernel, self._tilings, self._coverages, numbers, evaluate, width)
 
     def select(
         self,
         call: Call,
         schedule: Schedule,
         recurs: bool,
+        changes: Changes,
         through: Callable[[Live, Premises, bool, Callable[[], Found]], Found] | None = None,
     ) -> Found:
         """:param schedule: The tuner's part of it.
@@ -127,7 +148,7 @@ class Variants:
             premises, and is given the function that runs them.
         """
         numbers = call.numbers(schedule)
-        live = self.live(numbers)
+        live = self._freeing(numbers, changes.varied)
 
         if live.kernel.obstacle or numbers[PROGRAMS] <= 0:
             reason = live.kernel.obstacle or "the grid is empty, so nothing runs"
@@ -135,8 +156,8 @@ class Variants:
             return self.fall_back(call, schedule, reason)
 
         ranges = Ranges(self.kernel, numbers, numbers[PROGRAMS])
-        premises = self._premises(call, numbers, ranges, live)
-        (hint, remarks), widths = self._hint(numbers, ranges, premises.widths), premises.widths
+        premises = self.premises(call, numbers, live, _widths(call, numbers, ranges, live))
+        (hint, remarks), widths = self._hint(numbers, premises.widths, changes), premises.widths
 
         if not hint.is_active():
             return self.fall_back(call, schedule, "the hint states no fact")
@@ -155,19 +176,26 @@ class Variants:
 
             widths = Widths(hint.index_width)
 
+        if changes.is_example and widths.index == 64:
+            widths = wide_for(live, premises).partly
+
         premises = replace(premises, hint=hint, widths=widths)
 
         def specialize() -> Found:
             workload = Workload(
                 *(numbers, schedule.num_warps, call.is_large, schedule.tiles, self._may_regroup),
                 *(schedule.num_stages, current_device()),
+                changing=changes.changing,
             )
-            has_constants = self._given is None and not remarks
+            may_recur = recurs if self._given is None and not remarks else None
             program, variant = self._specialize(
-                call, live, premises, schedule, workload, recurs if has_constants else None
+                call, live, premises, schedule, workload, may_recur, changes
             )
+            freed = live.freed if program.hit else frozenset()
+            notes = constexprs.remarks_on(self.kernel, self.freeable, freed)
+            guard = (*program.guard, *live.guard * program.hit)
 
-            return program.noting(*remarks), variant
+            return replace(program, guard=guard).noting(*remarks, *notes), variant
 
         is_built = (live.decisions, premises, schedule.for_passes()) in self._built
 
@@ -184,7 +212,7 @@ class Variants:
             return as_stock(name, call, schedule, self._given, remark), None
 
         ranges = Ranges(self.kernel, numbers, numbers[PROGRAMS])
-        premises = self._premises(call, numbers, ranges, live)
+        premises = self.premises(call, numbers, live, _widths(call, numbers, ranges, live))
         variant = self._build(live, premises, schedule)
 
         if ranges.wraps(premises.widths.index) or variant.program.first_broken(numbers):
@@ -205,6 +233,21 @@ class Variants:
         if program.schedule.constants:
             self._shapes.add(self._sizes_among(program.schedule))
 
+    def _freeing(self, numbers: Mapping[str, Any], varied: frozenset[str]) -> Live:
+        """A size that fills its tile needs no mask, and has few such values."""
+        if not (sizes := self.freeable & varied):
+            return self.live(numbers)
+
+        kept = (
+            size.name
+            for _, lanes, size in self.kernel.tiles
+            if isinstance(size, Param)
+            and (self._given is not None or evaluate(lanes, numbers) == numbers[size.name])
+        )
+        live, holds = self.live(numbers, sizes.difference(kept)), Evaluation(numbers)
+
+        return live if all(holds(check.condition) for check in live.guard) else self.live(numbers)
+
     def _specialize(
         self,
         call: Call,
@@ -213,6 +256,7 @@ class Variants:
         schedule: Schedule,
         workload: Workload,
         recurs: bool | None,
+        changes: Changes,
     ) -> Found:
         """:param recurs: ``None`` if the sizes are to stay symbolic."""
         plain, spell = self._build(live, premises, schedule), self.kernel.signature.spell
@@ -227,8 +271,7 @@ class Variants:
 
         if padded.copies:
             after = after_copies(plain, padded, workload)
-            ranges = Ranges(self.kernel, after.values, after.values[PROGRAMS])
-            inner = replace(premises, hint=self._hint(after.values, ranges, premises.widths)[0])
+            inner = replace(premises, hint=self._hint(after.values, premises.widths, changes)[0])
             found = self._refine(live, self._build(live, inner, padded), schedule, after, recurs)
 
             # That the copies need no wider indices is part of the guard.
@@ -251,7 +294,8 @@ class Variants:
         ``None`` if the call breaks the user's promise that outputs are apart.
         """
         rebuild = functools.partial(self._build, live, plain.facts.premises)
-        layout = (live.decisions, *(call.values[name] for name in self._layout_names))
+        sizes = (live.decisions, live.freed, call.changing)
+        layout = (*sizes, *(call.values[name] for name in self._layout_names))
 
         # Each of a tuner's candidates would otherwise be built twice.
         if recurs and "constants" not in tuned.without and (known := self._constants.get(layout)):
@@ -306,34 +350,38 @@ class Variants:
             pair for pair in schedule.constants if parameters[pair[0]].role is Role.SIZE
         )
 
-    def _premises(
-        self, call: Call, numbers: Mapping[str, Any], ranges: Ranges, live: Live
+    def premises(
+        self, call: Call, numbers: Mapping[str, Any], live: Live, widths: Widths
     ) -> Premises:
         """All but the hint."""
         effects, tensors = live.effects, call.tensors
         used = [name for name in tensors if name in effects.reads or name in effects.writes]
         constants = tuple(
             (p.name, numbers[p.name], type(numbers[p.name]) is bool)
-            for p in self.kernel.signature.parameters.values()
+            for p in live.kernel.signature.parameters.values()
             if p.is_constexpr and type(numbers[p.name]) in (int, bool)
         )
         dtypes = tuple((name, str(t.dtype).removeprefix("torch.")) for name, t in tensors.items())
         overlaps = find_overlaps(tensors, effects.writes & effects.indexed, used)
-        widths = _widths(call, ranges, effects, [numbers[last_of(name)] for name in tensors])
-
         integers = (name for name in self._compared if _is_int32(numbers[name]))
 
         return Premises(None, constants, dtypes, widths, overlaps, frozenset(integers))
 
     def _hint(
-        self, numbers: Mapping[str, Any], ranges: Ranges, widths: Widths
+        self, numbers: Mapping[str, Any], widths: Widths, changes: Changes
     ) -> tuple[TilingHint, tuple[Remark, ...]]:
         if self._given is not None:
             return self._given, ()
 
-        hint = infer_hint(
-            self.kernel, self._tilings, self._coverages, numbers, ranges.evaluate, widths.index
-        )
+        hint = self.inferred(numbers, widths.index)
+
+        # The calls that it stands for may well be aligned.
+        if changes.is_example:
+            parameters = (self.kernel.signature.parameters[name] for name in changes.changing)
+            free = {(p.argument, p.dim) for p in parameters if p.role is Role.SIZE}
+            steady = [dims for dims in hint.unaligned_dims if free.isdisjoint(dims)]
+
+            return replace(hint, unaligned_dims=steady), ()
 
         if hint in self._hints or len(self._hints) < MAX_HINTS:
             self._hints.add(hint)
@@ -364,7 +412,16 @@ def _is_int32(number: Any) -> bool:
     return type(number) is int and -(2**31) <= number < 2**31
 
 
-def _widths(call: Call, ranges: Ranges, effects: Effects, last_offsets: Collection[int]) -> Widths:
+def wide_for(live: Live, premises: Premises) -> Wide:
+    constants = {name: value for name, value, _ in premises.constants}
+    parameters = live.kernel.signature.parameters
+    fixed = {name: constants.get(name) for name, p in parameters.items() if p.is_constexpr}
+
+    return Wide(live.kernel, fixed, live.effects.raw.intersection(dict(premises.dtypes)))
+
+
+def _widths(call: Call, numbers: Mapping[str, Any], ranges: Ranges, live: Live) -> Widths:
+    effects, last_offsets = live.effects, [numbers[last_of(name)] for name in call.tensors]
     # After a cast, the application may count in bytes.
     reaches = {
         name: (last_offset(t) + 1) * (t.element_size() if effects.casts_pointers else 1)

@@ -101,6 +101,27 @@ class Stored:
             entries = dict.fromkeys([entry, *(cache.load(name) or ())])
             cache.save(name, tuple(entries)[:_MAX_PROGRAMS_PER_CLASS])
 
+    def typed(self, key: Any, build: Callable[[], tuple[Program, ...]]) -> tuple[Program, ...]:
+        """A frozen kernel's programs.
+
+        :param key: Plain data, or ``None`` if they are not to be kept.
+        """
+        name = key and cache.name_for("program", self._kernel, encode(key), current_device())
+        programs: tuple[Program, ...] | None = cache.load(name, RECORDS) if name else None
+
+        if programs is None:
+            programs = build()
+
+            if name:
+                cache.save(name, programs)
+
+        return programs
+
+    @property
+    def sketches_name(self) -> str:
+        """Of the entry with the calls that the kernel has seen."""
+        return cache.name_for("class", self._kernel, gpu_name(), "sketches")
+
     def forget(self) -> None:
         """After the files were deleted."""
         for table in (self._names, self._programs, self._filed):

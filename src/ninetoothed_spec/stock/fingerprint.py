@@ -49,7 +49,7 @@ def fingerprint(request: Request) -> str | None:
 
     pasted = (v.src for v in func.__globals__.values() if isinstance(v, triton.runtime.JITFunction))
     code = (ast.dump(tree), inliner.libdevice_used, sorted(pasted))
-    names = (request.name, func.__name__, func.__module__)
+    names = (request.label, func.__name__, func.__module__)
     limits = [properties.get(name) for name in ("max_num_regs", "max_nram_size", "max_shared_mem")]
     text = repr((renumbering()(repr(objects)), code, names, limits, triton.knobs.runtime.interpret))
 

@@ -55,12 +55,21 @@ class Request:
     def name(self) -> str:
         return self.func.__name__ if self.kernel_name is None else self.kernel_name
 
+    @property
+    def label(self) -> str:
+        """Whole libraries call every application ``application``."""
+        words = re.findall(r"[A-Za-z0-9]+", self.func.__module__ or "")
+        label = "_".join([*words, self.name]) if self.kernel_name is None else self.name
+
+        return "_" * label[:1].isdigit() + label
+
 
 @dataclass(frozen=True)
 class Stock:
     """A kernel as NineToothed makes it. Its module is parsed and run only when it is needed.
 
     :param name: The user's name for it. ``entry`` is another if that one was taken.
+    :param label: Its name in a profiler and in the statistics.
     :param module: The module of the application.
     :param outline: ``text`` without the kernel's statements, its tuner and its helpers.
     :param configs: Those that stock's own tuner times.
@@ -72,6 +81,7 @@ class Stock:
 
     name: str
     entry: str
+    label: str
     module: str
     text: str
     outline: str
@@ -174,6 +184,7 @@ def generate(request: Request) -> Stock:
     stock = Stock(
         name,
         entry,
+        request.label,
         func.__module__,
         text,
         f"def {entry}({ast.unparse(function.args)}): pass\n{ast.unparse(launcher)}",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 
 from ninetoothed_spec.ir.read import find_functions
@@ -40,6 +41,17 @@ def renamed(text: str, module: ast.Module, new: str) -> str:
         lines[line - 1] = before + new.encode() + after.removeprefix(kernel.name.encode())
 
     return b"\n".join(lines).decode()
+
+
+def relabelled(source: str, entry: str, label: str, is_stock: bool) -> tuple[str, str]:
+    """A launch's source with its kernel called ``label`` or nearly so, and the name that it got."""
+    while label != entry and re.search(rf"\b(launch_)?{label}(_with_auto_tuning)?\b", source):
+        label += "_"
+
+    if is_stock:
+        return renamed(source, ast.parse(source), label), label
+
+    return source.replace(f"\ndef {entry}(", f"\ndef {label}(", 1), label
 
 
 def _launched(launcher: ast.FunctionDef) -> ast.expr:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -63,13 +64,21 @@ class Classifier:
             value = values[parameter.name]
 
             if parameter.role is Role.POINTER:
-                parts.append(_layout_class(value))
+                parts.append(layout_class(value))
             elif parameter.role is Role.SCALAR:
                 parts.append(_constant(value) if parameter.is_constexpr else type(value).__name__)
             elif parameter.is_constexpr or (parameter.role is Role.SIZE and self._reads_sizes):
                 parts.append(2 ** _log2(value, 1, 2**62))
 
         return tuple(parts)
+
+
+def point_of(call: Call) -> tuple[float, ...]:
+    """Calls whose points lie close are likely to want one schedule."""
+    logarithms = [math.log2(max(size, 1)) for size in call.sizes]
+
+    # Sizes below the smallest tile differ far less.
+    return tuple(n if n > 4 else 3 + n / 4 for n in logarithms)
 
 
 def _log2(number: int, low: int, high: int) -> int:
@@ -81,7 +90,7 @@ def _constant(value: Any) -> str:
     return repr(value) if isinstance(value, str | enum.Enum) else str(value)
 
 
-def _layout_class(tensor: torch.Tensor) -> str:
+def layout_class(tensor: torch.Tensor) -> str:
     """The dtype, and what a variant depends on most: order, gaps and alignment.
 
     Dims of one element are left out, and so is a broadcast along all leading dims,

@@ -24,7 +24,7 @@ from ninetoothed_spec.passes.pipeline import PIPELINE, has_own_form, plainer
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.identity import Identity
-from ninetoothed_spec.tally import TALLY
+from ninetoothed_spec.tally import account_of
 from ninetoothed_spec.tuning.classes import Classifier
 from ninetoothed_spec.tuning.cost import Cost
 from ninetoothed_spec.tuning.footprint import steady_outputs
@@ -131,7 +131,9 @@ class Tuner:
         finally:
             snapshot.undo()
 
-        TALLY["tunings"] += 1
+        account = account_of(stock.label)
+        account.count("tunings")
+        account.log(f"times {len(times)} configurations, and takes {_config_of(best)}")
 
         if milliseconds < math.inf:
             kind = self._classifier.classify(call)
@@ -172,7 +174,7 @@ class Tuner:
             ):
                 return schedule
 
-            config = (*(size for _, size in schedule.block_sizes), schedule.num_warps)
+            config = _config_of(schedule)
             message = (
                 f"`{self._stock.name}` drops the configuration {config}, whose result differs."
             )
@@ -225,3 +227,7 @@ class Tuner:
         named = ((call.numbers(schedule), call.programs(schedule)) for schedule in schedules)
 
         return steady_outputs((live_kernel(self._kernel, v), v, grid) for v, grid in named)
+
+
+def _config_of(schedule: Schedule) -> tuple[int, ...]:
+    return *(size for _, size in schedule.as_tuned().block_sizes), schedule.num_warps

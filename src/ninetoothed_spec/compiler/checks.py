@@ -1,4 +1,4 @@
-"""What only a dispatcher has to check, since the JIT finds the width of indices call by call."""
+"""The checks on the width of indices, for a program that is built before its calls."""
 
 from __future__ import annotations
 
@@ -39,9 +39,14 @@ def reachable(kernel: Kernel, tensor: str, scale: int) -> Check:
     return Check(f"the offsets of {tensor} fit int32", call("&&", is_known, fits(reach, 32)))
 
 
-def narrow(exprs: Iterable[Expr], constants: Mapping[str, Any], subject: str) -> Check:
+def narrow(
+    exprs: Iterable[Expr],
+    constants: Mapping[str, Any],
+    subject: str,
+    uniforms: Mapping[Expr, Formula] | None = None,
+) -> Check:
     """Some of the stock kernel's own expressions fit int32 throughout the launch."""
-    ranges = dict.fromkeys(filter(None, map(expression_ranges(constants), exprs)))
+    ranges = dict.fromkeys(filter(None, map(expression_ranges(constants, uniforms), exprs)))
 
     return Check(f"{subject} fit int32", call("&&", *(call("fits", each, 32) for each in ranges)))
 

@@ -1,0 +1,46 @@
+"""Freezes and unfreezes all of the process's kernels."""
+
+from __future__ import annotations
+
+import gc
+import threading
+
+from ninetoothed_spec.pool import Pool
+from ninetoothed_spec.runtime.frozen.state import STATE
+from ninetoothed_spec.runtime.making import revive_loaded
+from ninetoothed_spec.runtime.runner import RUNNERS
+
+_lock = threading.Lock()
+
+
+def freeze(background: bool) -> None:
+    with _lock:
+        revive_loaded()
+        # Kernels that are gone need no programs.
+        gc.collect()
+
+        with Pool() as pool:
+            finishers = []
+
+            for runner in (runners := list(RUNNERS)):
+                with runner.account.waiting(lambda: "`freeze()`"):
+                    finishers.append(
+                        runner.dispatcher.cover(pool, runner.dispatcher.seen.sketches())
+                    )
+
+            for runner, finish in zip(runners, finishers):
+                with runner.account.waiting(lambda: "`freeze()`"):
+                    finish()
+
+        # Python would otherwise look through all that was built in the middle of a request.
+        gc.collect()
+        STATE.set(is_frozen=True, has_background=background)
+
+
+def unfreeze() -> None:
+    with _lock:
+        if STATE.is_frozen:
+            STATE.set(is_frozen=False)
+
+            for runner in list(RUNNERS):
+                runner.planner.forget_direct()

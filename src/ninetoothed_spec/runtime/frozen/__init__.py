@@ -1,0 +1,1 @@
+"""Serves calls from programs that were compiled beforehand. ``docs/deploying.md`` has the terms."""

@@ -1,0 +1,62 @@
+"""Sorts calls into those that one typed program can take, and those that are alike in size."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+from typing import Any
+
+import torch
+from triton.runtime.jit import mangle_type
+
+from ninetoothed_spec.compiler.call import Call
+from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.memory import last_offset
+from ninetoothed_spec.runtime.frozen.sketch import as_data
+from ninetoothed_spec.runtime.layout import constant
+from ninetoothed_spec.tuning.classes import layout_class
+
+
+def typing_of(call: Call, freeable: Collection[str]) -> Hashable:
+    """The dtypes, the scalars' types and the constants: all that a guard does not check.
+
+    :param freeable: The ``constexpr`` sizes that are left to the guard.
+    """
+    parts: list[Hashable] = []
+
+    for parameter, value in zip(call.signature.parameters.values(), call.values.values()):
+        if parameter.role is Role.POINTER:
+            parts.append(value.dtype)
+        elif parameter.is_constexpr and parameter.name not in freeable:
+            parts.append(constant_key(value))
+        elif parameter.role is Role.SCALAR:
+            is_constant = (kind := mangle_type(value)) == "constexpr" or not isinstance(kind, str)
+            parts.append(constant_key(value) if is_constant else (kind, type(value) is int))
+
+    return tuple(parts)
+
+
+def constant_key(value: Any) -> Hashable:
+    key: Hashable = constant(as_data(value))
+
+    return key
+
+
+def has_far_scalar(call: Call) -> bool:
+    """Whether a tensor that was passed for a scalar passes int32, which no guard speaks of."""
+    return any(
+        (last_offset(value) + 1) * value.element_size() > 2**31
+        for name, value in call.values.items()
+        if isinstance(value, torch.Tensor) and name not in call.tensors
+    )
+
+
+def arrangement_of(call: Call) -> Hashable:
+    """Each tensor's order, gaps and alignment, and which tensors start at one address."""
+    starts = [tensor.data_ptr() for tensor in call.tensors.values()]
+
+    return *map(layout_class, call.tensors.values()), *map(starts.index, starts)
+
+
+def region_of(call: Call, octaves: int) -> Hashable:
+    """Equal for calls of one arrangement whose sizes lie in one stretch of so many octaves."""
+    return arrangement_of(call), *(size.bit_length() // octaves for size in call.sizes)

@@ -1,0 +1,95 @@
+"""The process that compiles for a frozen one. It sees no GPU and none of the user's data."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Hashable, Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+
+from ninetoothed_spec.compiler.codec import encode
+from ninetoothed_spec.compiler.device import Device
+from ninetoothed_spec.compiler.workload import WARP_SIZE
+from ninetoothed_spec.pool import Pool
+from ninetoothed_spec.recent import Recent
+from ninetoothed_spec.runtime.frozen.background import Job, Reply
+from ninetoothed_spec.runtime.frozen.builder import Builder
+from ninetoothed_spec.runtime.loader import settings
+from ninetoothed_spec.runtime.runner import Runner
+from ninetoothed_spec.stock.cpu import AbsentDevice
+from ninetoothed_spec.tuning.timing import UNUSABLE
+
+_NICENESS = 10
+
+_builders: Recent[Hashable, tuple[Runner, Builder]] = Recent(64)
+
+
+@functools.cache
+class _Described(AbsentDevice):
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def get_current_target(self) -> Any:
+        return GPUTarget("cuda", self._device.architecture, WARP_SIZE)
+
+    def get_device_properties(self, device: int) -> dict[str, int]:
+        _, multiprocessors, shared_bytes = self._device
+        own = {"multiprocessor_count": multiprocessors, "max_shared_mem": shared_bytes}
+
+        return super().get_device_properties(device) | own
+
+
+def _replies(job: Job) -> Iterator[Reply]:
+    triton.runtime.driver.set_active(_Described(job.device))
+    stock, _, identity, without = job.kernel
+
+    if (key := (stock.text, stock.label, identity, without, job.device)) not in _builders:
+        runner = Runner(*job.kernel)
+        _builders[key] = runner, Builder(runner.planner, runner.binder)
+
+    runner, builder = _builders[key]
+    seen = [sketch.bound(runner.binder) for sketch in job.seen]
+
+    with Pool() as pool:
+        pending = list(builder.fast(pool, job.sketch, seen, ranks=()))
+
+    for compiled, jobs in pending:
+        with contextlib.suppress(*UNUSABLE):
+            for each in jobs:
+                each.result()
+
+            binaries = tuple(code.binary for code in compiled.codes if code.binary)
+            fits = all(binary.shared_bytes <= job.device.shared_bytes for binary in binaries)
+
+            if fits and len(binaries) == len(compiled.codes):
+                yield compiled.program, compiled.point, binaries
+
+
+def _serve(connection: Connection) -> None:
+    """Until the other process ends."""
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            wanted, job = connection.recv()
+
+            try:
+                if wanted != repr(settings()):
+                    raise RuntimeError("Triton's settings differ from those in the environment.")
+
+                reply = True, encode(tuple(_replies(job)))
+            except Exception as error:
+                reply = False, f"{type(error).__name__}: {error}"
+
+            connection.send(reply)
+
+
+if __name__ == "__main__":
+    os.nice(_NICENESS)
+    # A fault is reported to the other process.
+    os.environ["NINETOOTHED_SPEC"] = "strict"
+    _serve(Connection(int(sys.argv[1])))
