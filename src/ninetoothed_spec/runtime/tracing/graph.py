@@ -31,8 +31,8 @@ def launch_outside(kernel: Launchable, args: tuple[Any, ...], kwargs: dict[str, 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def add_call(token: str, is_written: Sequence[bool], values: list[Any]) -> None:
-    tensors = [value for value in values if isinstance(value, torch.Tensor)]
-    written = [v for v, writes in zip(values, is_written) if writes and isinstance(v, torch.Tensor)]
+    tensors = list(filter(_has_memory, values))
+    written = [value for value, writes in zip(values, is_written) if writes and _has_memory(value)]
     aliases = [t for t in tensors if any(_is_alias(t, w) for w in written)]
     roots = _roots(aliases)
     groups: dict[str, list[Any]] = {"r": [], "v": [], "n": [], "c": []}
@@ -41,6 +41,11 @@ def add_call(token: str, is_written: Sequence[bool], values: list[Any]) -> None:
     for value in values:
         if not isinstance(value, torch.Tensor):
             groups[kind := "c" if value is None or isinstance(value, str) else "n"].append(value)
+        elif not _has_memory(value):
+            # Given a meta tensor, PyTorch may skip the operator, and Inductor fails.
+            groups["c"].append(str(value.dtype).removeprefix("torch."))
+            groups["v"] += [value.ndim, *value.shape, *value.stride()]
+            kind = "m"
         elif any(value is alias for alias in aliases):
             index = next(i for i, root in enumerate(roots) if _holds(root, _root(value)))
             offset = value.storage_offset() - roots[index].storage_offset()
@@ -54,6 +59,10 @@ def add_call(token: str, is_written: Sequence[bool], values: list[Any]) -> None:
         *(token, kinds, groups["r"] or None, list(map(_detached, roots))),
         *(groups["v"] or None, groups["n"] or None, repr(groups["c"])),
     )
+
+
+def _has_memory(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.device.type != "meta"
 
 
 def _detached(tensor: torch.Tensor) -> torch.Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import collections
+import functools
 import itertools
 import weakref
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ def _launch(
     numbers: list[Any] | None,
     constants: str,
 ) -> None:
-    """:param kinds: For each argument, the list that it is next in.
+    """:param kinds: For each argument, the list that it is next in, or ``m`` for a meta tensor.
     :param roots: The tensors that are written, or that written arguments are views of.
     """
     if (kernel := next(iter(KERNELS[token]), None)) is None:
@@ -38,22 +39,40 @@ def _launch(
             "freed or has not made. Make it as before, and keep it while the graph runs."
         )
 
+    layouts, literals = iter(views or ()), iter(_parsed(constants))
     groups = {
         "r": iter(read or ()),
-        "v": _views(roots, iter(views or ())),
+        "v": _views(roots, layouts),
+        "m": _metas(literals, layouts),
         "n": iter(numbers or ()),
-        "c": iter(ast.literal_eval(constants) if "c" in kinds else ()),
+        "c": literals,
     }
     kernel.launch(tuple(next(groups[kind]) for kind in kinds), {})
 
 
-def _views(roots: list[torch.Tensor], numbers: Iterator[int]) -> Iterator[torch.Tensor]:
-    """Each is a root's index, an offset from that root, a rank, sizes and strides."""
-    for index in numbers:
-        root, offset, rank = roots[index], next(numbers), next(numbers)
-        shape, strides = (list(itertools.islice(numbers, rank)) for _ in range(2))
+@functools.cache
+def _parsed(constants: str) -> tuple[Any, ...]:
+    return tuple(ast.literal_eval(constants))
 
-        yield root.as_strided(shape, strides, root.storage_offset() + offset)
+
+def _views(roots: list[torch.Tensor], numbers: Iterator[int]) -> Iterator[torch.Tensor]:
+    """Each is a root's index, an offset from that root, and a layout."""
+    for index in numbers:
+        root, offset = roots[index], next(numbers)
+
+        yield root.as_strided(*_layout(numbers), root.storage_offset() + offset)
+
+
+def _metas(dtypes: Iterator[str], numbers: Iterator[int]) -> Iterator[torch.Tensor]:
+    for dtype in dtypes:
+        yield torch.empty_strided(*_layout(numbers), dtype=getattr(torch, dtype), device="meta")
+
+
+def _layout(numbers: Iterator[int]) -> tuple[list[int], list[int]]:
+    """Takes a rank, sizes and strides."""
+    rank = next(numbers)
+
+    return list(itertools.islice(numbers, rank)), list(itertools.islice(numbers, rank))
 
 
 torch.library.define(
