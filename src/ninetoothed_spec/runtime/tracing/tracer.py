@@ -7,7 +7,11 @@ from typing import Any
 import torch
 
 from ninetoothed_spec.ir.signature import Signature
+from ninetoothed_spec.runtime.tracing import hook
 from ninetoothed_spec.runtime.tracing.operator import KERNELS, Launchable
+
+# A graph may ask for a kernel before any is made.
+hook.install()
 
 
 class Tracer:
@@ -47,11 +51,15 @@ class Tracer:
 
 
 def _fits_a_graph(value: Any) -> bool:
-    numbers = (int, float, torch.SymInt, torch.SymFloat)
+    numbers = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
     return value is None or isinstance(value, (torch.Tensor, str, *numbers))
 
 
 def _plain(value: Any) -> Any:
-    """Without the class of an enumeration."""
-    return int(value) if isinstance(value, int) and type(value) not in (int, bool) else value
+    """Without the class of an enumeration, and with a condition on sizes decided."""
+    if isinstance(value, (bool, torch.SymBool)):
+        # Inductor takes no symbolic condition. A branch guards it, which `bool` does not.
+        return True if value else False  # noqa: SIM210
+
+    return int(value) if isinstance(value, int) and type(value) is not int else value
