@@ -81,7 +81,8 @@ def _new_product(input: torch.Tensor, other: torch.Tensor, ndim: int) -> torch.T
         input.ndim == other.ndim == ndim
         and input.shape[:-2] == other.shape[:-2]
         and input.shape[-1] == other.shape[-2],
-        f"Expected {ndim}-D factors that match, not {tuple(input.shape)} and {tuple(other.shape)}.",
+        "Expected {}-D factors that match, not {} and {}.",
+        *(ndim, tuple(input.shape), tuple(other.shape)),
     )
 
     return input.new_empty((*input.shape[:-1], other.shape[-1]))

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-import ninetoothed_spec
+from ninetoothed_spec import api
 
 Make = Callable[..., Any]
 """``ninetoothed.make`` or ``ninetoothed_spec.make``."""
@@ -56,7 +56,7 @@ class Operator:
     sample_shapes: tuple[tuple[int, ...], ...]
 
     def __call__(self, *inputs: torch.Tensor, **options: Any) -> torch.Tensor:
-        return self.prepare(*inputs, **options).run(ninetoothed_spec.make)
+        return self.prepare(*inputs, **options).run(api.make)
 
     def error(self, result: torch.Tensor, *inputs: torch.Tensor, **options: Any) -> float:
         """The distance of ``result`` from the float32 reference, relative to its norm."""
@@ -69,6 +69,7 @@ def new_like(input: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(input, memory_format=torch.contiguous_format)
 
 
-def require(condition: bool, message: str) -> None:
+def require(condition: bool, message: str, *values: Any) -> None:
+    """:param values: Are formatted only on failure, as ``torch.compile`` cannot print a length."""
     if not condition:
-        raise ValueError(message)
+        raise ValueError(message.format(*values))

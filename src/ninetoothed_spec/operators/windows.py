@@ -68,7 +68,7 @@ def _new_image(
     input: torch.Tensor, channels: int, window: tuple[int, ...], stride: int, padding: int
 ) -> torch.Tensor:
     sizes = [(n + 2 * padding - w) // stride + 1 for n, w in zip(input.shape[2:], window)]
-    require(min(sizes) > 0, f"A window of {window} does not fit in {tuple(input.shape)}.")
+    require(min(sizes) > 0, "A window of {} does not fit in {}.", window, tuple(input.shape))
 
     return input.new_empty((len(input), channels, *sizes))
 
