@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -56,6 +56,16 @@ class Call:
     @property
     def is_large(self) -> bool:
         return any(tensor.numel() >= workload.LARGE_CALL for tensor in self.tensors.values())
+
+    def is_large_product(self, written: Collection[str]) -> bool:
+        """In decoding, few programs run long loops over operands that are not large."""
+        counts = {n: tensor.numel() for n, tensor in self.tensors.items() if not tensor.is_meta}
+        stored = max((counts.get(name, 0) for name in written), default=0)
+        least = max(
+            workload.LARGE_CALL // workload.LONG_PRODUCT_SHARE, stored * workload.LONG_PRODUCT_RATIO
+        )
+
+        return self.is_large or (stored > 0 and max(counts.values()) >= least)
 
     @cached_property
     def _places(self) -> dict[str, int]:

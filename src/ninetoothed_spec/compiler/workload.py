@@ -11,6 +11,9 @@ from ninetoothed_spec.compiler.schedule import Schedule
 LARGE_CALL = 2**20
 """With fewer elements in each tensor, the launch takes longer than the kernel."""
 
+LONG_PRODUCT_SHARE, LONG_PRODUCT_RATIO = 64, 16
+"""A product is large from this share of that, if it reads so many times what it writes."""
+
 WARP_SIZE = 32
 
 

@@ -12,7 +12,7 @@ import torch
 import triton
 from triton.runtime.build import compile_module_from_src
 
-from ninetoothed_spec.arith.formula import Evaluation
+from ninetoothed_spec.arith.formula import Evaluation, Formula
 from ninetoothed_spec.compiler.binary import Parameter, TensorMap
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.program import Integer, Program
@@ -27,6 +27,8 @@ DRIVER = "libcuda.so.1"
 # As in `launcher.c`.
 _FIXED, _ADDRESS, _BUFFER, _INTEGER, _FLOAT32, _TENSOR_MAP = range(6)
 _MAX_PARAMETERS, _MAX_BUFFERS, _MAX_MAPS = 256, 16, 16
+
+_MAX_PROGRAMS = 256
 
 Entry = tuple[bytes, tuple[Callable[[], torch.Tensor], ...], str]
 """A program for one layout: its launches as words, its allocators, and its key in the tally."""
@@ -76,6 +78,8 @@ class Direct:
         varying = {p.origin for p in parameters if not is_fixed(p, signature)}
         self._positions = {p.name: places.index(p.origin) for p in parameters if p.origin in places}
         self._table: Recent[Hashable, Entry] = Recent(MAX_LAYOUTS)
+        self._formulas: Recent[Hashable, tuple[Program, list[Formula] | None]]
+        self._formulas = Recent(_MAX_PROGRAMS)
         names = tuple(places) if self.is_jagged else signature.keywords
         self._state = (
             self._table,
@@ -116,8 +120,35 @@ class Direct:
         self, program: Program, loaded: Mapping[int, Loaded], evaluate: Evaluation
     ) -> Entry | None:
         """:param loaded: By position, the code of each launch that has programs to start."""
+        key = (id(program), *((position, code.function) for position, code in loaded.items()))
+
+        # The program is kept, so that no other gets its `id`.
+        if (known := self._formulas.get(key)) is None:
+            known = self._formulas[key] = program, self._words(program, loaded)
+
+        grids = (evaluate(program.launches[position].grid) for position in loaded)
+
+        if (formulas := known[1]) is None or any(grid >= 2**31 for grid in grids):
+            return None
+
+        device = program.buffers and triton.runtime.driver.active.get_active_torch_device()
+        allocators = tuple(
+            functools.partial(
+                torch.empty,
+                evaluate(buffer.count),
+                dtype=getattr(torch, buffer.dtype),
+                device=device,
+            )
+            for buffer in program.buffers
+        )
+        words = [(n if type(n) is int else evaluate(n)) % 2**64 for n in formulas]
+
+        return struct.pack(f"{len(words)}Q", *words), allocators, outcome_of(program.hit)
+
+    def _words(self, program: Program, loaded: Mapping[int, Loaded]) -> list[Formula] | None:
+        """The launches as ``launcher.c`` reads them, unless they pass one of its limits."""
         buffers = {buffer.name: number for number, buffer in enumerate(program.buffers)}
-        words: list[int] = []
+        words: list[Formula] = []
 
         def place(pointer: str) -> tuple[int, int]:
             if pointer in buffers:
@@ -125,13 +156,13 @@ class Direct:
 
             return _ADDRESS, self._positions[pointer]
 
-        def words_of(parameter: Parameter, kind: str) -> Iterator[int]:
+        def words_of(parameter: Parameter, kind: str) -> Iterator[Formula]:
             if isinstance(parameter, Integer):
-                yield from (_FIXED, evaluate(parameter.value))
+                yield from (_FIXED, parameter.value)
             elif isinstance(parameter, TensorMap):
                 data_type, _, swizzle, box = parameter.encoding
                 yield from (_TENSOR_MAP, *place(parameter.pointer), data_type, swizzle, len(box))
-                yield from (*map(evaluate, (*parameter.sizes, *parameter.strides, 0)), *box)
+                yield from (*parameter.sizes, *parameter.strides, 0, *box)
             elif kind.startswith("*"):
                 yield from place(parameter.name)
             else:
@@ -143,27 +174,11 @@ class Direct:
         for position, (binary, function) in loaded.items():
             launch = program.launches[position]
             parameters = [*binary.parameters(launch), *[(Integer(0), "*")] * 2]
-            grid, count = evaluate(launch.grid), len(parameters)
 
-            if grid >= 2**31 or count > _MAX_PARAMETERS or len(binary.encodings) > _MAX_MAPS:
+            if len(parameters) > _MAX_PARAMETERS or len(binary.encodings) > _MAX_MAPS:
                 return None
 
-            words += (function, grid, binary.threads, binary.shared_bytes, count)
+            words += (function, launch.grid, binary.threads, binary.shared_bytes, len(parameters))
             words += (word for parameter in parameters for word in words_of(*parameter))
 
-        if len(buffers) > _MAX_BUFFERS:
-            return None
-
-        device = buffers and triton.runtime.driver.active.get_active_torch_device()
-        allocators = tuple(
-            functools.partial(
-                torch.empty,
-                evaluate(buffer.count),
-                dtype=getattr(torch, buffer.dtype),
-                device=device,
-            )
-            for buffer in program.buffers
-        )
-        packed = struct.pack(f"{len(words)}Q", *(word % 2**64 for word in words))
-
-        return packed, allocators, outcome_of(program.hit)
+        return words if len(buffers) <= _MAX_BUFFERS else None

@@ -127,7 +127,14 @@ class Planner:
 
         with self.boundary():
             if len(self._stock.candidates) > 1:
-                return Tuner(self._stock, self.kernel, self._identity, self.classifier, may_grow)
+                return Tuner(
+                    self._stock,
+                    self.kernel,
+                    self._identity,
+                    self.classifier,
+                    may_grow,
+                    self.is_large,
+                )
 
         return None
 
@@ -165,6 +172,9 @@ class Planner:
                 return self.variants.live(call.values).effects
 
         return self.effects
+
+    def is_large(self, call: Call) -> bool:
+        return self.variants.is_large(call) if self.variants else call.is_large
 
     def recall(self, call: Call, layout: Layout, recurs: bool) -> Bound | None:
         """What an earlier process ran for this layout, if its tuning result still stands."""
@@ -213,7 +223,7 @@ class Planner:
             name = stored = None
 
             with self.boundary():
-                kind = self.classifier.classify(call)
+                kind = self.classifier.classify(call), self.is_large(call)
                 name = self.stored.class_name(call, live, premises, schedule, kind)
                 stored = None if is_built else self.stored.by_class(name, call, accepts)
 
@@ -328,7 +338,7 @@ class Planner:
 
         # One that was never needed knows nothing.
         if tuner := vars(self).get("tuner"):
-            tuner.results.clear()
+            tuner.winners.clear()
 
     def forget_direct(self) -> None:
         """Python then sees each layout once more."""
@@ -347,9 +357,11 @@ class Planner:
             self.stored.save_class(name, call, program)
 
         if not any(remark.pass_name in ("tuning", "limit") for remark in program.remarks):
-            is_timed = self.tuner is not None and self.tuner.may_time and bound.grid > 0
-            kind = self.classifier.classify(call) if is_timed else None
-            self.stored.save_layout(layout, program, kind)
+            tuner = self.tuner if self.tuner and self.tuner.may_time and bound.grid > 0 else None
+            winner = tuner and tuner.winners.of(call)
+
+            if winner or not tuner:
+                self.stored.save_layout(layout, program, winner.kind if winner else None)
 
     def _tune_and_run(
         self, call: Call, bind: _Bind, recurs: bool, may_time: bool

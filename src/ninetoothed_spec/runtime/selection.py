@@ -129,6 +129,13 @@ class Variants:
 
         return live
 
+    def is_large(self, call: Call) -> bool:
+        """Whether the rewrites that wait for a large call apply."""
+        if "dot" not in self.kernel.flow.names:
+            return call.is_large
+
+        return call.is_large_product(self.live(call.values).effects.writes)
+
     def inferred(self, numbers: Mapping[str, Any], width: int = 32) -> TilingHint:
         evaluate = Evaluator(numbers, self.kernel.uniforms(numbers))
 
@@ -183,7 +190,13 @@ class Variants:
 
         def specialize() -> Found:
             workload = Workload(
-                *(numbers, schedule.num_warps, call.is_large, schedule.tiles, self._may_regroup),
+                *(
+                    numbers,
+                    schedule.num_warps,
+                    self.is_large(call),
+                    schedule.tiles,
+                    self._may_regroup,
+                ),
                 *(schedule.num_stages, current_device()),
                 changing=changes.changing,
             )

@@ -76,14 +76,14 @@ class Stored:
     def class_name(
         self, call: Call, live: Live, premises: Premises, schedule: Schedule, kind: Any
     ) -> str:
-        """:param kind: The call's tuning class."""
+        """:param kind: The call's tuning class, and whether it is large."""
         widths = premises.widths
         # Which indices need 64 bits is said in IR, so such calls go by their exact layouts.
         exact = (_sizes(call), sorted(widths.far)) if widths.index == 64 else None
         assumed = (premises.hint, premises.constants, premises.dtypes, widths.index, exact)
         overlaps = sorted(premises.overlaps or ()), sorted(premises.integers)
         integers = [specialization(n) for n in _sizes(call)]
-        choice = (encode(schedule), kind, call.is_large, integers, current_device())
+        choice = (encode(schedule), kind, integers, current_device())
 
         return cache.name_for("class", self._kernel, live.decisions, assumed, overlaps, choice)
 

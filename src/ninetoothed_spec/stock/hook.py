@@ -23,13 +23,18 @@ def install(create: Callable[[Request], Any]) -> contextlib.ExitStack:
     # The attribute `ninetoothed.jit` is a function that shadows this module.
     module = importlib.import_module("ninetoothed.jit")
     stock_call = _stock_call()
-    stock_defaults = module.calculate_default_configs
+    stock_initialize, stock_defaults = module.JIT.__init__, module.calculate_default_configs
 
     def defaults() -> tuple[int, ...]:
         return tuple(map(_Default, stock_defaults()))
 
     def given(value: Any) -> Any:
         return None if isinstance(value, _Default) else value
+
+    # Stock puts the application's name in the place of a missing one.
+    def initialize(jit: Any, func: Any, caller: str, kernel_name: Any, *a: Any, **k: Any) -> None:
+        stock_initialize(jit, func, caller, kernel_name, *a, **k)
+        jit._given_name = kernel_name
 
     def call(jit: Any) -> Any:
         if jit._caller != "torch" or jit._prettify:
@@ -38,7 +43,7 @@ def install(create: Callable[[Request], Any]) -> contextlib.ExitStack:
         return create(
             Request(
                 jit.func,
-                jit._kernel_name,
+                getattr(jit, "_given_name", jit._kernel_name),
                 given(jit._num_warps),
                 given(jit._num_stages),
                 jit._max_num_configs,
@@ -46,6 +51,7 @@ def install(create: Callable[[Request], Any]) -> contextlib.ExitStack:
         )
 
     patches = contextlib.ExitStack()
+    patches.enter_context(mock.patch.object(module.JIT, "__init__", initialize))
     patches.enter_context(mock.patch.object(module.JIT, "__call__", call))
     patches.enter_context(mock.patch.object(module, "calculate_default_configs", defaults))
 

@@ -15,6 +15,7 @@ from ninetoothed_spec.ir.expr import Evaluator, Expr, Param
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.memory import is_vectorizable
+from ninetoothed_spec.passes.constexprs import freeable_sizes
 from ninetoothed_spec.stock.generate import Stock
 
 # Fewer programs than this leave a GPU idle either way, and more fill it many times over.
@@ -36,6 +37,7 @@ class Classifier:
         self._bounds = {}
         self._smallest = stock.configs[0]
         self._reads_sizes = kernel is None
+        self._freeable = freeable_sizes(kernel) if kernel else frozenset()
 
         for tiling in find_tilings(kernel) if kernel else ():
             if isinstance(tiling.step, Param) and tiling.step.name in self._spans:
@@ -54,11 +56,17 @@ class Classifier:
             for name, spans in self._spans.items()
         }
 
-    def classify(self, call: Call) -> tuple[Any, ...]:
-        """Stored results are filed under this, so it must stay as it is."""
+    def classify(self, call: Call, is_coarse: bool = True) -> tuple[Any, ...]:
+        """Stored results are filed under this, so it must stay as it is.
+
+        :param is_coarse: Otherwise the finer class, under which older results lie.
+        """
         values, grid = call.named(self._smallest), call.programs(self._smallest)
-        parts: list[Any] = [4 ** ((_log2(grid, _FEW_PROGRAMS, _MANY_PROGRAMS) + 1) // 2)]
-        parts += [2 ** _log2(n, *self._bounds[name]) for name, n in self.spans(values).items()]
+        # Among several block sizes, the best depend more on how the programs fill the GPU.
+        octaves = 4 if is_coarse and len(self._spans) < 2 else 2
+        parts: list[Any] = [_rounded(grid, _FEW_PROGRAMS, _MANY_PROGRAMS, octaves)]
+        spans = self.spans(values).items()
+        parts += [_rounded(n, *self._bounds[name], 1 + is_coarse) for name, n in spans]
 
         for parameter in self._parameters:
             value = values[parameter.name]
@@ -67,10 +75,17 @@ class Classifier:
                 parts.append(layout_class(value))
             elif parameter.role is Role.SCALAR:
                 parts.append(_constant(value) if parameter.is_constexpr else type(value).__name__)
+            elif is_coarse and parameter.name in self._freeable:
+                parts.append(0)
             elif parameter.is_constexpr or (parameter.role is Role.SIZE and self._reads_sizes):
-                parts.append(2 ** _log2(value, 1, 2**62))
+                parts.append(_rounded(value, 1, 2**62, 1))
 
         return tuple(parts)
+
+
+def family_of(kind: tuple[Any, ...]) -> tuple[str, ...]:
+    """Classes of one family differ only in their sizes."""
+    return tuple(part for part in kind if isinstance(part, str))
 
 
 def point_of(call: Call) -> tuple[float, ...]:
@@ -78,11 +93,14 @@ def point_of(call: Call) -> tuple[float, ...]:
     logarithms = [math.log2(max(size, 1)) for size in call.sizes]
 
     # Sizes below the smallest tile differ far less.
-    return tuple(n if n > 4 else 3 + n / 4 for n in logarithms)
+    return *(n if n > 4 else 3 + n / 4 for n in logarithms), 4 * call.is_large
 
 
-def _log2(number: int, low: int, high: int) -> int:
-    return (min(max(number, low), high) - 1).bit_length()
+def _rounded(number: int, low: int, high: int, octaves: int) -> int:
+    """Up to a power of ``2 ** octaves``, or to the highest power of 2 that is told apart."""
+    bits, most = ((n - 1).bit_length() for n in (min(max(number, low), high), high))
+
+    return 1 << min(bits + -bits % octaves, most)
 
 
 def _constant(value: Any) -> str:

@@ -16,6 +16,9 @@ _MIN_GAIN, _MIN_GAIN_MS = 0.005, 0.0004
 # Short timings, taken at different temperatures, are this far apart by chance.
 _CLOSE = 0.04
 
+# In a shorter call, little is left to gain for the seconds that a round of compiling takes.
+_SHORT_MS = 0.025
+
 _MAX_FINALISTS, _ROUNDS = 4, 3
 
 # A product takes long to build and to compile.
@@ -29,6 +32,7 @@ class Stopwatch(Protocol):
 
 def search(
     space: Space,
+    nearby: Sequence[Schedule],
     seeds: Sequence[Schedule],
     reserves: Sequence[Schedule],
     budget: int | None,
@@ -37,6 +41,7 @@ def search(
 ) -> dict[Schedule, float]:
     """The times, with the winner's first. That is infinite if nothing can run.
 
+    :param nearby: The winner of a neighbouring class, if any. The search ends if it holds.
     :param reserves: Tried one by one if no seed can run.
     :param budget: How many schedules may be timed.
     :param switches: Gives a schedule with each of the passes that chose something switched off.
@@ -48,7 +53,7 @@ def search(
         new = new if budget is None else new[: max(budget - len(times), 0)]
         times.update(zip(new, stopwatch(new)))
 
-    time(seeds)
+    time([*nearby, *seeds])
 
     for schedule in reserves:
         if min(times.values(), default=math.inf) == math.inf and schedule not in times:
@@ -59,11 +64,22 @@ def search(
     if times[best] == math.inf:
         return {reserves[0]: math.inf}
 
+    def ranked() -> dict[Schedule, float]:
+        return {best: times[best]} | dict(sorted(times.items(), key=lambda item: item[1]))
+
+    is_short = 0 < times[best] < _SHORT_MS
+
+    if best in nearby and is_short:
+        return ranked()
+
     while best != previous:
         previous = best
         time(space.neighbours(best))
 
-        if _winner(times, best) == best:
+        if _winner(times, best) == best and best in nearby:
+            return ranked()
+
+        if _winner(times, best) == best and not is_short:
             far = [schedule for schedule in space.far_neighbours(best) if schedule not in times]
             time(far[:_MAX_FAR_PRODUCTS] if space.has_products else far)
 
@@ -86,7 +102,7 @@ def search(
             best = _winner({s: t + margin * (s in others) for s, t in final.items()}, best)
             times |= final
 
-    return {best: times[best]} | dict(sorted(times.items(), key=lambda item: item[1]))
+    return ranked()
 
 
 def _final_times(

@@ -71,6 +71,9 @@ class Space:
             _FIRST_STAGES if has_open_stages else first.num_stages,
         )
 
+    def __contains__(self, schedule: Schedule) -> bool:
+        return schedule in self._points
+
     @property
     def schedules(self) -> list[Schedule]:
         """All that may fit the device."""

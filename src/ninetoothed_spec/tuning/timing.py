@@ -28,6 +28,9 @@ SECONDS_BEFORE_PROGRESS = 1.0
 
 _SHORT_RUN_MS = {"warmup": 3, "rep": 15}
 
+# Below this time, a run of a third of that length still has dozens of samples.
+_BRIEF_MS, _BRIEF_RUN_MS = 0.1, {"warmup": 1, "rep": 5}
+
 
 class Candidate(Protocol):
     program: Program
@@ -55,18 +58,31 @@ class Timer:
         self._snapshot = snapshot
         self._own = own
         self._on_timed = on_timed
+        self._least = math.inf
 
     def __call__(self, schedules: Sequence[Schedule], is_final: bool = False) -> list[float]:
-        benchmark = triton.runtime.driver.active.get_benchmarker()
-
-        if benchmark is triton.testing.do_bench and not is_final:
-            benchmark = functools.partial(benchmark, **_SHORT_RUN_MS)
-
         # A context of its own, since Triton allows one asynchronous mode in each.
         if len(schedules) > 1 and not triton.knobs.runtime.interpret:
             contextvars.Context().run(self._compile, schedules)
 
-        return [self._time(benchmark, schedule) for schedule in schedules]
+        times = []
+
+        for schedule in schedules:
+            times.append(self._time(self._benchmark(is_final), schedule))
+            self._least = min(self._least, times[-1])
+
+        return times
+
+    def _benchmark(self, is_final: bool) -> Callable[..., Any]:
+        benchmark: Callable[..., Any] = triton.runtime.driver.active.get_benchmarker()
+        # A final run is one step longer than the others.
+        lengths = (_BRIEF_RUN_MS, _SHORT_RUN_MS, {})[is_final + (self._least >= _BRIEF_MS)]
+
+        return (
+            functools.partial(benchmark, **lengths)
+            if benchmark is triton.testing.do_bench
+            else benchmark
+        )
 
     def _compile(self, schedules: Sequence[Schedule]) -> None:
         """A candidate that fails here fails again when it is timed, and is judged then."""

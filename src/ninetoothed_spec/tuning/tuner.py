@@ -6,10 +6,8 @@ import functools
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-
-import triton
 
 from ninetoothed_spec.compiler import workload
 from ninetoothed_spec.compiler.call import Call
@@ -21,7 +19,6 @@ from ninetoothed_spec.ir.lanewise import lanewise_obstacle
 from ninetoothed_spec.mode import SpecializationWarning
 from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.passes.pipeline import PIPELINE, has_own_form, plainer
-from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.identity import Identity
 from ninetoothed_spec.tally import account_of
@@ -33,11 +30,8 @@ from ninetoothed_spec.tuning.results import Results
 from ninetoothed_spec.tuning.search import search
 from ninetoothed_spec.tuning.snapshot import NoUndoError, Snapshot
 from ninetoothed_spec.tuning.space import STAGE_COUNTS, WARP_COUNTS, Space
-from ninetoothed_spec.tuning.store import Record
 from ninetoothed_spec.tuning.timing import Candidate, Timer, progress
-
-MAX_RESULTS = 4096
-"""Classes of calls remembered per kernel. The oldest is read from disk if it returns."""
+from ninetoothed_spec.tuning.winners import Winners
 
 DEFAULT_BOUND = 1024
 """NineToothed's, for a block size. Past it a lane-wise program takes several tiles."""
@@ -45,6 +39,9 @@ DEFAULT_BOUND = 1024
 TILE_COUNTS = (2, 4, 8)
 
 _MAX_CHECKS = 3
+
+_CLOSE, _NEAR = 3, 8
+"""In octaves, how far a class may lie to take another's winner untimed, and to start from it."""
 
 
 class Tuner:
@@ -60,6 +57,7 @@ class Tuner:
         identity: Identity,
         classifier: Classifier,
         may_grow: bool,
+        is_large: Callable[[Call], bool],
     ) -> None:
         sizes = [size for schedule in stock.candidates for _, size in schedule.block_sizes]
         grows = (
@@ -69,6 +67,7 @@ class Tuner:
             and min(sizes) < max(sizes) == DEFAULT_BOUND
             and not lanewise_obstacle(kernel, with_indices=True)
         )
+        self._is_large = is_large
         self._stock = stock
         self._kernel = kernel
         self._identity = identity
@@ -80,23 +79,16 @@ class Tuner:
         largest = [s for s in self._bases if grows and s.block_sizes[0][1] == DEFAULT_BOUND]
         self._grown = tuple(replace(s, tiles=count) for count in TILE_COUNTS for s in largest)
         self.may_time = stock.max_num_configs is None or stock.max_num_configs > 1
-        self.results: Recent[Hashable, Schedule] = Recent(MAX_RESULTS)
+        self.winners = Winners(stock.name, identity, classifier, self._as_allowed)
 
     def recall(self, call: Call) -> Schedule | None:
-        kind = self._classifier.classify(call)
-        key = (triton.runtime.driver.active.get_current_device(), kind)
-
-        if key not in self.results:
-            stored = Record(self._stock.name, self._identity, kind).load()
-
-            if allowed := stored and self._as_allowed(stored):
-                self.results[key] = allowed
-
-        return self.results.get(key)
+        return winner.schedule if (winner := self.winners.of(call)) else None
 
     def guesses(self, call: Call) -> list[Schedule]:
         """Schedules for a call that may not be timed, the likeliest first."""
-        return self._seeds(self.space(call))
+        space = self.space(call)
+
+        return [*self._nearby(call, space, _CLOSE), *self._seeds(space)]
 
     def tune(self, call: Call, effects: Effects, bind: Callable[[Schedule], Candidate]) -> Schedule:
         """One run of the winner then leaves what a single run would.
@@ -124,7 +116,8 @@ class Tuner:
                 space = self._narrowed(call, space, bind)
                 timer = Timer(bind, call, snapshot, set(self.own), advance)
                 times = search(
-                    space, self._seeds(space), self.own, stock.max_num_configs, timer, switches
+                    *(space, self._nearby(call, space, _NEAR), self._seeds(space), self.own),
+                    *(stock.max_num_configs, timer, switches),
                 )
                 best = self._first_right(times, bind, Results(bind, call, snapshot, effects))
                 milliseconds = times.get(best, min(times.values()))
@@ -136,12 +129,7 @@ class Tuner:
         account.log(f"times {len(times)} configurations, and takes {_config_of(best)}")
 
         if milliseconds < math.inf:
-            kind = self._classifier.classify(call)
-            self.results[triton.runtime.driver.active.get_current_device(), kind] = best
-
-            # Without a GPU nothing was timed.
-            if milliseconds > 0:
-                Record(stock.name, self._identity, kind).save(best.as_tuned(), milliseconds)
+            self.winners.add(call, best, milliseconds)
 
         return best
 
@@ -151,7 +139,9 @@ class Tuner:
         is_large = call.programs(self._bases[-1]) * DEFAULT_BOUND >= workload.LARGE_CALL
         resources, bases = Resources(self._kernel, values), self._bases + self._grown * is_large
         bases = tuple(base for base in bases if not like or base.block_sizes == like.block_sizes)
-        cost = Cost(self._kernel, call, resources, self._identity.may_regroup and call.is_large)
+        cost = Cost(
+            self._kernel, call, resources, self._identity.may_regroup and self._is_large(call)
+        )
 
         return Space(self._stock, bases, resources, self._classifier.spans(values), cost)
 
@@ -196,6 +186,12 @@ class Tuner:
         is_swept = program.schedule.paces and "sweep" not in misses and len(set(long)) == len(long)
 
         return self.space(call, seed) if is_swept or program.schedule.opening else space
+
+    def _nearby(self, call: Call, space: Space, within: float) -> list[Schedule]:
+        """The nearest class's winner, if this call may take it."""
+        winner = self.winners.nearest(call, within)
+
+        return [winner] if winner and replace(winner, without=frozenset()) in space else []
 
     def _seeds(self, space: Space) -> list[Schedule]:
         # Where all times are equal stock takes its first configuration, and so must this.

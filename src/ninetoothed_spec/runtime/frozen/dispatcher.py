@@ -7,7 +7,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import triton
@@ -43,6 +43,8 @@ from ninetoothed_spec.tuning.timing import UNUSABLE
 
 MAX_REGIONS = 256
 """Those of one typing that get a program of their own. Further ones take the nearest."""
+
+_MODEST_BLOCK = 64
 
 
 @dataclass
@@ -137,7 +139,7 @@ class Dispatcher:
         with _on_device(key[0]):
             if not any(each.rank == GENERAL for each in programs.usable):
                 with self._planner.boundary():
-                    general = self._builder.general(pool, largest, largest.schedule)
+                    general = self._builder.general(pool, largest, self._modest(largest.schedule))
 
             for sketch, call in largest_first:
                 is_first = (arrangement := arrangement_of(call)) not in programs.arrangements
@@ -157,6 +159,20 @@ class Dispatcher:
             self._typings[key] = programs
 
         return finish
+
+    def _modest(self, tuned: Schedule) -> Schedule:
+        """In stock's form, large tiles of several dims take ten times as long to compile."""
+        wanted = [math.log2(min(size, _MODEST_BLOCK)) for _, size in tuned.block_sizes]
+
+        def distance(other: Schedule) -> float:
+            return math.dist(wanted, [math.log2(size) for _, size in other.block_sizes])
+
+        if len(wanted) < 2:
+            return tuned
+
+        nearest = min(self._planner.loader.stock.candidates, key=distance)
+
+        return replace(tuned, block_sizes=nearest.block_sizes)
 
     def _usable_general(
         self, pool: concurrent.futures.Executor, sketch: Sketch, pending: list[Pending]

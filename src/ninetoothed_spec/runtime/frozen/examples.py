@@ -16,7 +16,7 @@ from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.guards.equal_sizes import expected_equal_sizes
 from ninetoothed_spec.guards.tiles import dims_in, find_tilings
 from ninetoothed_spec.hint import Dim, TilingHint
-from ninetoothed_spec.ir.expr import evaluate
+from ninetoothed_spec.ir.expr import Param, evaluate
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.runtime.binder import Binder
 from ninetoothed_spec.runtime.frozen.keys import typing_of
@@ -59,6 +59,7 @@ class Examples:
         self._signature = signature = call.signature
         self._varied = {n for n in self._numbers() if len({c.values[n] for c in (call, *seen)}) > 1}
         live, names = variants.live(call.values), size_names(signature)
+        self._names = names
         used = {signature.parameters[pointer].argument for pointer in live.effects.indexed}
         written = {signature.parameters[pointer].argument for pointer in live.effects.writes}
         self._sizes = sizes = {dim: call.values[each[0]] for dim, each in names.items()}
@@ -81,8 +82,8 @@ class Examples:
             return not fixed or (variants.freeable.issuperset(fixed) and not is_steady)
 
         free = list(filter(may_change, map(tuple, groups.values())))
-        steps = (tiling.step for tiling in find_tilings(variants.kernel))
-        self._in_steps = {dim for step in steps for dim in dims_in(variants.kernel, step)}
+        ratios = (d for d in variants.kernel.divisions if isinstance(d.left, Param))
+        self._in_ratios = {dim for ratio in ratios for dim in dims_in(variants.kernel, ratio)}
         self._inner = [g for g in free if g[0] in inner]
         self._others = [g for g in free if g[0] not in inner and sizes[g[0]] > 1]
         self._outer = [g for g in self._others if not (likely | leading).isdisjoint(g)]
@@ -117,8 +118,8 @@ class Examples:
                 sizes, changed = tried, [*changed, group]
 
         def samples(groups: Iterable[_Group]) -> list[Call]:
-            """A quotient of sizes that is a tile's size has to stay as it is."""
-            free = [group for group in groups if self._in_steps.isdisjoint(group)]
+            """A ratio of sizes, such as the heads that share keys, has to stay as it is."""
+            free = [group for group in groups if self._in_ratios.isdisjoint(group)]
             numbers = (zip(free, itertools.count(base, 2)) for base in _SAMPLES)
             others = ({dim: size for group, size in each for dim in group} for each in numbers)
 
@@ -131,7 +132,8 @@ class Examples:
             for name in self._numbers()
             if other.values[name] != call.values[name]
         )
-        changing = frozenset({*moved, *self._varied})
+        named = (name for group in changed for dim in group for name in self._names[dim])
+        changing = frozenset({*moved, *named, *self._varied})
 
         return Example(call, changing, (call, *samples(dict.fromkeys([*changed, *self._others]))))
 

@@ -61,7 +61,10 @@ def general_programs(variants: Variants, call: Call, schedule: Schedule) -> Iter
     narrow = replace(variants.premises(call, numbers, live, Widths()), overlaps=None)
     wide = wide_for(live, narrow)
 
-    for widths in dict.fromkeys((Widths(), wide.partly, wide.wholly)):
+    # A product is slow to compile, and sees such an index only along 2 ** 31 rows or columns.
+    widest = wide.partly if "dot" in live.kernel.flow.names else wide.wholly
+
+    for widths in dict.fromkeys((Widths(), wide.partly, widest)):
         premises = replace(narrow, widths=widths)
         program = build(live.kernel, premises, schedule.for_passes()).program.under(schedule)
         program = replace(program, remarks=(_NO_FAST_PATH, *program.remarks))
