@@ -12,6 +12,7 @@ from unittest import mock
 import torch
 from support import regrouped
 
+import ninetoothed_spec
 from fuzz.choices import drawn_limits, limited_products
 from fuzz.filters import LeftOutError
 from fuzz.memory import Memory, describe_difference, fill_buffers
@@ -74,7 +75,9 @@ def compare(path, tally=None, deadline=math.inf):
         regrouped() if script.options.get("regroups") else contextlib.nullcontext(),
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, NINETOOTHED_SPEC_CACHE_DIR=folder),
+        contextlib.ExitStack() as after,
     ):
+        after.callback(ninetoothed_spec.unfreeze)
         subject = functools.cache(lambda: make_subject(script, folder))
 
         for number, call in enumerate(script.calls):

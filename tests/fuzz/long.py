@@ -30,6 +30,7 @@ def parse():
     add("--shrink-seconds", type=float, default=20, help="for each failure")
     add("--families", nargs="+", default=(), help="draw only these, such as `draw_folds`")
     add("--aot", action="store_true", help='build with `caller="cuda"`')
+    add("--served", action="store_true", help="freeze kernels, and make sizes `constexpr`")
     add("--without-barriers", action="store_true", help="plant a fault that must be found")
     add(
         "--rehearse",
@@ -54,14 +55,12 @@ def prepare_environment(options):
 
 
 def report(seed, finding, settings, folder):
-    from fuzz.programs import draw_program, weights_of
+    from fuzz.programs import draw_for
 
     kind, message, script = finding
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"seed_{seed}.py"
-    path.write_text(
-        script or draw_program(seed, settings.target, weights_of(settings.families)).text()
-    )
+    path.write_text(script or draw_for(seed, settings).text())
     print(f"Seed {seed} failed ({kind}): {message}\n  {path}", flush=True)
 
     return {"seed": seed, "kind": kind, "message": message}
@@ -77,6 +76,7 @@ def summarize(tally):
         "fired": {name: tally[name] for name in all_rewrites()},
         "left_out": group("left out: "),
         "variants": group("variant: "),
+        "served": group("served: "),
     }
 
 
@@ -103,7 +103,8 @@ def main():
 
     target, deadline = Target(is_parallel, options.aot), start + options.seconds
     settings = Settings(
-        target, options.without_barriers, options.shrink_seconds, deadline, options.families
+        *(target, options.without_barriers, options.shrink_seconds, deadline),
+        *(options.families, options.served),
     )
     folder = options.scripts or pathlib.Path(tempfile.gettempdir(), f"fuzz_{os.getpid()}")
     tally, findings, last_line = collections.Counter(), [], start

@@ -36,6 +36,26 @@ def draw_program(seed, target, families=FAMILIES):
     return without_unused_entries(program)
 
 
+def draw_for(seed, settings):
+    program = draw_program(seed, settings.target, weights_of(settings.families))
+
+    return as_served(program, seed) if settings.is_served else program
+
+
+def as_served(program, seed):
+    """Most kernels are frozen after a few calls, and many have ``constexpr`` sizes."""
+    rng = random.Random(seed)
+    options = program.options | {"calls_before_freezing": rng.choice([None, 1, 1, 2, 4])}
+    share = rng.choice([0, 0.5, 1]) if options["calls_before_freezing"] else 1
+    constexpr = {"shape_options": {"constexpr": True, "upper_bound": 4096}}
+    tensors = {
+        name: constexpr | tensor if tensor["ndim"] and rng.random() < share else tensor
+        for name, tensor in program.tensors.items()
+    }
+
+    return dataclasses.replace(program, tensors=tensors, options=options)
+
+
 def weights_of(names):
     """Of the families with these names, or of all."""
     return {f: weight for f, weight in FAMILIES.items() if not names or f.__name__ in names}

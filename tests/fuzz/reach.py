@@ -4,7 +4,6 @@ import itertools
 import weakref
 
 from ninetoothed_spec.compiler.build import sources_by_pass
-from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.runtime.probe import Probe
 
@@ -17,8 +16,9 @@ def all_rewrites():
 
 def rewrites_of(kernel, arguments, keywords):
     ran = kernel.runner.preview(tuple(arguments), keywords)[0].program.schedule
-    tuned = Schedule(ran.block_sizes, ran.num_warps, ran.num_stages, ran.tiles, ran.without)
-    variant = Probe(kernel, tuple(arguments), keywords).variant(tuned, bool(ran.constants))
+    variant = Probe(kernel, tuple(arguments), keywords).variant(
+        ran.tuners_part(), bool(ran.constants)
+    )
 
     if variant is None or not variant.program.hit:
         return []

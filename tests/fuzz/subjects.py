@@ -17,6 +17,9 @@ import ninetoothed_spec
 from fuzz.reach import rewrites_of
 from fuzz.scripts import keywords_of
 from ninetoothed_spec import TilingHint
+from ninetoothed_spec.runtime.frozen.code import Served
+from ninetoothed_spec.runtime.frozen.keys import typing_of
+from ninetoothed_spec.runtime.frozen.state import STATE
 
 # Finding the rewrites that changed a kernel takes longer than making it.
 EXAMINED_EVERY = 10
@@ -35,7 +38,7 @@ def has_gpu():
 
 def make_subject(script, folder):
     if not script.target.is_aot:
-        return Jit(script)
+        return Frozen(script) if script.options.get("calls_before_freezing") else Jit(script)
 
     return InterpretedAot(script) if is_interpreted() else Aot(script, folder)
 
@@ -117,14 +120,55 @@ class Jit:
 
     def counts(self, call, arguments):
         keywords = self._keywords(call)
-        is_hit = ninetoothed_spec.explain(self._kernel, *arguments, **keywords).hit
+        report = ninetoothed_spec.explain(self._kernel, *arguments, **keywords)
+        is_freed = any(r.fired and r.pass_name == "constexpr" for r in report.remarks)
         is_tuned = bool(self._sizes) or isinstance(self._script.options["num_warps"], tuple)
-        counts = ["hits"] * is_hit + ["tuned"] * is_tuned
+        counts = ["hits"] * report.hit + ["tuned"] * is_tuned + ["served: freed"] * is_freed
 
         if next(self._call_numbers) % EXAMINED_EVERY == 0:
             counts += ["examined", *rewrites_of(self._kernel, arguments, keywords)]
 
         return counts
+
+
+class Frozen(Jit):
+    """A call that it cannot serve runs unfrozen. That must not be for its sizes."""
+
+    def __init__(self, script):
+        super().__init__(script)
+        self._calls, self._typings = set(), set()
+
+    def run(self, call, arguments, programs):
+        runner = self._kernel.runner
+        bound = runner.binder.bind(tuple(arguments), self._keywords(call))
+        typing = typing_of(bound, runner.planner.freeable)
+
+        if (
+            len(self._calls) >= self._script.options["calls_before_freezing"]
+            and not STATE.is_frozen
+        ):
+            ninetoothed_spec.freeze(background=False)
+
+        try:
+            super().run(call, arguments, programs)
+        except ninetoothed_spec.FrozenError:
+            # A negative quotient needs its `constexpr` sizes as constants.
+            if (self._kernel, typing) in self._typings and not runner.planner.freeable:
+                raise
+
+            ninetoothed_spec.unfreeze()
+            super().run(call, arguments, programs)
+
+        self._calls.add(call["data"])
+
+        if programs > 0:
+            self._typings.add((self._kernel, typing))
+
+    def counts(self, call, arguments):
+        bound, _ = self._kernel.runner.preview(tuple(arguments), self._keywords(call))
+        served = f"served: {'fast' if bound.program.hit else 'general'}"
+
+        return super().counts(call, arguments) + [served] * isinstance(bound, Served)
 
 
 class Aot:

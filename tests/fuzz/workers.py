@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     shrink_seconds: float
     deadline: float
     families: tuple = ()
+    is_served: bool = False
 
 
 class Worker:
@@ -102,7 +103,7 @@ def serve(connection, settings):
 
     from fuzz.compare import is_device_alive
     from fuzz.faults import without_barriers
-    from fuzz.programs import draw_program, weights_of
+    from fuzz.programs import draw_for
     from fuzz.run import check
 
     torch.set_num_threads(1)
@@ -115,7 +116,7 @@ def serve(connection, settings):
             seed = connection.recv()
 
             try:
-                program = draw_program(seed, settings.target, weights_of(settings.families))
+                program = draw_for(seed, settings)
                 tally, finding = check(program, settings.shrink_seconds, settings.deadline)
             except Exception:
                 tally, finding = {}, ("fuzzer", traceback.format_exc(limit=-2), None)
