@@ -5,6 +5,7 @@ import importlib
 import ninetoothed
 import pytest
 import torch
+from pass_support import fired
 from support import DEVICE, assert_same_memory, copies, meta, strided
 
 import ninetoothed_spec
@@ -176,6 +177,28 @@ def test_a_loop_with_two_products_is_not_split():
     source = ninetoothed_spec.explain(launch.kernel(ninetoothed_spec.make), *launch.args).source
 
     assert source.count("tl.dot(") == 2
+
+
+@pytest.mark.parametrize(("queries", "is_causal"), [(1, False), (40, True)])
+def test_heads_may_share_their_keys(queries, is_causal):
+    query, key, value = random_inputs([(2, queries, 4, 16), *[(2, 2, 50, 16)] * 2])
+    inputs = [query.transpose(1, 2), key[:, :, :40], value[:, :, :40]]
+
+    assert compare(OPERATORS["attention"], inputs, is_causal=is_causal).hit
+
+
+@pytest.mark.parametrize("key_heads", [0, 4, 12])
+def test_heads_that_form_no_groups_are_refused(key_heads):
+    with pytest.raises(ValueError, match="multiple"):
+        OPERATORS["attention"](meta(1, 6, 5, 16), *[meta(1, key_heads, 5, 16)] * 2)
+
+
+def test_a_decode_step_stacks_its_grouped_heads_and_shares_its_keys(regrouping):
+    cache = meta(16, 2, 4096, 128)[:8, :, :2000]
+    launch = OPERATORS["attention"].prepare(meta(8, 1, 12, 128).transpose(1, 2), cache, cache)
+    kernel = launch.build(ninetoothed_spec.make, *launch.build_args)
+
+    assert {"stack", "share"} <= fired(ninetoothed_spec.explain(kernel, *launch.args))
 
 
 @pytest.mark.gpu
