@@ -1,7 +1,6 @@
 """The time to a decoder's first token in a new process. It needs ntops."""
 
 import json
-import os
 import pathlib
 import statistics
 import subprocess
@@ -9,28 +8,21 @@ import sys
 import tempfile
 from typing import Any
 
+import homes
 import results
 from rich.console import Console
 from rich.table import Table
+from serving.model import MAX_ERROR
 
 DECODER = pathlib.Path(__file__).with_name("decoder.py")
 
 ROUNDS = 3
 
-MAX_ERROR = 0.02
-
 PARTS = ("torch", "imports", "weights", "token", "total")
 
 
 def start(home: pathlib.Path, *arguments: str) -> dict[str, Any]:
-    """Every cache but Python's bytecode is under ``home``."""
-    home.mkdir(exist_ok=True)
-    moved = ("TRITON_CACHE_DIR", "TRITON_HOME", "NINETOOTHED_SPEC_CACHE_DIR")
-    variables = {
-        k: v for k, v in os.environ.items() if k not in (*moved, "PYTHONDONTWRITEBYTECODE")
-    }
-    # pip compiles what it installs, but an image may have been stripped of that.
-    variables |= {"HOME": str(home), "PYTHONPYCACHEPREFIX": str(home.parent / "bytecode")}
+    variables = homes.environment(home)
     command = [sys.executable, str(DECODER), *arguments]
     times: dict[str, Any] = json.loads(subprocess.check_output(command, env=variables) or "{}")
 

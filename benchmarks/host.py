@@ -8,21 +8,29 @@ from typing import Any
 import torch
 
 
+def synchronize() -> None:
+    """A rehearsal has no GPU to wait for."""
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        torch.cuda.synchronize()
+
+
 def elapsed_ms(run: Callable[[], Any], calls: int = 1) -> float:
     """The time of one call, including the wait for the GPU after the last."""
-    torch.cuda.synchronize()
+    synchronize()
     start = time.perf_counter()
 
     for _ in range(calls):
         run()
 
-    torch.cuda.synchronize()
+    synchronize()
 
     return (time.perf_counter() - start) * 1000 / calls
 
 
-def race(contenders: Mapping[str, Callable[[], Any]], calls: int, rounds: int) -> dict[str, Any]:
-    """The fields of a result: each contender's median over interleaved rounds."""
+def in_turns(
+    contenders: Mapping[str, Callable[[], Any]], calls: int, rounds: int
+) -> dict[str, list[float]]:
+    """Each contender's time in each round."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
 
     for run in contenders.values():
@@ -32,7 +40,12 @@ def race(contenders: Mapping[str, Callable[[], Any]], calls: int, rounds: int) -
         for name, run in contenders.items():
             samples[name].append(elapsed_ms(run, calls))
 
-    return summary(samples)
+    return samples
+
+
+def race(contenders: Mapping[str, Callable[[], Any]], calls: int, rounds: int) -> dict[str, Any]:
+    """The fields of a result: each contender's median over interleaved rounds."""
+    return summary(in_turns(contenders, calls, rounds))
 
 
 def summary(samples: Mapping[str, list[float]]) -> dict[str, Any]:
