@@ -183,8 +183,11 @@ def test_a_loop_with_two_products_is_not_split():
 def test_heads_may_share_their_keys(queries, is_causal):
     query, key, value = random_inputs([(2, queries, 4, 16), *[(2, 2, 50, 16)] * 2])
     inputs = [query.transpose(1, 2), key[:, :, :40], value[:, :, :40]]
+    operator = OPERATORS["attention"]
+    output = operator.prepare(*inputs, is_causal).run(SPECIALIZED)
 
-    assert compare(OPERATORS["attention"], inputs, is_causal=is_causal).hit
+    assert operator.error(output, *inputs, is_causal=is_causal) < 2e-3
+    assert output.transpose(1, 2).is_contiguous()
 
 
 @pytest.mark.parametrize("key_heads", [0, 4, 12])
