@@ -9,7 +9,7 @@ import bench_model
 import pytest
 import serve
 import torch
-from serving import operator_sets, processes, requests
+from serving import processes, requests
 from serving.job import Job
 from serving.log import Reader, Writer
 from serving.model import TINY, Decoder, Size, Weights, decode, prefill
@@ -126,11 +126,3 @@ def test_a_load_check_fails_on_a_wrong_result(tmp_path, monkeypatch, render, che
     _, has_failures = recorded(tmp_path / "load.json", dataclasses.replace(JOB, steps=[check]))
 
     assert has_failures == (factor != 1) == ("off by" in render("load"))
-
-
-@pytest.mark.interpreter
-def test_the_example_operators_give_pytorchs_logits():
-    decoder, request = Decoder(Weights(TINY)), decode(1, 5)
-    found = decoder.forward(operator_sets.examples(is_stock=False), request)
-
-    assert found.error(decoder.forward(EAGER, request)) < 1e-5

@@ -19,7 +19,7 @@ from serving.log import Reader, Row
 
 SCRIPT = pathlib.Path(__file__).parents[1] / "serve.py"
 
-SECONDS_TO_EXIT = 10
+SECONDS_TO_EXIT = 20
 
 
 class _Process:

@@ -13,6 +13,9 @@ from serving.operator_sets import CONTENDERS
 
 _GENERAL = ("baseline_runtime_ms", "submitted_runtime_ms", "eager_runtime_ms", "speedup")
 
+_BY_KERNEL = ("first token", "warm-up", "stream", "threads")
+"""The rows whose statistics are printed. The file has those of all."""
+
 
 class Record:
     def __init__(self, title: str, path: pathlib.Path | None) -> None:
@@ -78,4 +81,7 @@ def _text_of(row: Row) -> str:
     )
     line = f"{row['contender']}, {row['name']}: {' '.join(fields)}"
 
-    return f"{line}\n        waited, compilations/tunings: {waits}" if waits else line
+    if waits and row["name"] in _BY_KERNEL:
+        line += f"\n        waited, compilations/tunings: {waits}"
+
+    return line
