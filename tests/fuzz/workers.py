@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import gc
+import logging
 import multiprocessing
 import multiprocessing.connection
 import time
@@ -107,6 +108,7 @@ def serve(connection, settings):
     from fuzz.run import check
 
     torch.set_num_threads(1)
+    logging.getLogger("ninetoothed_spec").setLevel(logging.ERROR)
     # Otherwise the collector spends a quarter of the time on the imported modules.
     gc.freeze()
     fault = without_barriers() if settings.without_barriers else contextlib.nullcontext()

@@ -26,10 +26,18 @@ def test_shapes_that_are_seen_once_share_a_variant():
     assert len({pair(*sliced(3, columns)).source for columns in (5, 6, 7, 9, 10)}) == 1
 
 
+def test_a_size_that_keeps_changing_is_never_a_constant():
+    pair = Pair(flat(16), copy, tensors(2, 2))
+    reports = [[pair(*sliced(2, columns)) for _ in range(3)][-1] for columns in range(17, 24, 2)]
+
+    assert ["constants" in fired(report) for report in reports] == [True, True, False, False]
+    assert "`x.size(1)` keeps changing" in misses(reports[-1])
+
+
 def test_constants_stop_at_the_cap(monkeypatch):
     monkeypatch.setattr(selection, "MAX_CONSTANT_SHAPES", 2)
     pair = Pair(flat(16), copy, tensors(2, 2))
-    reports = [[pair(*sliced(3, columns)) for _ in range(3)][-1] for columns in (5, 6, 7)]
+    reports = [[pair(*sliced(3, columns)) for _ in range(3)][-1] for columns in (5, 6, 9)]
 
     assert ["constants" in fired(report) for report in reports] == [True, True, False]
     assert "2 shapes already" in misses(reports[-1])

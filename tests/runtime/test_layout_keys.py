@@ -117,7 +117,7 @@ def test_equal_keys_get_equal_specializations(launcher, application, data):
         for position, values in enumerate(choices)
         for value in values
     ]
-    seen, layouts, state = {}, {}, direct.Direct(kernel.signature, [])._state
+    seen, layouts, state = {}, {}, direct.Direct(kernel.signature, [], kernel.runner.account)._state
 
     for args in calls:
         layout, key = layout_of(kernel.runner.binder.bind(args, {})), launcher.key(state, args, {})

@@ -29,7 +29,7 @@ def test_each_distinct_launch_is_verified_and_runs_once():
         kernel(view, view)
 
     assert x.tolist() == [3, 3, 3, 2, 2, 2]
-    assert collections.Counter(TALLY) - before == {"hits": 3, "verified": 2}
+    assert collections.Counter(TALLY) - before == {"hits": 3, "verified": 2, "compilations": 2}
 
 
 @pytest.mark.parametrize(

@@ -31,10 +31,12 @@ class Constants(Pass):
     field = "constants"
 
     def options(self, variant: Variant, call: Workload) -> Options:
-        steady = (name for name in _parameters(variant, call) if name not in call.changing)
-        fixed = tuple((name, call.values[name]) for name in steady)
+        wanted = _parameters(variant, call)
+        fixed = tuple((name, call.values[name]) for name in wanted if name not in call.changing)
+        spelt = (variant.kernel.signature.spell(name) for name in wanted if name in call.changing)
+        reasons = (f"`{size}` keeps changing, so it is no constant" for size in spelt)
 
-        return [fixed] * bool(fixed), ()
+        return [fixed] * bool(fixed), [Remark(self.name, False, reason) for reason in reasons]
 
     def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
         """Constants only ever take work away."""

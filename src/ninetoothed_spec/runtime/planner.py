@@ -46,6 +46,7 @@ from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.helpers import definitions
 from ninetoothed_spec.stock.identity import Identity
+from ninetoothed_spec.stock.lifetime import is_capturing
 from ninetoothed_spec.tuning.classes import Classifier
 from ninetoothed_spec.tuning.snapshot import NoUndoError, Snapshot
 from ninetoothed_spec.tuning.store import Record
@@ -377,7 +378,8 @@ class Planner:
             if (known := self.tuner.recall(call)) is not None:
                 return run(known), True
 
-        if not may_time or not self.tuner.may_time:
+        # Timing waits for the GPU, which a graph that is being captured forbids.
+        if not may_time or is_capturing() or not self.tuner.may_time:
             return self._guess_and_run(call, bind, recurs)[0], not self.tuner.may_time
 
         try:

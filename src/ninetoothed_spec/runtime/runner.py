@@ -31,7 +31,6 @@ from ninetoothed_spec.runtime.planner import Planner
 from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.identity import Identity
-from ninetoothed_spec.stock.lifetime import is_capturing
 from ninetoothed_spec.tally import outcome_of
 from ninetoothed_spec.tuning.timing import UNUSABLE
 
@@ -134,8 +133,7 @@ class Runner:
             bound = self._serve(call, layout)
         else:
             with self.account.waiting(functools.partial(described, call)), self._lock:
-                # Timing waits for the GPU, which a graph that is being captured forbids.
-                bound = self._first_call(call, layout, may_time=not is_capturing())
+                bound = self._first_call(call, layout, may_time=True)
 
         self.account.count(outcome_of(bound.program.hit))
 

@@ -330,9 +330,10 @@ class Variants:
             variant = plain
             remarks.append(Remark("schedule", False, "stock's order of accesses stays", needs))
 
-        constants = first_options([Constants()], variant, call)[0].constants
+        with_constants, misses = first_options([Constants()], variant, call)
+        remarks += misses
 
-        if constants and recurs is not None:
+        if (constants := with_constants.constants) and recurs is not None:
             fixed = replace(plain.facts.schedule, constants=constants)
             is_known = self._sizes_among(fixed) in self._shapes
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import logging
 import math
 import warnings
 from collections.abc import Callable, Mapping
@@ -126,6 +127,8 @@ class Tuner:
 
         account = account_of(stock.label)
         account.count("tunings")
+        microseconds = {_config_of(s): round(time * 1000, 1) for s, time in times.items()}
+        account.log(f"measures these microseconds: {microseconds}", logging.DEBUG)
         account.log(f"times {len(times)} configurations, and takes {_config_of(best)}")
 
         if milliseconds < math.inf:
@@ -225,5 +228,8 @@ class Tuner:
         return steady_outputs((live_kernel(self._kernel, v), v, grid) for v, grid in named)
 
 
-def _config_of(schedule: Schedule) -> tuple[int, ...]:
-    return *(size for _, size in schedule.as_tuned().block_sizes), schedule.num_warps
+def _config_of(schedule: Schedule) -> tuple[int | str, ...]:
+    """The block sizes, warps and stages, and the passes that are off."""
+    sizes = (size for _, size in schedule.as_tuned().block_sizes)
+
+    return *sizes, schedule.num_warps, schedule.num_stages, *sorted(schedule.without)
