@@ -23,6 +23,8 @@ def logged(x, y):
 
 def test_a_kernel_that_is_made_at_each_step_shows():
     hint = TilingHint(contiguous_dims={("x", 0)})
+    # It keeps the others' results.
+    _first = make(tiled(block_size(16, 32)), counted, tensors(1, 1), num_warps=1, hint=hint)
 
     for x in (counting(40), counting(40), counting(80)[::2]):
         make(tiled(block_size(16, 32)), counted, tensors(1, 1), num_warps=1, hint=hint)(
@@ -30,7 +32,7 @@ def test_a_kernel_that_is_made_at_each_step_shows():
         )
 
     found = stats()["test_stats_counted"]
-    expected = {"makes": 3, "launches": 3, "hits": 2, "fallbacks": 1, "tunings": 1, "unserved": 0}
+    expected = {"makes": 4, "launches": 3, "hits": 2, "fallbacks": 1, "tunings": 2, "unserved": 0}
 
     assert found.items() >= expected.items()
     assert found["compilations"] >= 2 and found["seconds_waited"] > 0

@@ -56,6 +56,7 @@ def test_any_sizes_strides_and_alignment_run_without_a_wait():
     for shape in ((5, 16), (1, 16), (33, 16), (7, 13), (3, 1), (1, 1)):
         assert added(kernel, counting(*shape)).hit, shape
 
+    assert added(kernel, counting(6, 32)[:, :16], counting(1, 16).expand(6, 16)).hit
     assert not added(kernel, counting(9, 5).T).hit
     assert not added(kernel, counting(6, 20)[1:, 3:]).hit
     added(kernel, counting(4, 6), counting(1, 6).expand(4, 6))

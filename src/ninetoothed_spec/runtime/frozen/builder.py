@@ -21,8 +21,8 @@ from ninetoothed_spec.runtime.loader import MAX_FUNCTIONS
 from ninetoothed_spec.runtime.planner import Planner
 from ninetoothed_spec.tuning.classes import point_of
 
-ALIGNED, UNALIGNED, GENERAL = range(3)
-"""The ranks of programs: for other lengths, for other widths too, and for any call."""
+ALIGNED, STRIDED, UNALIGNED, GENERAL = range(4)
+"""The ranks of programs: for other lengths, for other strides or widths too, and for any call."""
 
 
 class Pending(NamedTuple):
@@ -76,6 +76,9 @@ class Builder:
 
         for example in examples.of_other_batches() if ALIGNED in ranks else ():
             yield from started(example, ALIGNED)
+
+        if STRIDED in ranks:
+            yield from started(examples.of_other_strides(), STRIDED)
 
         for example in examples.of_other_widths() if UNALIGNED in ranks else ():
             yield from started(example, UNALIGNED)

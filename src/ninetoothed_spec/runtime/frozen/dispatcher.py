@@ -22,6 +22,7 @@ from ninetoothed_spec.runtime.frozen.background import Background, Reply, job_fo
 from ninetoothed_spec.runtime.frozen.builder import (
     ALIGNED,
     GENERAL,
+    STRIDED,
     UNALIGNED,
     Builder,
     Pending,
@@ -145,7 +146,7 @@ class Dispatcher:
                 is_first = (arrangement := arrangement_of(call)) not in programs.arrangements
                 programs.arrangements.add(arrangement)
                 programs.regions.add(region_of(call, 1))
-                ranks = [ALIGNED, *[UNALIGNED] * is_first]
+                ranks = [ALIGNED, *[STRIDED, UNALIGNED] * is_first]
 
                 with self._planner.boundary():
                     fast += self._builder.fast(pool, sketch, seen, ranks)

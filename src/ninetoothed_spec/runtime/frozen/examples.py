@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.guards.equal_sizes import expected_equal_sizes
-from ninetoothed_spec.guards.tiles import dims_in, find_tilings
+from ninetoothed_spec.guards.tiles import ALIGNMENT, dims_in, find_tilings
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import Param, evaluate
 from ninetoothed_spec.ir.signature import Role
@@ -104,10 +104,14 @@ class Examples:
         """A size of 1 takes much work away, so the other examples keep it."""
         return [self._example([*self._outer, *self._ones])] if self._ones else []
 
+    def of_other_strides(self) -> Example:
+        """Also since a batch of one does not show whether a tensor is broadcast along it."""
+        return self._example([*self._outer, *self._ones], gap=ALIGNMENT)
+
     def of_other_widths(self) -> list[Example]:
         return [self._example([*self._outer, *self._ones, *self._inner])] if self._inner else []
 
-    def _example(self, groups: Sequence[_Group]) -> Example:
+    def _example(self, groups: Sequence[_Group], gap: int = 0) -> Example:
         sizes: dict[Dim, int] = {}
         changed: list[_Group] = []
 
@@ -123,9 +127,9 @@ class Examples:
             numbers = (zip(free, itertools.count(base, 2)) for base in _SAMPLES)
             others = ({dim: size for group, size in each for dim in group} for each in numbers)
 
-            return [call for other in others if (call := self._resized(sizes | other))]
+            return [call for other in others if (call := self._resized(sizes | other, gap))]
 
-        call = self._resized(sizes) or self._call
+        call = self._resized(sizes, gap) or self._call
         moved = (
             name
             for other in (self._call, *samples(changed))
@@ -162,10 +166,10 @@ class Examples:
             and set(new.scaled_sizes) >= set(old.scaled_sizes)
         )
 
-    def _resized(self, sizes: Mapping[Dim, int]) -> Call | None:
+    def _resized(self, sizes: Mapping[Dim, int], gap: int = 0) -> Call | None:
         """``None`` if no such call can be made."""
         with contextlib.suppress(ArithmeticError, RuntimeError):
-            call = self._sketch.resized(self._signature, sizes).bound(self._binder)
+            call = self._sketch.resized(self._signature, sizes, gap).bound(self._binder)
 
             return call if call.programs(self._sketch.schedule) > 0 else None
 

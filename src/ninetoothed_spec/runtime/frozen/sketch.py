@@ -100,13 +100,15 @@ class Sketch(NamedTuple):
     def bound(self, binder: Binder) -> Call:
         return binder.bind(tuple(map(_revived, self.arguments)), {})
 
-    def resized(self, signature: Signature, sizes: Mapping[Dim, int]) -> Sketch:
+    def resized(self, signature: Signature, sizes: Mapping[Dim, int], gap: int = 0) -> Sketch:
+        """:param gap: How many elements to leave between the rows along each dim."""
+
         def resized(name: str, value: Any) -> Any:
             if not isinstance(value, Placement | Jagged):
                 return value
 
             shape = tuple(sizes.get((name, dim), size) for dim, size in enumerate(value.shape))
-            strides = value.strides if isinstance(value, Jagged) else _strides(value, shape)
+            strides = value.strides if isinstance(value, Jagged) else _strides(value, shape, gap)
 
             return value._replace(shape=shape, strides=strides)
 
@@ -197,14 +199,15 @@ def _addresses(call: Call) -> dict[int, int]:
     return addresses
 
 
-def _strides(old: Placement, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A dim that began where another one ended still does."""
+def _strides(old: Placement, shape: tuple[int, ...], gap: int) -> tuple[int, ...]:
+    """Without a gap, a dim that began where another one ended still does."""
     strides, reach = list(old.strides), 1
     spans: dict[int, int] = {}
 
     for dim in _fastest_first(old.strides):
         stride, has_grown = old.strides[dim], shape[dim] > old.shape[dim]
         strides[dim] = spans.get(stride, max(stride, reach * has_grown))
+        strides[dim] += gap * (stride > 1)
         reach = spans[stride * old.shape[dim]] = strides[dim] * shape[dim]
 
     return tuple(strides)
