@@ -129,6 +129,18 @@ class Variants:
 
         return live
 
+    @functools.cached_property
+    def may_widen_idly(self) -> bool:
+        """Whether a call that fits int32 may take 64-bit indices.
+
+        An index from data has no known type to be cast back to, and may be meant to wrap.
+        """
+        is_asked_for = self._given is not None and self._given.index_width == 64
+
+        return not self._shows_data_offsets and (
+            is_asked_for or not any(part.is_opaque for part in self.kernel.parts)
+        )
+
     def is_large(self, call: Call) -> bool:
         """Whether the rewrites that wait for a large call apply."""
         if "dot" not in self.kernel.flow.names:

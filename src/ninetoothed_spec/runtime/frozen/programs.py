@@ -46,10 +46,15 @@ def fast_program(variants: Variants, example: Example, schedule: Schedule) -> Pr
         return all(evaluate(value) % ALIGNMENT == 0 for evaluate in samples)
 
     numerators = wrapping_numerators(variants.kernel, premises.widths.index)
-    guard = (
+    guard = [
         *_width_guard(variants, live, example.call, premises),
         _narrow(numerators, premises, "the numerators"),
-    )
+    ]
+
+    if premises.widths.index == 64 and not variants.may_widen_idly:
+        narrow = _width_guard(variants, live, example.call, replace(premises, widths=Widths()))
+        fits = operation("&&", *(check.condition for check in narrow))
+        guard.append(Check("an index passes int32", operation("==", fits, 0)))
 
     return _closed(program, variants, example.call, premises, guard, is_aligned)
 

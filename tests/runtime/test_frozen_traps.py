@@ -1,0 +1,52 @@
+"""Calls on which a frozen kernel, or what came with freezing, is easily wrong."""
+
+import gc
+import weakref
+
+import pytest
+import support
+import torch
+from kernels import copy, tensors, tiles_of
+from support import Pair, application_of, counting, meta, strided, tiled
+
+from ninetoothed_spec import TilingHint, api, explain, freeze, make
+from ninetoothed_spec.runtime import freezing, runner
+
+
+@pytest.fixture(autouse=True)
+def _only_its_own_kernels(monkeypatch):
+    support.forget_kernels()
+    own = weakref.WeakSet()
+
+    for module in (runner, freezing, api):
+        monkeypatch.setattr(module, "RUNNERS", own)
+
+    # With all of the tests' modules in memory, each collection takes long.
+    monkeypatch.setattr(gc, "collect", lambda: 0)
+
+
+def new_copy():
+    return make(tiled(16), copy, tensors(1, 1))
+
+
+def assert_copies(kernel, length, *rest, dtype=torch.float32):
+    kernel(x := counting(length).to(dtype), y := strided((length,)), *rest)
+    assert torch.equal(x.float(), y)
+
+
+def warm_up_without_running(kernel, *arguments):
+    """For tensors of gigabytes."""
+    call = kernel.runner.check(arguments, {})
+    kernel.runner.dispatcher.seen.add(call, kernel.runner.planner.guess(call))
+
+
+@pytest.mark.parametrize("hint", [None, TilingHint(index_width=64)])
+def test_a_hash_of_offsets_from_data_wraps_after_a_wide_warm_up(tmp_path, hint):
+    lines = ["j = ntl.minimum(k, 1)", "y = x[j].offsets() * 1103515245 // 65536"]
+    pair = Pair(tiles_of(4), application_of(tmp_path, "x, y, k", *lines), tensors(1, 1, 0), hint)
+    far, y = meta(2**31 + 64, dtype=torch.int8)[:: 2**28], strided((4,), dtype=torch.int64)
+    warm_up_without_running(pair.kernel, far, y, 1)
+    freeze(background=False)
+    pair(strided((9,), (16,), dtype=torch.int8), y, 1)
+
+    assert explain(pair.kernel, far, y, 1).hit
