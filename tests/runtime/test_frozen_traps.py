@@ -7,6 +7,7 @@ import pytest
 import support
 import torch
 from kernels import copy, tensors, tiles_of
+from ninetoothed import block_size
 from support import Pair, application_of, counting, meta, strided, tiled
 
 from ninetoothed_spec import TilingHint, api, explain, freeze, make
@@ -50,3 +51,11 @@ def test_a_hash_of_offsets_from_data_wraps_after_a_wide_warm_up(tmp_path, hint):
     pair(strided((9,), (16,), dtype=torch.int8), y, 1)
 
     assert explain(pair.kernel, far, y, 1).hit
+
+
+def test_a_tuned_kernel_that_cannot_be_rewritten_is_served():
+    kernel = make(tiled(block_size(16, 32)), copy, tensors(1, 1), num_warps=1)
+    kernel.runner.planner.variants = None
+    assert_copies(kernel, 32)
+    freeze(background=False)
+    assert_copies(kernel, 45)

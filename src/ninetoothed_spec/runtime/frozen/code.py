@@ -32,8 +32,9 @@ class Code:
     def __init__(self, loader: Loader, program: Program, launch: Launch, call: Call) -> None:
         self._loader, self._launch, self._variant = loader, launch, program.name
         self._types = [_type_of(argument, program, call) for argument in launch.arguments]
+        values = call.named(program.schedule)
         self._constants = {
-            position: call.values[argument.name]
+            position: values[argument.name]
             for position, argument in enumerate(launch.arguments)
             if isinstance(argument, Scalar) and self._types[position] == "constexpr"
         }
