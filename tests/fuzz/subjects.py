@@ -152,8 +152,7 @@ class Frozen(Jit):
         try:
             super().run(call, arguments, programs)
         except ninetoothed_spec.FrozenError:
-            # A negative quotient needs its `constexpr` sizes as constants.
-            if (self._kernel, typing) in self._typings and not runner.planner.freeable:
+            if (self._kernel, typing) in self._typings:
                 raise
 
             ninetoothed_spec.unfreeze()

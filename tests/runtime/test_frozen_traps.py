@@ -6,8 +6,8 @@ import weakref
 import pytest
 import support
 import torch
-from kernels import copy, tensors, tiles_of
-from ninetoothed import block_size
+from kernels import copy, copy_into_first, tensors, tiles_of
+from ninetoothed import Tensor, block_size
 from support import Pair, application_of, counting, meta, strided, tiled
 
 from ninetoothed_spec import TilingHint, api, explain, freeze, make
@@ -59,3 +59,17 @@ def test_a_tuned_kernel_that_cannot_be_rewritten_is_served():
     assert_copies(kernel, 32)
     freeze(background=False)
     assert_copies(kernel, 45)
+
+
+@pytest.mark.parametrize(("window", "step"), [(8, 8), (8, 3)])
+def test_a_constexpr_size_may_be_shorter_than_its_window(window, step):
+    def arrangement(y, x):
+        return y.tile((window,)), x.tile((window,), strides=(step,))
+
+    declared = [Tensor(1, other=5, shape_options={"constexpr": True}) for _ in range(2)]
+    pair = Pair(arrangement, copy_into_first, declared)
+    pair(strided((40,)), counting(40))
+    freeze(background=False)
+
+    for length in (0, 1, 4, 5, 7):
+        pair(strided((16,)), counting(length))

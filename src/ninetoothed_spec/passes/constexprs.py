@@ -8,10 +8,10 @@ from dataclasses import replace
 from ninetoothed_spec.arith.formula import call
 from ninetoothed_spec.compiler.program import Check
 from ninetoothed_spec.guards.formulas import uniform_formulas
-from ninetoothed_spec.ir.expr import Code, Expr, Lane, Param, walk
+from ninetoothed_spec.ir.expr import Alias, Binary, Code, Expr, Lane, Param, walk
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
-from ninetoothed_spec.ir.statements import Index, statements_of
+from ninetoothed_spec.ir.statements import Index, map_expressions, statements_of
 from ninetoothed_spec.ir.syntax import names_in
 from ninetoothed_spec.remarks import Remark
 
@@ -51,6 +51,34 @@ def rounding_guard(kernel: Kernel, sizes: frozenset[str]) -> tuple[Check, ...]:
     signs = (call(">=", call("*", formulas[d.left], formulas[d.right]), 0) for d in divisions)
 
     return (Check("no quotient of sizes is negative", call("&&", *signs)),) * bool(divisions)
+
+
+def floored(kernel: Kernel, sizes: frozenset[str]) -> Kernel:
+    """It rounds as stock does for any value of the freed ``sizes``, but no pass can read it."""
+    parameters = kernel.signature.parameters
+    constants = sizes | {name for name, p in parameters.items() if p.is_constexpr}
+    new: dict[Expr, Expr] = {}
+
+    def rewritten(root: Expr) -> Expr:
+        for old in (e for e in walk([root]) if isinstance(e, Binary) and e not in new):
+            left, right = (new.get(operand, operand) for operand in old.operands)
+
+            if old.symbol in ("//", "%") and floors(old):
+                rest = Binary("%", Binary("+", Binary("%", left, right), right), right)
+                new[old] = (
+                    rest if old.symbol == "%" else Binary("//", Binary("-", left, rest), right)
+                )
+            else:
+                new[old] = old if (left, right) == old.operands else Binary(old.symbol, left, right)
+
+        return new.get(root, root)
+
+    def floors(division: Binary) -> bool:
+        names = _parameters_in([division]) if division.is_uniform else set()
+
+        return bool(names & sizes) and names <= constants and Alias not in division.kinds
+
+    return kernel.rewrite(lambda site: map_expressions(site, rewritten)) if sizes else kernel
 
 
 def remarks_on(kernel: Kernel, freeable: frozenset[str], sizes: frozenset[str]) -> Iterator[Remark]:

@@ -19,6 +19,7 @@ from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.guards.width import Widths, wrapping_numerators
 from ninetoothed_spec.ir.expr import Expr, walk
 from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.passes.constexprs import floored
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.frozen.examples import Example
 from ninetoothed_spec.runtime.history import Changes
@@ -64,16 +65,19 @@ def general_programs(variants: Variants, call: Call, schedule: Schedule) -> Iter
     numbers = call.numbers(schedule)
     live = variants.live(numbers, variants.freeable)
     narrow = replace(variants.premises(call, numbers, live, Widths()), overlaps=None)
-    wide = wide_for(live, narrow)
+    wide, kernel = wide_for(live, narrow), floored(live.kernel, live.freed)
+    old = set(live.kernel.divisions)
+    numerators = (new.left for new in kernel.divisions if new.is_uniform and new not in old)
+    rounds = _narrow(numerators, narrow, "the numerators")
 
     # A product is slow to compile, and sees such an index only along 2 ** 31 rows or columns.
     widest = wide.partly if "dot" in live.kernel.flow.names else wide.wholly
 
     for widths in dict.fromkeys((Widths(), wide.partly, widest)):
         premises = replace(narrow, widths=widths)
-        program = build(live.kernel, premises, schedule.for_passes()).program.under(schedule)
+        program = build(kernel, premises, schedule.for_passes()).program.under(schedule)
         program = replace(program, remarks=(_NO_FAST_PATH, *program.remarks))
-        guard = (*live.guard, *_width_guard(variants, live, call, premises))
+        guard = (*_width_guard(variants, live, call, premises), *[rounds] * (widths.index == 32))
 
         yield _closed(program, variants, call, premises, guard, lambda value: False)
 
