@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import numpy as np
 import pytest
 import support
 import torch
@@ -73,3 +74,23 @@ def test_a_constexpr_size_may_be_shorter_than_its_window(window, step):
 
     for length in (0, 1, 4, 5, 7):
         pair(strided((16,)), counting(length))
+
+
+@pytest.mark.interpreter
+@pytest.mark.parametrize(
+    ("first", "second"), [(np.int64(2), np.int64(3)), ("a", "b"), ((2, 0.5), (7, 1.5))]
+)
+def test_a_scalar_of_any_type_may_take_other_values(tmp_path, first, second):
+    kernel = make(tiled(16), application_of(tmp_path, "x, y, k", "y = x"), tensors(1, 1, 0))
+    assert_copies(kernel, 32, first)
+    freeze(background=False)
+    assert_copies(kernel, 21, second)
+
+
+@pytest.mark.interpreter
+def test_a_tensor_may_stand_for_an_unused_constant(tmp_path):
+    declared, dummy = [*tensors(1, 1), Tensor(0, constexpr=True)], counting(3)
+    kernel = make(tiled(16), application_of(tmp_path, "x, y, k", "y = x"), declared)
+    assert_copies(kernel, 32, dummy)
+    freeze(background=False)
+    assert_copies(kernel, 21, dummy)

@@ -16,7 +16,7 @@ from ninetoothed_spec.compiler.binary import Binary, Encoding, typed_source
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.program import Argument, Descriptor, Integer, Launch, Program, Scalar
 from ninetoothed_spec.runtime.direct import Direct
-from ninetoothed_spec.runtime.frozen.keys import constant_key
+from ninetoothed_spec.runtime.frozen.keys import constant_key, scalar_type
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import is_portable
 from ninetoothed_spec.runtime.loader import Loaded, Loader, binary_of, onto_device
@@ -156,6 +156,6 @@ def _type_of(argument: Argument, program: Program, call: Call) -> Any:
         case Scalar(name):
             is_constant = call.signature.parameters[name].is_constexpr
 
-            return "constexpr" if is_constant else mangle_type(call.values[name])
+            return "constexpr" if is_constant else scalar_type(call.values[name])
 
     return pointer_type(argument.name)

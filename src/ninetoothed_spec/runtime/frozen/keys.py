@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable
 from typing import Any
 
 import torch
+import triton
 from triton.runtime.jit import mangle_type
 
 from ninetoothed_spec.compiler.call import Call
@@ -29,10 +30,33 @@ def typing_of(call: Call, freeable: Collection[str]) -> Hashable:
         elif parameter.is_constexpr and parameter.name not in freeable:
             parts.append(constant_key(value))
         elif parameter.role is Role.SCALAR:
-            is_constant = (kind := mangle_type(value)) == "constexpr" or not isinstance(kind, str)
-            parts.append(constant_key(value) if is_constant else (kind, type(value) is int))
+            parts.append(_scalar_key(value))
 
     return tuple(parts)
+
+
+def scalar_type(value: Any) -> Any:
+    """As Triton spells it. The interpreter also takes what the compiler has no type for."""
+    try:
+        return mangle_type(value)
+    except (TypeError, OverflowError):
+        if not triton.knobs.runtime.interpret:
+            raise
+
+    return type(value).__qualname__
+
+
+def _scalar_key(value: Any) -> Hashable:
+    if isinstance(value, tuple):
+        return type(value), *map(_scalar_key, value)
+
+    kind = scalar_type(value)
+
+    return (
+        (kind, type(value) is int)
+        if isinstance(kind, str) and kind != "constexpr"
+        else constant_key(value)
+    )
 
 
 def constant_key(value: Any) -> Hashable:

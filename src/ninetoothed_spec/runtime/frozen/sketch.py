@@ -62,9 +62,13 @@ class Sketch(NamedTuple):
     @staticmethod
     def of(call: Call, schedule: Schedule) -> Sketch:
         addresses = _addresses(call)
+        # A tensor that is passed for a constant is part of the typing.
+        constants = {
+            id(v) for n, v in call.values.items() if call.signature.parameters[n].is_constexpr
+        }
 
         def plain(value: Any) -> Any:
-            if not isinstance(value, torch.Tensor):
+            if not isinstance(value, torch.Tensor) or id(value) in constants:
                 return as_data(value)
 
             dtype = str(value.dtype).removeprefix("torch.")
