@@ -19,6 +19,7 @@ import triton
 
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.runtime.direct import launcher
+from ninetoothed_spec.runtime.frozen.seen import add_saved, saved_among
 from ninetoothed_spec.runtime.making import note_loaded
 from ninetoothed_spec.stock.cache import write_whole
 from ninetoothed_spec.tuning import store
@@ -73,12 +74,18 @@ def load(path: str | os.PathLike[str]) -> dict[str, int]:
             f"{path} was saved for {'; '.join(differences)}. Warm up here, and save a new one."
         )
 
+    entries = [name.partition("/")[2] for name in contents]
+    calls = saved_among(entries)
+
     for name, content in contents.items():
         top, _, rest = name.partition("/")
         write_whole(_folders()[top] / rest, content)
 
+    for name, earlier in calls.items():
+        add_saved(name, earlier)
+
     cache.prune()
-    note_loaded(name.partition("/")[2] for name in contents)
+    note_loaded(entries)
 
     return counted(contents)
 

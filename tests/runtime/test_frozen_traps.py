@@ -13,6 +13,7 @@ from support import Pair, application_of, counting, meta, strided, tiled
 
 from ninetoothed_spec import TilingHint, api, explain, freeze, make
 from ninetoothed_spec.runtime import freezing, runner
+from ninetoothed_spec.runtime.frozen import seen
 
 
 @pytest.fixture(autouse=True)
@@ -94,3 +95,55 @@ def test_a_tensor_may_stand_for_an_unused_constant(tmp_path):
     assert_copies(kernel, 32, dummy)
     freeze(background=False)
     assert_copies(kernel, 21, dummy)
+
+
+@pytest.fixture
+def restart(tmp_path, monkeypatch):
+    """As a new process on a machine with an empty cache."""
+
+    def restart(name):
+        support.forget_kernels()
+        runner.RUNNERS.clear()
+        monkeypatch.setenv("NINETOOTHED_SPEC_CACHE_DIR", str(tmp_path / name))
+
+    return restart
+
+
+def test_archives_keep_each_typing_among_many_sizes(tmp_path, monkeypatch, restart):
+    monkeypatch.setattr(seen, "_MAX_SAVED", 1)
+    kernel, dtypes = new_copy(), (torch.float32, torch.float16, torch.int32)
+
+    for length, dtype in ((4, dtypes[0]), (16, dtypes[0]), (16, dtypes[1])):
+        assert_copies(kernel, length, dtype=dtype)
+
+    api.save_cache(tmp_path / "first.zip")
+    restart("second")
+    assert_copies(new_copy(), 16, dtype=dtypes[2])
+    api.save_cache(tmp_path / "second.zip")
+    restart("server")
+    api.load_cache(tmp_path / "first.zip")
+    api.load_cache(tmp_path / "second.zip")
+    freeze(background=False)
+
+    for dtype in dtypes:
+        assert_copies(new_copy(), 21, dtype=dtype)
+
+
+def test_an_archive_serves_a_kernel_that_was_made_before_it_was_loaded(tmp_path, restart):
+    def new_tuned():
+        return make(tiled(block_size(16, 32)), copy, tensors(1, 1), num_warps=1)
+
+    assert_copies(new_tuned(), 32)
+    api.save_cache(tmp_path / "warm.zip")
+    restart("server")
+    kernel = new_tuned()
+    api.load_cache(tmp_path / "warm.zip")
+    freeze(background=False)
+    assert_copies(kernel, 45)
+
+
+def test_clearing_the_cache_keeps_the_warm_up():
+    assert_copies(kernel := new_copy(), 32)
+    api.clear_cache()
+    freeze(background=False)
+    assert_copies(kernel, 21)

@@ -43,7 +43,7 @@ RECORDS = (
 
 
 class Stored:
-    """:param options: What else shapes the kernel's programs.
+    """:param options: Its identity's token, and what else shapes its programs.
     :ivar kernel_entry: The name and value of the entry that leads a later process to them.
     """
 
@@ -52,6 +52,7 @@ class Stored:
         parts = (stock.text, stock.arguments, helpers, stock.is_interpreted, options)
         self.kernel_entry: tuple[str, Any] | None = None
         self._kernel = hashlib.sha256(repr(parts).encode()).hexdigest()
+        self._options = (stock.is_interpreted, options)
         self._names: Recent[Program, str] = Recent(MAX_VARIANTS)
         self._programs: Recent[str, Program] = Recent(MAX_VARIANTS)
         self._filed: Recent[Hashable, None] = Recent(MAX_VARIANTS)
@@ -119,8 +120,8 @@ class Stored:
 
     @property
     def sketches_name(self) -> str:
-        """Of the entry with the calls that the kernel has seen."""
-        return cache.name_for("class", self._kernel, gpu_name(), "sketches")
+        """Of the entry with the calls that the kernel has seen, whatever its generated names."""
+        return cache.name_for("class", self._options, gpu_name(), "sketches")
 
     def forget(self) -> None:
         """After the files were deleted."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 
 import triton
 
@@ -21,6 +22,9 @@ _MAX_REGIONS, _MAX_SAVED = 64, 128
 
 _OCTAVES = 2
 
+_Saved = tuple[str, Sketch]
+"""With its typing as text. Its block sizes are numbered, since each process names them anew."""
+
 
 class Seen:
     """:ivar was_loaded: Whether ``load_cache`` brought the kernel."""
@@ -28,6 +32,8 @@ class Seen:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._sketches: Recent[tuple[int, Hashable], Recent[Hashable, Sketch]] = Recent(MAX_TYPINGS)
+        self._blocks = planner.made_from[2].blocks
+        self._filed: Recent[Hashable, None] = Recent(MAX_TYPINGS * _MAX_REGIONS)
         self._saves_left = _MAX_SAVED
         self.was_loaded = False
 
@@ -41,9 +47,15 @@ class Seen:
         if (regions := self._sketches.get(key)) is None:
             regions = self._sketches[key] = Recent(_MAX_REGIONS)
 
-        if (region := region_of(call, _OCTAVES)) not in regions:
+        if (region := region_of(call, _OCTAVES)) not in regions or (key, region) not in self._filed:
             sketch = regions[region] = Sketch.of(call, schedule)
-            self._save(sketch)
+
+            if sketch.is_portable and (self._saves_left > 0 or key not in self._filed):
+                self._saves_left -= 1
+                numbers = {name: str(number) for number, name in enumerate(self._blocks)}
+                self._save((repr(typing), _renamed(sketch, numbers)))
+
+            self._filed[key] = self._filed[key, region] = None
 
     def sketches(self) -> list[tuple[int, Sketch]]:
         """With their devices. Earlier processes' count if it was loaded, or has made no call."""
@@ -53,21 +65,48 @@ class Seen:
             for sketch in list(regions.values())
         ]
 
-        saved = self._saved() if self.was_loaded or not own else ()
+        names = {str(number): name for number, name in enumerate(self._blocks)}
+        saved = (
+            _renamed(s, names) for _, s in (self._saved() if self.was_loaded or not own else ())
+        )
 
         return [*own, *((triton.runtime.driver.active.get_current_device(), s) for s in saved)]
 
     def forget(self) -> None:
-        self._sketches.clear()
+        """After the files were deleted. The calls have still been seen."""
+        self._filed.clear()
         self._saves_left = _MAX_SAVED
 
-    def _saved(self) -> tuple[Sketch, ...]:
+    def _saved(self) -> tuple[_Saved, ...]:
         return cache.load(self._planner.stored.sketches_name, RECORDS) or ()
 
-    def _save(self, sketch: Sketch) -> None:
-        if self._saves_left > 0 and sketch.is_portable:
-            self._saves_left -= 1
+    def _save(self, new: _Saved) -> None:
+        # Equality would take the constants 1, 1.0 and True for one.
+        if encode(new) not in map(encode, saved := self._saved()):
+            cache.save(self._planner.stored.sketches_name, _trimmed((*saved, new)))
 
-            # Equality would take the constants 1, 1.0 and True for one.
-            if encode(sketch) not in map(encode, saved := self._saved()):
-                cache.save(self._planner.stored.sketches_name, (*saved, sketch)[-_MAX_SAVED:])
+
+def saved_among(names: Iterable[str]) -> dict[str, tuple[_Saved, ...]]:
+    """Those of these entries that hold calls, before an archive replaces them."""
+    found = {name: cache.load(name, RECORDS) for name in names if name.startswith("class-")}
+
+    return {name: each for name, each in found.items() if each and isinstance(each[0][1], Sketch)}
+
+
+def add_saved(name: str, earlier: tuple[_Saved, ...]) -> None:
+    both = {encode(each): each for each in (*earlier, *(cache.load(name, RECORDS) or ()))}
+    cache.save(name, _trimmed(tuple(both.values())))
+
+
+def _renamed(sketch: Sketch, names: Mapping[str, str]) -> Sketch:
+    sizes = tuple(sorted((names[name], size) for name, size in sketch.schedule.block_sizes))
+
+    return sketch._replace(schedule=replace(sketch.schedule, block_sizes=sizes))
+
+
+def _trimmed(saved: tuple[_Saved, ...]) -> tuple[_Saved, ...]:
+    """The latest calls, and one of each other typing, which would otherwise have no program."""
+    older, latest = dict(saved[:-_MAX_SAVED]), saved[-_MAX_SAVED:]
+    typings = dict(latest)
+
+    return (*(each for each in older.items() if each[0] not in typings), *latest)[-MAX_TYPINGS:]
