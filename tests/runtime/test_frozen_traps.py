@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import support
 import torch
+import triton
 from kernels import copy, copy_into_first, tensors, tiles_of
 from ninetoothed import Tensor, block_size
 from support import Pair, application_of, counting, meta, strided, tiled
@@ -147,3 +148,12 @@ def test_clearing_the_cache_keeps_the_warm_up():
     api.clear_cache()
     freeze(background=False)
     assert_copies(kernel, 21)
+
+
+def test_code_with_assertions_is_not_kept_for_other_processes():
+    assert_copies(kernel := new_copy(), 32)
+    (launch,) = kernel.runner.preview((counting(32), strided((32,))), {})[0].program.launches
+
+    with triton.knobs.runtime.scope():
+        triton.knobs.runtime.debug = True
+        assert kernel.runner.planner.loader.entry_for(launch, ()) is None

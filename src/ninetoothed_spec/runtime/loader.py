@@ -119,6 +119,10 @@ class Loader:
         if knobs.always_compile or knobs.override or knobs.dump_ir or not is_portable(compilation):
             return None
 
+        # These change the code too, and are not among the settings.
+        if triton.knobs.runtime.debug or triton.knobs.runtime.add_stages_inspection_hook:
+            return None
+
         # After a change, Triton may still hold code from before it.
         if settings() != self._settings:
             return None
