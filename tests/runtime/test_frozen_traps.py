@@ -157,3 +157,14 @@ def test_code_with_assertions_is_not_kept_for_other_processes():
     with triton.knobs.runtime.scope():
         triton.knobs.runtime.debug = True
         assert kernel.runner.planner.loader.entry_for(launch, ()) is None
+
+
+def test_a_label_hides_nothing_from_the_interpreter():
+    assert_copies(
+        make(tiled(16), add_nothing, tensors(1, 1), kernel_name="interpreter_semantic"), 21
+    )
+
+
+def add_nothing(x, y):
+    zero = 0
+    y = x + zero

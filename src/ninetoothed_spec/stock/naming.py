@@ -45,7 +45,9 @@ def renamed(text: str, module: ast.Module, new: str) -> str:
 
 def relabelled(source: str, entry: str, label: str, is_stock: bool) -> tuple[str, str]:
     """A launch's source with its kernel called ``label`` or nearly so, and the name that it got."""
-    while label != entry and re.search(rf"\b(launch_)?{label}(_with_auto_tuning)?\b", source):
+    while label != entry and (
+        label in _RESERVED or re.search(rf"\b(launch_)?{label}(_with_auto_tuning)?\b", source)
+    ):
         label += "_"
 
     if is_stock:
