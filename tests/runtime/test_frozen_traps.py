@@ -10,7 +10,7 @@ import torch
 import triton
 from kernels import copy, copy_into_first, tensors, tiles_of
 from ninetoothed import Tensor, block_size
-from support import Pair, application_of, counting, meta, strided, tiled
+from support import DEVICE, Pair, application_of, counting, meta, strided, tiled
 
 from ninetoothed_spec import TilingHint, api, explain, freeze, make
 from ninetoothed_spec.runtime import freezing, runner
@@ -168,3 +168,25 @@ def test_a_label_hides_nothing_from_the_interpreter():
 def add_nothing(x, y):
     zero = 0
     y = x + zero
+
+
+@pytest.mark.parametrize("is_jagged", [False, True])
+def test_offsets_that_a_kernel_writes_through_another_view_are_read_again(is_jagged):
+    def copy_rows(x, y, offsets):
+        kernel = make(tiled(1, 4, 8), copy, [Tensor(3, jagged_dim=1) for _ in range(2)])
+        kernel(*(torch.nested.nested_tensor_from_jagged(t, offsets) for t in (x, y)))
+
+    old, new, whole = (
+        torch.tensor(numbers, device=DEVICE) for numbers in ((0, 4, 8, 12), (0, 1, 1, 12), (0, 4))
+    )
+    x, y = counting(12, 8).clone(), torch.zeros(12, 8, device=DEVICE)
+    copy_rows(x, y.clone(), old)
+
+    if is_jagged:
+        copy_rows(new[:, None], old[:, None], whole)
+    else:
+        new_copy()(new.view(torch.uint8), old.view(torch.uint8))
+
+    copy_rows(x, y, old)
+
+    assert torch.equal(x, y)

@@ -63,14 +63,17 @@ def rows_of(*tensors: Any) -> list[Rows]:
 
 
 def may_hold_offsets(value: Any) -> bool:
-    is_plain = isinstance(value, torch.Tensor) and not value.is_nested
-
-    return is_plain and value.dtype in (torch.int32, torch.int64)
+    """Also as their bytes. Watching the other dtypes would slow down every kernel's launch."""
+    return isinstance(value, torch.Tensor) and not (
+        value.dtype.is_floating_point or value.dtype is torch.bool
+    )
 
 
 def forget_written(arguments: Iterable[Any]) -> None:
     """A kernel's stores do not raise a tensor's version."""
-    for tensor in filter(may_hold_offsets, arguments):
+    for argument in filter(may_hold_offsets, arguments):
+        tensor = argument.values() if argument.is_nested else argument
+
         for reference in LONGEST.keyrefs():
             if (offsets := reference()) is not None and overlap(tensor, offsets):
                 LONGEST.pop(offsets, None)
