@@ -1,6 +1,8 @@
 """Calls on which a frozen kernel, or what came with freezing, is easily wrong."""
 
+import concurrent.futures
 import gc
+import threading
 import weakref
 
 import numpy as np
@@ -15,6 +17,7 @@ from support import DEVICE, Pair, application_of, counting, meta, strided, tiled
 from ninetoothed_spec import TilingHint, api, explain, freeze, make
 from ninetoothed_spec.runtime import freezing, runner
 from ninetoothed_spec.runtime.frozen import seen
+from ninetoothed_spec.runtime.frozen.code import Code
 
 
 @pytest.fixture(autouse=True)
@@ -190,3 +193,15 @@ def test_offsets_that_a_kernel_writes_through_another_view_are_read_again(is_jag
     copy_rows(x, y, old)
 
     assert torch.equal(x, y)
+
+
+def test_two_programs_compile_at_once(monkeypatch):
+    both = threading.Barrier(2, timeout=5)
+    monkeypatch.setattr(Code, "_compile", lambda code: both.wait() + 1)
+    assert_copies(kernel := new_copy(), 32)
+    call = kernel.runner.check(arguments := (counting(32), strided((32,))), {})
+    program, loader = kernel.runner.preview(arguments, {})[0].program, kernel.runner.planner.loader
+    codes = [Code(loader, program, program.launches[0], call) for _ in range(2)]
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(lambda code: code._compiled, codes)) == [1, 2]
