@@ -20,6 +20,7 @@ from ninetoothed_spec.runtime.frozen.keys import constant_key, scalar_type
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import is_portable
 from ninetoothed_spec.runtime.loader import Loaded, Loader, binary_of, onto_device
+from ninetoothed_spec.stock.cpu import has_device
 
 
 class Code:
@@ -75,7 +76,7 @@ class Code:
         if is_direct and self.binary:
             if self.loaded is None:
                 raise OutOfResources(self.binary.shared_bytes, 0, "shared memory or registers")
-        elif not self._loader.stock.is_interpreted:
+        elif not self._loader.stock.is_interpreted and has_device():
             # This builds Triton's launcher.
             self._compiled[1, 1, 1]
 
