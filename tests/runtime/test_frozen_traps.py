@@ -205,3 +205,25 @@ def test_two_programs_compile_at_once(monkeypatch):
 
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         assert sorted(pool.map(lambda code: code._compiled, codes)) == [1, 2]
+
+
+def test_a_process_without_a_gpu_freezes_and_explains(tmp_path):
+    """The interpreter would not show whether Triton compiles the program that floors."""
+    script = """
+        import torch
+        from kernels import copy
+        from ninetoothed import Tensor
+        from support import tiled
+
+        from ninetoothed_spec import explain, freeze, make
+
+        declared = [Tensor(1, shape_options={"constexpr": True}) for _ in range(2)]
+        kernel, x = make(tiled(16), copy, declared, num_warps=1), torch.empty(64)
+        call = kernel.runner.check((x[:32], x[32:]), {})
+        kernel.runner.dispatcher.seen.add(call, kernel.runner.planner.guess(call))
+        freeze(background=False)
+        print(explain(kernel, x[:5], x[:0]).variant_name)
+    """
+    found = support.run_script(tmp_path, script, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES="")
+
+    assert found.split() == ["stock"]

@@ -105,7 +105,7 @@ class Runner:
             recurs = self._recurs(layout)
             known = (
                 self._settled.get(layout)
-                or (STATE.is_frozen and self.dispatcher.choose(call))
+                or (STATE.is_frozen and self.dispatcher.choose(call, is_preview=True))
                 or self.planner.recall(call, layout, recurs)
             )
 

@@ -94,7 +94,9 @@ class Dispatcher:
         with Pool() as pool:
             self.cover(pool, [(device, Sketch.of(call, self._planner.guess(call)))])()
 
-    def choose(self, call: Call, background: Background | None = None) -> Bound | None:
+    def choose(
+        self, call: Call, background: Background | None = None, is_preview: bool = False
+    ) -> Bound | None:
         """The nearest program whose guard holds.
 
         :param background: Is asked for a better one, if the call's region has none of its own.
@@ -105,7 +107,8 @@ class Dispatcher:
         if programs is None or has_far_scalar(call):
             return None
 
-        self._binder.check(call, programs.effects, not self._planner.loader.stock.is_interpreted)
+        needs_device = not (is_preview or self._planner.loader.stock.is_interpreted)
+        self._binder.check(call, programs.effects, needs_device)
 
         if (chosen := _nearest(programs.usable, call)) is None:
             return None
