@@ -52,8 +52,12 @@ def as_served(program, seed):
         name: constexpr | tensor if tensor["ndim"] and rng.random() < share else tensor
         for name, tensor in program.tensors.items()
     }
+    options |= {"has_wide_warm_up": rng.random() < 0.3, "clears_cache": rng.random() < 0.1}
+    # The offsets of a gather come from data, and their hash shows how many bits they have.
+    hashed = "y = x[i] + x[i].offsets() * 1103515245 // 65536 % 7"
+    body = [hashed if line == "y = x[i]" and rng.random() < 0.5 else line for line in program.body]
 
-    return dataclasses.replace(program, tensors=tensors, options=options)
+    return dataclasses.replace(program, tensors=tensors, body=body, options=options)
 
 
 def weights_of(names):

@@ -147,7 +147,7 @@ class Frozen(Jit):
             len(self._calls) >= self._script.options["calls_before_freezing"]
             and not STATE.is_frozen
         ):
-            ninetoothed_spec.freeze(background=False)
+            self._freeze(arguments, self._keywords(call), programs)
 
         try:
             super().run(call, arguments, programs)
@@ -160,8 +160,28 @@ class Frozen(Jit):
 
         self._calls.add(call["data"])
 
+        # A rehearsal that only compiles makes no call that the kernel would remember.
+        if programs > 0 and not (is_interpreted() or has_gpu()):
+            runner.dispatcher.seen.add(bound, runner.planner.guess(bound))
+
         if programs > 0:
             self._typings.add((self._kernel, typing))
+
+    def _freeze(self, arguments, keywords, programs):
+        runner, options = self._kernel.runner, self._script.options
+
+        # As if the call had also come with one tensor's rows far apart. Nothing runs it.
+        if options.get("has_wide_warm_up") and programs > 0:
+            far = self._rng.choice([a for a in arguments if isinstance(a, torch.Tensor)])
+            strides = (2**31, *far.stride()[1:])
+            stand_in = torch.empty_strided(far.shape, strides, dtype=far.dtype, device="meta")
+            wide = runner.check(tuple(stand_in if a is far else a for a in arguments), keywords)
+            runner.dispatcher.seen.add(wide, runner.planner.guess(wide))
+
+        if options.get("clears_cache"):
+            ninetoothed_spec.clear_cache()
+
+        ninetoothed_spec.freeze(background=False)
 
     def counts(self, call, arguments):
         bound, _ = self._kernel.runner.preview(tuple(arguments), self._keywords(call))
