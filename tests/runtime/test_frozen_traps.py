@@ -216,7 +216,9 @@ def test_a_process_without_a_gpu_freezes_and_explains(tmp_path):
         from support import tiled
 
         from ninetoothed_spec import explain, freeze, make
+        from ninetoothed_spec.runtime.frozen.builder import Builder
 
+        Builder.fast = lambda *arguments: ()
         declared = [Tensor(1, shape_options={"constexpr": True}) for _ in range(2)]
         kernel, x = make(tiled(16), copy, declared, num_warps=1), torch.empty(64)
         call = kernel.runner.check((x[:32], x[32:]), {})
