@@ -229,3 +229,20 @@ def test_a_process_without_a_gpu_freezes_and_explains(tmp_path):
     found = support.run_script(tmp_path, script, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES="")
 
     assert found.split() == ["stock"]
+
+
+def test_a_constexpr_size_that_divides_an_unsigned_index_stays_a_constant(tmp_path):
+    """Triton divides an unsigned value by a constant, but not by an int32."""
+
+    def arrangement(x, y, k):
+        return x.flatten().tile((4,)).tile((-1,)), y.tile((4,)), k
+
+    application = application_of(tmp_path, "x, y, k", "j = ntl.cast(k, ntl.uint32)", "y = x[j]")
+    declared = [Tensor(2, shape_options={"constexpr": True}), *tensors(1, 0)]
+    pair = Pair(arrangement, application, declared)
+
+    for shape in ((3, 5), (4, 7)):
+        pair(counting(*shape), strided((4,)), 2)
+
+    freeze(background=False)
+    pair(counting(9, 7), strided((4,)), 2)

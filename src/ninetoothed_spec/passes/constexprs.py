@@ -28,6 +28,8 @@ def freeable_sizes(kernel: Kernel) -> frozenset[str]:
     needed += (part.size for part in kernel.parts if isinstance(part, Lane))
     # A launch could not check that these round alike, nor that such a tile has its lanes.
     needed += (part for part in kernel.divisions if not (part.is_uniform or part.is_tensor))
+    # Triton divides an unsigned index from data by a constant, but not by an int32.
+    needed += (e for d in kernel.divisions if d.is_opaque for e in d.operands if not e.is_opaque)
     needed += (size for _, _, size in kernel.tiles if not isinstance(size, Param))
     own = (statement.node for statement in statements_of(kernel.body))
     from_data = (part.node for part in kernel.parts if isinstance(part, Code))
