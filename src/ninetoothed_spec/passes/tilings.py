@@ -38,7 +38,7 @@ GOOD_TILE = 1024
 """An author's tile of this many contiguous elements is left as it is."""
 
 # A call that is not large still waits for one program that walks a row this much shorter.
-_LONG_ROW_SHARE = 32
+_LONG_ROW_SHARE = 64
 
 _PASSES = ("sweep", "split", "batch")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import threading
 
+from ninetoothed_spec.collector import uncollected
 from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.runtime.frozen.state import STATE
 from ninetoothed_spec.runtime.making import revive_loaded
@@ -19,7 +20,7 @@ def freeze(background: bool) -> None:
         # Kernels that are gone need no programs.
         gc.collect()
 
-        with Pool() as pool:
+        with uncollected(), Pool() as pool:
             finishers = []
 
             for runner in (runners := list(RUNNERS)):

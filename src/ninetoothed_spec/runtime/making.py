@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Hashable, Iterable
 
+from ninetoothed_spec.collector import uncollected
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.hint import TilingHint
@@ -44,7 +45,7 @@ _loaded: dict[str, Runner | None] = {}
 def make_handle(request: Request, hint: TilingHint | None, exact: bool) -> Handle:
     account = account_of(request.label)
 
-    with account.waiting(lambda: "making it"):
+    with account.waiting(lambda: "making it"), uncollected():
         handle = _handle(request, hint, exact)
 
     account.count("makes")

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import logging
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import compress
 from typing import Any
 
 from triton.errors import TritonError
 
+from ninetoothed_spec.collector import uncollected
 from ninetoothed_spec.compiler.call import Call, described
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.read import find_functions
@@ -132,7 +134,7 @@ class Runner:
         elif is_frozen:
             bound = self._serve(call, layout)
         else:
-            with self.account.waiting(functools.partial(described, call)), self._lock:
+            with self._waiting(call):
                 bound = self._first_call(call, layout, may_time=True)
 
         self.account.count(outcome_of(bound.program.hit))
@@ -146,6 +148,11 @@ class Runner:
                 if entry := bound.entry(call):
                     direct.remember(key, entry)
                     self._launch_directly(direct, call)
+
+    @contextlib.contextmanager
+    def _waiting(self, call: Call) -> Iterator[None]:
+        with self.account.waiting(functools.partial(described, call)), self._lock, uncollected():
+            yield
 
     def _launch_directly(self, direct: Direct, call: Call) -> None:
         def launch_and_forget(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -182,7 +189,7 @@ class Runner:
                 return self._first_call(call, layout, may_time=False)
 
         if (bound := self.dispatcher.choose(call, STATE.background)) is None:
-            with self.account.waiting(functools.partial(described, call)), self._lock:
+            with self._waiting(call):
                 if (bound := self.dispatcher.choose(call) or self._compile_for(call)) is None:
                     return self._first_call(call, layout, may_time=False)
 

@@ -43,6 +43,7 @@ class Code:
         self._target = triton.runtime.driver.active.get_current_target()
         self.key = loader.key(launch, (*self._compilation, *self._constants.values()))
         self.binary: Binary | None = None
+        self._kernel: Any = None
 
     def job(self) -> Callable[[], None]:
         """What any thread may call to make it ready."""
@@ -93,8 +94,14 @@ class Code:
 
         return self._compiled
 
-    @cached_property
+    @property
     def _compiled(self) -> Any:
+        # Before Python 3.12, `cached_property` has one lock for all objects.
+        self._kernel = self._kernel or self._compile()
+
+        return self._kernel
+
+    def _compile(self) -> Any:
         launch, knobs = self._launch, triton.knobs
         function = self._loader.function(launch, list(self._constants.values()))
         options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages}
