@@ -72,7 +72,9 @@ class Classifier:
             value = values[parameter.name]
 
             if parameter.role is Role.POINTER:
-                parts.append(layout_class(value))
+                # A product reads tile by tile, whatever lies between the rows.
+                gaps = " gaps" if is_coarse and len(self._spans) > 1 else ""
+                parts.append(layout_class(value).replace(gaps, ""))
             elif parameter.role is Role.SCALAR:
                 parts.append(_constant(value) if parameter.is_constexpr else type(value).__name__)
             elif is_coarse and parameter.name in self._freeable:

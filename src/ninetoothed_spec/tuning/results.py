@@ -42,8 +42,8 @@ class Results:
         self._outputs = list(map(distinct_elements, written.values()))
         self._unread = [] if effects.raw else list(map(distinct_elements, unread))
 
-    def agree(self, candidate: Schedule, reference: Schedule) -> bool:
-        """Also if the reference cannot run, which leaves nothing to hold against the candidate."""
+    def agree(self, candidate: Schedule, reference: Schedule, otherwise: bool = True) -> bool:
+        """:param otherwise: The answer if the reference cannot run."""
         # Only inference mode may write to both ordinary and inference tensors.
         with torch.inference_mode(), contextlib.ExitStack() as undo:
             try:
@@ -53,7 +53,7 @@ class Results:
                 self._run(reference)
                 expected = [output.clone() for output in self._outputs]
             except (*UNUSABLE, torch.OutOfMemoryError):
-                return True
+                return otherwise
 
             self._run(candidate)
 

@@ -16,8 +16,11 @@ _MIN_GAIN, _MIN_GAIN_MS = 0.005, 0.0004
 # Short timings, taken at different temperatures, are this far apart by chance.
 _CLOSE = 0.04
 
-# In a shorter call, little is left to gain for the seconds that a round of compiling takes.
-_SHORT_MS = 0.025
+# In a short call, little is left to gain for the time that a round of compiling takes.
+_LAUNCH_MS, _SHORT_MS = 0.007, 0.025
+
+# A round of products takes a second, and their seeds are seldom more than 5% behind.
+_SHORT_PRODUCT_MS, _LONG_PRODUCT_MS = 0.06, 0.15
 
 _MAX_FINALISTS, _ROUNDS = 4, 3
 
@@ -67,30 +70,29 @@ def search(
     def ranked() -> dict[Schedule, float]:
         return {best: times[best]} | dict(sorted(times.items(), key=lambda item: item[1]))
 
-    is_short = 0 < times[best] < _SHORT_MS
+    rounds = _rounds_for(times[best], space, nearby, best)
 
-    if best in nearby and is_short:
-        return ranked()
-
-    while best != previous:
-        previous = best
+    while best != previous and rounds > 0:
+        previous, rounds = best, rounds - 1
         time(space.neighbours(best))
 
         if _winner(times, best) == best and best in nearby:
             return ranked()
 
-        if _winner(times, best) == best and not is_short:
+        if _winner(times, best) == best and rounds > 0 and not 0 < times[best] < _SHORT_MS:
             far = [schedule for schedule in space.far_neighbours(best) if schedule not in times]
             time(far[:_MAX_FAR_PRODUCTS] if space.has_products else far)
 
         best = _winner(times, best)
 
+    if rounds < math.inf:
+        return ranked()
+
     margin = _CLOSE * times[best]
     rivals = [c for c in sorted(times, key=times.__getitem__) if times[c] <= times[best] + margin]
     finalists = list(dict.fromkeys([best, *rivals]))[:_MAX_FINALISTS]
 
-    # A product's choices include further launches, which count most in a short call.
-    if margin > 2 * _MIN_GAIN_MS or (space.has_products and margin):
+    if margin > 2 * _MIN_GAIN_MS:
         # A pass's choice holds for calls that were not timed too, so it needs a clear gain.
         time(others := switches(best))
         finalists += (
@@ -103,6 +105,22 @@ def search(
             times |= final
 
     return ranked()
+
+
+def _rounds_for(
+    milliseconds: float, space: Space, nearby: Sequence[Schedule], best: Schedule
+) -> float:
+    """How many rounds of neighbours are worth their time, after the seeds have given this."""
+    if not 0 < milliseconds < (_LONG_PRODUCT_MS if space.has_products else _SHORT_MS):
+        return math.inf
+
+    if not space.has_products:
+        return 0 if best in nearby or milliseconds < _LAUNCH_MS else math.inf
+
+    # A kernel's first winner is where its other classes start.
+    is_first = not nearby and space.cost.dots == 1
+
+    return is_first or milliseconds >= _SHORT_PRODUCT_MS
 
 
 def _final_times(

@@ -42,6 +42,7 @@ class Candidate(Protocol):
 
 class Timer:
     """:param own: Stock's schedules. An error in any other is not the user's to see.
+    :param spares: Compiled beside the first candidates, and not timed.
     :param on_timed: Called after each candidate.
     """
 
@@ -51,21 +52,23 @@ class Timer:
         call: Call,
         snapshot: Snapshot,
         own: Collection[Schedule],
+        spares: Sequence[Schedule],
         on_timed: Callable[[], None],
     ) -> None:
         self._bind = bind
         self._call = call
         self._snapshot = snapshot
         self._own = own
+        self._spares = spares
         self._on_timed = on_timed
         self._least = math.inf
 
     def __call__(self, schedules: Sequence[Schedule], is_final: bool = False) -> list[float]:
         # A context of its own, since Triton allows one asynchronous mode in each.
-        if len(schedules) > 1 and not triton.knobs.runtime.interpret:
-            contextvars.Context().run(self._compile, schedules)
+        if len(new := [*schedules, *self._spares]) > 1 and not triton.knobs.runtime.interpret:
+            contextvars.Context().run(self._compile, new)
 
-        times = []
+        self._spares, times = (), []
 
         for schedule in schedules:
             times.append(self._time(self._benchmark(is_final), schedule))

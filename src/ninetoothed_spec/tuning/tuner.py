@@ -7,7 +7,7 @@ import itertools
 import logging
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from ninetoothed_spec.compiler import workload
@@ -109,18 +109,18 @@ class Tuner:
 
             others = [other for step in PIPELINE for other in step.neighbours(tuned, filled)]
 
-            # The reference compiles beside the others.
             return [*others, plainer(tuned)] if has_own_form(filled) else others
 
         try:
             with progress(stock.name) as advance:
                 space = self._narrowed(call, space, bind)
-                timer = Timer(bind, call, snapshot, set(self.own), advance)
+                nearby, seeds = self._nearby(call, space, _NEAR), self._seeds(space)
+                plain = [plainer(s) for s in seeds[:1] if has_own_form(bind(s).program.schedule)]
+                timer = Timer(bind, call, snapshot, set(self.own), plain, advance)
                 times = search(
-                    *(space, self._nearby(call, space, _NEAR), self._seeds(space), self.own),
-                    *(stock.max_num_configs, timer, switches),
+                    space, nearby, seeds, self.own, stock.max_num_configs, timer, switches
                 )
-                best = self._first_right(times, bind, Results(bind, call, snapshot, effects))
+                best = self._first_right(times, plain, bind, Results(bind, call, snapshot, effects))
                 milliseconds = times.get(best, min(times.values()))
         finally:
             snapshot.undo()
@@ -151,19 +151,22 @@ class Tuner:
     def _first_right(
         self,
         times: Mapping[Schedule, float],
+        compiled: Sequence[Schedule],
         bind: Callable[[Schedule], Candidate],
         results: Results,
     ) -> Schedule:
-        """A product in a form of the library's must compute what it does in its author's."""
+        """A product in a form of the library's must compute what it does in its author's.
+
+        :param compiled: In its author's form, and ready to run.
+        """
         winner = next(iter(times))
-        compiled = [s for s, time in times.items() if s == plainer(s) and time < math.inf]
 
         for schedule in itertools.islice((s for s in times if times[s] < math.inf), _MAX_CHECKS):
             # Other block sizes may rightly give another result, so only a match with them counts.
-            references = dict.fromkeys([*compiled[:1], plainer(schedule)])
+            references = dict.fromkeys([*compiled, own := plainer(schedule)])
 
             if not has_own_form(bind(schedule).program.schedule) or any(
-                results.agree(schedule, reference) for reference in references
+                results.agree(schedule, reference, reference == own) for reference in references
             ):
                 return schedule
 
