@@ -107,6 +107,6 @@ def _sweep(probe: Probe) -> list[dict[str, Any]]:
         }
 
     bind = functools.cache(functools.partial(probe.bound, recurs=True))
-    timer = Timer(bind, probe.call, Snapshot({}, probe.effects, ()), (), lambda: None)
+    timer = Timer(bind, probe.call, Snapshot({}, probe.effects, ()), (), (), lambda: None)
 
     return list(map(row, schedules, timer(schedules)))
