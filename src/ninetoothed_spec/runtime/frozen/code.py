@@ -16,7 +16,7 @@ from ninetoothed_spec.compiler.binary import Binary, Encoding, typed_source
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.program import Argument, Descriptor, Integer, Launch, Program, Scalar
 from ninetoothed_spec.runtime.direct import Direct
-from ninetoothed_spec.runtime.frozen.keys import constant_key
+from ninetoothed_spec.runtime.frozen.keys import constant_key, scalar_type
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import is_portable
 from ninetoothed_spec.runtime.loader import Loaded, Loader, binary_of, onto_device
@@ -32,8 +32,9 @@ class Code:
     def __init__(self, loader: Loader, program: Program, launch: Launch, call: Call) -> None:
         self._loader, self._launch, self._variant = loader, launch, program.name
         self._types = [_type_of(argument, program, call) for argument in launch.arguments]
+        values = call.named(program.schedule)
         self._constants = {
-            position: call.values[argument.name]
+            position: values[argument.name]
             for position, argument in enumerate(launch.arguments)
             if isinstance(argument, Scalar) and self._types[position] == "constexpr"
         }
@@ -96,8 +97,9 @@ class Code:
 
     @property
     def _compiled(self) -> Any:
-        # Before Python 3.12, `cached_property` has one lock for all objects.
-        self._kernel = self._kernel or self._compile()
+        # Before Python 3.12, a `cached_property` has one lock for all objects.
+        if self._kernel is None:
+            self._kernel = self._compile()
 
         return self._kernel
 
@@ -162,6 +164,6 @@ def _type_of(argument: Argument, program: Program, call: Call) -> Any:
         case Scalar(name):
             is_constant = call.signature.parameters[name].is_constexpr
 
-            return "constexpr" if is_constant else mangle_type(call.values[name])
+            return "constexpr" if is_constant else scalar_type(call.values[name])
 
     return pointer_type(argument.name)

@@ -19,6 +19,7 @@ from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.guards.width import Widths, wrapping_numerators
 from ninetoothed_spec.ir.expr import Expr, walk
 from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.passes.constexprs import floored
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.frozen.examples import Example
 from ninetoothed_spec.runtime.history import Changes
@@ -46,10 +47,15 @@ def fast_program(variants: Variants, example: Example, schedule: Schedule) -> Pr
         return all(evaluate(value) % ALIGNMENT == 0 for evaluate in samples)
 
     numerators = wrapping_numerators(variants.kernel, premises.widths.index)
-    guard = (
+    guard = [
         *_width_guard(variants, live, example.call, premises),
         _narrow(numerators, premises, "the numerators"),
-    )
+    ]
+
+    if premises.widths.index == 64 and not variants.may_widen_idly:
+        narrow = _width_guard(variants, live, example.call, replace(premises, widths=Widths()))
+        fits = operation("&&", *(check.condition for check in narrow))
+        guard.append(Check("an index passes int32", operation("==", fits, 0)))
 
     return _closed(program, variants, example.call, premises, guard, is_aligned)
 
@@ -59,16 +65,19 @@ def general_programs(variants: Variants, call: Call, schedule: Schedule) -> Iter
     numbers = call.numbers(schedule)
     live = variants.live(numbers, variants.freeable)
     narrow = replace(variants.premises(call, numbers, live, Widths()), overlaps=None)
-    wide = wide_for(live, narrow)
+    wide, kernel = wide_for(live, narrow), floored(live.kernel, live.freed)
+    old = set(live.kernel.divisions)
+    numerators = (new.left for new in kernel.divisions if new.is_uniform and new not in old)
+    rounds = _narrow(numerators, narrow, "the numerators")
 
     # A product is slow to compile, and sees such an index only along 2 ** 31 rows or columns.
     widest = wide.partly if "dot" in live.kernel.flow.names else wide.wholly
 
     for widths in dict.fromkeys((Widths(), wide.partly, widest)):
         premises = replace(narrow, widths=widths)
-        program = build(live.kernel, premises, schedule.for_passes()).program.under(schedule)
+        program = build(kernel, premises, schedule.for_passes()).program.under(schedule)
         program = replace(program, remarks=(_NO_FAST_PATH, *program.remarks))
-        guard = (*live.guard, *_width_guard(variants, live, call, premises))
+        guard = (*_width_guard(variants, live, call, premises), *[rounds] * (widths.index == 32))
 
         yield _closed(program, variants, call, premises, guard, lambda value: False)
 
