@@ -47,7 +47,8 @@ class Account:
     @contextlib.contextmanager
     def waiting(self, cause: Callable[[], str]) -> Iterator[None]:
         """The caller waits for the block, and the lines that it logs name this cause."""
-        outer, _wait.cause, start = _wait.cause, cause, time.perf_counter()
+        outer, start = _wait.cause, time.perf_counter()
+        _wait.cause = outer or cause
 
         try:
             yield

@@ -24,6 +24,7 @@ from support import DEVICE, counting, meta, strided, tiled
 from ninetoothed_spec import make
 from ninetoothed_spec.aot import variants
 from ninetoothed_spec.arith.formula import Evaluation, call, substitution
+from ninetoothed_spec.arith.guard_function import guard_function
 from ninetoothed_spec.compiler.arguments import typed as with_types
 from ninetoothed_spec.compiler.binary import Encoding
 from ninetoothed_spec.compiler.build import build
@@ -81,6 +82,16 @@ def test_substituting_and_then_evaluating_is_evaluating_twice(formula, replaceme
     expected = Evaluation({"a": evaluate(replacement), "b": b})(formula)
 
     assert evaluate(substitution({"a": replacement})(formula)) == expected
+
+
+@hypothesis.given(FORMULAS, FORMULAS, strategies.integers(-9, 9), strategies.integers(-9, 9))
+def test_a_compiled_guard_agrees_with_its_conditions(first, second, a, b):
+    fits = call("fits", call("exactly", first), 4)
+    ranged = call("fits", call("plus", call("exactly", first), call("exactly", second)), 4)
+    evaluate = Evaluation({"a": a, "b": b})
+
+    for guard in ([first, second], [fits], [call("||", ranged, call("==", first, second))]):
+        assert guard_function(guard)({"a": a, "b": b}) == all(map(evaluate, guard))
 
 
 BOXES = """\

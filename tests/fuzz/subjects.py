@@ -18,8 +18,8 @@ from fuzz.reach import rewrites_of
 from fuzz.scripts import keywords_of
 from ninetoothed_spec import TilingHint
 from ninetoothed_spec.runtime.frozen.code import Served
-from ninetoothed_spec.runtime.frozen.keys import typing_of
 from ninetoothed_spec.runtime.frozen.state import STATE
+from ninetoothed_spec.runtime.keys import typing_of
 
 # Finding the rewrites that changed a kernel takes longer than making it.
 EXAMINED_EVERY = 10

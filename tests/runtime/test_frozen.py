@@ -245,7 +245,7 @@ def test_a_loaded_cache_serves_kernels_that_are_made_after_freezing(tmp_path, mo
 
 
 ON_A_STAND_IN = """
-import gc, json, os, threading
+import gc, json, logging, os
 
 import torch
 from kernels import add, tensors
@@ -253,10 +253,10 @@ from stand_in import StandIn
 from support import flat
 
 import ninetoothed_spec
-from ninetoothed_spec.runtime import layout
+from ninetoothed_spec.runtime.frozen import sharing
 from ninetoothed_spec.runtime.frozen.state import STATE
 
-gpu, found = StandIn(), {}
+gpu, found, lines = StandIn(), {}, []
 kernel = ninetoothed_spec.make(flat(256), add, tensors(2, 2, 2))
 pools = [torch.empty(2**16) for _ in range(3)]
 views = lambda rows, columns: [pool[: rows * columns].view(rows, columns) for pool in pools]
@@ -271,7 +271,12 @@ def launched(arguments):
 
 
 kernel(*views(16, 64))
+sharing.SPARE_CORES, sharing.MAX_PROCESSES, sharing.STEPS_PER_PROCESS = -1, 1, 1
+logging.getLogger("ninetoothed_spec").addFilter(lambda record: lines.append(record.getMessage()))
+logging.getLogger("ninetoothed_spec").setLevel(logging.INFO)
 ninetoothed_spec.freeze(background=False)
+logging.disable()
+found["shared"] = sum("in another process" in line for line in lines)
 before, kernel.runner.planner.direct._table._limit, objects = compilations(), 64, []
 
 for rows in range(1, 31):
@@ -293,7 +298,7 @@ if (child := os.fork()) == 0:
 STATE.background.wait()
 found["swapped"], found["child"] = launched(transposed), os.waitpid(child, 0)[1] >> 8
 found["compilations"] = compilations() - before
-process = STATE.background._process
+process = STATE.background._process.popen
 ninetoothed_spec.unfreeze()
 found["ended"] = process.wait(10) is not None
 print(json.dumps(found))
@@ -313,6 +318,9 @@ class TestWithTritonsCompiler:
 
     def test_a_better_program_comes_from_another_process(self, served):
         assert served["at once"] == [False, 8] and served["swapped"][0] and served["ended"]
+
+    def test_freezing_shares_its_work(self, served):
+        assert served["shared"] > 0
 
     def test_a_forked_child_is_served(self, served):
         assert served["child"] == 2

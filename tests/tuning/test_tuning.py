@@ -204,6 +204,45 @@ def test_500_lengths_share_few_tunings_and_variants(dry, clock, operator):
     assert TALLY["tunings"] - before <= 8 and len(sources) <= 3
 
 
+def test_a_new_class_stops_when_its_neighbours_winner_holds(dry, clock):
+    timed, kernel = clock(bowl(64, 2)), new_copy()
+    kernel(meta(3000), meta(3000))
+    first = len(timed)
+    kernel(meta(50000), meta(50000))
+
+    assert sizes(timed[first]) == (64,) and 0 < len(timed) - first <= 6 < first
+    assert chosen(kernel, meta(50000), meta(50000))[:2] == (64, 2)
+
+
+def test_a_new_class_moves_on_from_a_winner_that_does_not_hold(dry, clock):
+    kernel = new_copy()
+
+    for length, best in ((3000, (64, 2)), (50000, (256, 4))):
+        clock(bowl(*best))
+        kernel(meta(length), meta(length))
+        assert chosen(kernel, meta(length), meta(length))[:2] == best
+
+
+def test_a_call_that_is_all_launch_times_only_its_seed(dry, clock):
+    timed = clock(lambda config: 0.005)
+    new_copy()(meta(3000), meta(3000))
+
+    assert len(timed) == 1
+
+
+def test_a_broadcast_add_over_100_lengths_builds_few_sources(dry):
+    kernel, sources = make(flat(1024), add, tensors(3, 3, 3)), set()
+
+    for length in range(100, 200):
+        arguments = meta(4, length, 72), meta(4, 1, 72).expand(4, length, 72), meta(4, length, 72)
+
+        for _ in range(4):
+            kernel(*arguments)
+            sources.add(explain(kernel, *arguments).source)
+
+    assert len(sources) <= 6
+
+
 def test_dtype_order_alignment_and_scale_are_classes_of_their_own(dry, clock):
     clock(bowl(64))
     kernel, x = make(flat(block_size()), copy, tensors(2, 2)), meta(512, 512)

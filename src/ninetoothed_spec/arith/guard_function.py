@@ -15,6 +15,11 @@ _DIVISIONS = {"floor_div": "{0} // {1} if {1} else 0", "floor_mod": "{0} % {1} i
 
 def guard_function(conditions: Iterable[Formula]) -> Callable[[Mapping[str, Any]], bool]:
     """It stops at the first condition that fails."""
+    return _compiled(tuple(conditions))
+
+
+@functools.lru_cache(256)
+def _compiled(conditions: tuple[Formula, ...]) -> Callable[[Mapping[str, Any]], bool]:
     lines: list[str] = []
 
     @functools.cache

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import threading
 
 from ninetoothed_spec.collector import uncollected
 from ninetoothed_spec.pool import Pool
+from ninetoothed_spec.runtime.frozen.sharing import shared_out
 from ninetoothed_spec.runtime.frozen.state import STATE
 from ninetoothed_spec.runtime.making import revive_loaded
 from ninetoothed_spec.runtime.runner import RUNNERS
@@ -21,20 +23,19 @@ def freeze(background: bool) -> None:
         gc.collect()
 
         with uncollected(), Pool() as pool:
-            finishers = []
+            dispatchers = [runner.dispatcher for runner in list(RUNNERS)]
+            steps = [step for each in dispatchers for step in each.steps_for(each.seen.sketches())]
 
-            for runner in (runners := list(RUNNERS)):
-                with runner.account.waiting(lambda: "`freeze()`"):
-                    finishers.append(
-                        runner.dispatcher.cover(pool, runner.dispatcher.seen.sketches())
-                    )
+            with contextlib.closing(shared_out(steps)) as ready:
+                for step in ready:
+                    step.start(pool)
 
-            for runner, finish in zip(runners, finishers):
-                with runner.account.waiting(lambda: "`freeze()`"):
-                    finish()
+            for step in steps:
+                step.finish(pool)
 
-        # Python would otherwise look through all that was built in the middle of a request.
-        gc.collect()
+            # Python would otherwise look through all that was built in the middle of a request.
+            gc.collect()
+
         STATE.set(is_frozen=True, has_background=background)
 
 

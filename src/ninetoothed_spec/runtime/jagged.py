@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch.nested._internal.nested_tensor import NestedTensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.memory import overlap
 from ninetoothed_spec.stock.lifetime import is_capturing
 
 LONGEST: Any = WeakTensorKeyDictionary()
 """For a tensor of offsets, what identifies its contents, and its longest row."""
+
+_Launch = Callable[[tuple[Any, ...], dict[str, Any]], bool]
 
 
 class Rows(NamedTuple):
@@ -62,21 +66,47 @@ def rows_of(*tensors: Any) -> list[Rows]:
     return list(map(rows, tensors))
 
 
-def may_hold_offsets(value: Any) -> bool:
-    """Also as their bytes. Watching the other dtypes would slow down every kernel's launch."""
-    return isinstance(value, torch.Tensor) and not (
-        value.dtype.is_floating_point or value.dtype is torch.bool
-    )
+class Stores:
+    """Forgets the offsets that one kernel overwrites, since its stores raise no tensor's version.
 
+    :param written: The arguments that it may write.
+    """
 
-def forget_written(arguments: Iterable[Any]) -> None:
-    """A kernel's stores do not raise a tensor's version."""
-    for argument in filter(may_hold_offsets, arguments):
-        tensor = argument.values() if argument.is_nested else argument
+    def __init__(self, signature: Signature, written: Collection[str]) -> None:
+        self._keywords = signature.keywords
+        self._is_written = [name in written for name in signature.launch_names]
+        self._needs_watching = False
 
-        for reference in LONGEST.keyrefs():
-            if (offsets := reference()) is not None and overlap(tensor, offsets):
-                LONGEST.pop(offsets, None)
+    def note(self, arguments: Iterable[Any]) -> None:
+        """After a launch."""
+        for argument in self._suspects(arguments) if LONGEST else ():
+            tensor = argument.values() if argument.is_nested else argument
+
+            for reference in LONGEST.keyrefs():
+                if (offsets := reference()) is not None and overlap(tensor, offsets):
+                    LONGEST.pop(offsets, None)
+
+    def watching(self, launch: _Launch, arguments: Iterable[Any]) -> _Launch:
+        """``launch``, which also takes note if this call or an earlier one needs that."""
+
+        def launch_and_note(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+            if (is_launched := launch(args, kwargs)) and LONGEST:
+                self.note((*args, *(kwargs[name] for name in self._keywords[len(args) :])))
+
+            return is_launched
+
+        self._needs_watching |= bool(self._suspects(arguments))
+
+        return launch_and_note if self._needs_watching else launch
+
+    def _suspects(self, arguments: Iterable[Any]) -> list[torch.Tensor]:
+        """Offsets may be written as bytes. Watching floats too would slow down every launch."""
+        return [
+            value
+            for value in itertools.compress(arguments, self._is_written)
+            if isinstance(value, torch.Tensor)
+            if not (value.dtype.is_floating_point or value.dtype is torch.bool)
+        ]
 
 
 def _longest(offsets: torch.Tensor) -> int:

@@ -10,7 +10,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 from triton.errors import TritonError
@@ -22,14 +21,15 @@ from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import read_signature
 from ninetoothed_spec.mode import FrozenError, current_mode
 from ninetoothed_spec.recent import Recent
-from ninetoothed_spec.runtime import jagged, selection
+from ninetoothed_spec.runtime import selection
 from ninetoothed_spec.runtime.binder import Binder
-from ninetoothed_spec.runtime.direct import Direct
 from ninetoothed_spec.runtime.frozen.dispatcher import Dispatcher
 from ninetoothed_spec.runtime.frozen.state import STATE
+from ninetoothed_spec.runtime.jagged import Stores
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import MAX_LAYOUTS, Layout, layout_of
 from ninetoothed_spec.runtime.planner import Planner
+from ninetoothed_spec.runtime.recent_programs import RecentPrograms
 from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.identity import Identity
@@ -65,7 +65,8 @@ class Runner:
         self.launch_known: Callable[..., bool] = lambda args, kwargs: False
         self._settled: Recent[Layout, Bound] = Recent(MAX_LAYOUTS)
         self._provisional: Recent[Layout, int] = Recent(MAX_LAYOUTS)
-        self._writes_integers = False
+        self._stores = Stores(self.signature, self.written)
+        self._recent = RecentPrograms(self.planner, self.binder)
         self._lock = threading.RLock()
         RUNNERS.add(self)
 
@@ -79,7 +80,7 @@ class Runner:
             self.account.count("fallbacks")
             self.account.log("falls back to the stock launcher, since an argument has no layout")
             self.stock.launch(*args, **kwargs)
-            self._forget_offsets(call.arguments)
+            self._stores.note(call.arguments)
 
             return
 
@@ -96,7 +97,7 @@ class Runner:
         if not (direct and direct.is_jagged and direct.launch(direct.operands(call), {})):
             self._run(call)
 
-        self._forget_offsets(call.arguments)
+        self._stores.note(call.arguments)
 
     def preview(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Bound, bool]:
         """What a call would run, and whether tuning may yet pick another schedule."""
@@ -108,6 +109,7 @@ class Runner:
             known = (
                 self._settled.get(layout)
                 or (STATE.is_frozen and self.dispatcher.choose(call))
+                or self._recent.like(call)
                 or self.planner.recall(call, layout, recurs)
             )
 
@@ -123,6 +125,7 @@ class Runner:
         """After the cache was cleared."""
         with self._lock:
             self._settled.clear()
+            self._recent.clear()
             self.planner.forget()
             self.dispatcher.forget()
 
@@ -147,36 +150,14 @@ class Runner:
             with self.planner.boundary():
                 if entry := bound.entry(call):
                     direct.remember(key, entry)
-                    self._launch_directly(direct, call)
+
+                    if not direct.is_jagged:
+                        self.launch_known = self._stores.watching(direct.launch, call.arguments)
 
     @contextlib.contextmanager
     def _waiting(self, call: Call) -> Iterator[None]:
         with self.account.waiting(functools.partial(described, call)), self._lock, uncollected():
             yield
-
-    def _launch_directly(self, direct: Direct, call: Call) -> None:
-        def launch_and_forget(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-            if (is_launched := direct.launch(args, kwargs)) and jagged.LONGEST:
-                by_keyword = (kwargs[name] for name in keywords[len(args) :])
-                jagged.forget_written(compress((*args, *by_keyword), is_written))
-
-            return is_launched
-
-        keywords, is_written = self.signature.keywords, self._is_written
-        self._writes_integers |= any(
-            map(jagged.may_hold_offsets, compress(call.arguments, is_written))
-        )
-
-        if not direct.is_jagged:
-            self.launch_known = launch_and_forget if self._writes_integers else direct.launch
-
-    def _forget_offsets(self, arguments: tuple[Any, ...]) -> None:
-        if jagged.LONGEST:
-            jagged.forget_written(compress(arguments, self._is_written))
-
-    @functools.cached_property
-    def _is_written(self) -> list[bool]:
-        return [name in self.written for name in self.signature.launch_names]
 
     def _find_written(self) -> frozenset[str]:
         parameters, writes = self.signature.parameters, self.planner.effects.writes
@@ -231,6 +212,10 @@ class Runner:
         if bound is None:
             bound, is_settled = self._check_and_run(call, layout, recurs, may_time)
 
+            with self.planner.boundary():
+                if is_settled and not bound.program.is_provisional:
+                    self._recent.add(call, bound.program)
+
         calls = self._provisional.pop(layout, 0) + 1
 
         if bound.program.is_provisional:
@@ -247,17 +232,17 @@ class Runner:
         return bound
 
     def _recall_and_run(self, call: Call, layout: Layout, recurs: bool) -> Bound | None:
-        """An earlier call of this layout passed the checks, but for where a CPU tensor lies."""
+        """An earlier call like it passed the checks, but for where a CPU tensor lies."""
         is_on_host = any(tensor.is_cpu and tensor.numel() for tensor in call.tensors.values())
 
         if is_on_host and not self.stock.is_interpreted:
             return None
 
-        if (bound := self.planner.recall(call, layout, recurs)) is None:
+        if (bound := self._recent.like(call) or self.planner.recall(call, layout, recurs)) is None:
             return None
 
         try:
-            bound.run(call)
+            self.planner.launch(bound, call)
         except UNUSABLE:
             return None
 

@@ -376,6 +376,16 @@ class Variants:
             pair for pair in schedule.constants if parameters[pair[0]].role is Role.SIZE
         )
 
+    def premises_of(self, call: Call, schedule: Schedule, changes: Changes) -> Premises:
+        """As :meth:`select` finds them, without the hint."""
+        numbers = call.numbers(schedule)
+        live, ranges = (
+            self._freeing(numbers, changes.varied),
+            Ranges(self.kernel, numbers, numbers[PROGRAMS]),
+        )
+
+        return self.premises(call, numbers, live, _widths(call, numbers, ranges, live))
+
     def premises(
         self, call: Call, numbers: Mapping[str, Any], live: Live, widths: Widths
     ) -> Premises:

@@ -102,13 +102,13 @@ class Stored:
             entries = dict.fromkeys([entry, *(cache.load(name) or ())])
             cache.save(name, tuple(entries)[:_MAX_PROGRAMS_PER_CLASS])
 
-    def typed(self, key: Any, build: Callable[[], tuple[Program, ...]]) -> tuple[Program, ...]:
-        """A frozen kernel's programs.
+    def typed(self, key: Any, build: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """Some of a frozen kernel's programs.
 
         :param key: Plain data, or ``None`` if they are not to be kept.
         """
-        name = key and cache.name_for("program", self._kernel, encode(key), current_device())
-        programs: tuple[Program, ...] | None = cache.load(name, RECORDS) if name else None
+        name = self._typed_name(key) if key else None
+        programs: tuple[Any, ...] | None = cache.load(name, RECORDS) if name else None
 
         if programs is None:
             programs = build()
@@ -117,6 +117,9 @@ class Stored:
                 cache.save(name, programs)
 
         return programs
+
+    def has_typed(self, key: Any) -> bool:
+        return bool(key) and (cache.folder() / self._typed_name(key)).exists()
 
     @property
     def sketches_name(self) -> str:
@@ -129,6 +132,9 @@ class Stored:
             table.clear()
 
         self._layouts_left = MAX_SAVED_LAYOUTS
+
+    def _typed_name(self, key: Any) -> str:
+        return cache.name_for("program", self._kernel, encode(key), current_device())
 
     def _layout_name(self, layout: Layout) -> str:
         return cache.name_for("layout", self._kernel, gpu_name(), layout[1:])

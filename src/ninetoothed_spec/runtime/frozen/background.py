@@ -1,53 +1,22 @@
-"""Has better programs compiled in another process, since a thread would hold up Python's others."""
+"""Has better programs compiled while the process serves."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import itertools
 import logging
-import multiprocessing
-import os
 import queue
-import subprocess
-import sys
 import threading
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import Any
 
-from ninetoothed_spec.compiler.binary import Binary, Encoding
-from ninetoothed_spec.compiler.codec import decode
-from ninetoothed_spec.compiler.device import Device, current_device
-from ninetoothed_spec.compiler.program import Program
-from ninetoothed_spec.runtime import stored
-from ninetoothed_spec.runtime.frozen.sketch import Sketch
-from ninetoothed_spec.runtime.loader import settings
-from ninetoothed_spec.runtime.planner import Planner
+from ninetoothed_spec.runtime.frozen.process import Job, Process, Reply
 from ninetoothed_spec.tally import LOGGER
 
 IDLE_SECONDS = 60
-"""After this long without a job the process ends, and frees its memory."""
+"""After this long without a job the other process ends, and frees its memory."""
 
-Reply = tuple[Program, tuple[float, ...], tuple[Binary, ...]]
-"""A program, its point, and the code of each launch."""
-
-
-class Job(NamedTuple):
-    """:param kernel: The arguments of its runner.
-    :param seen: The earlier calls of the same typing.
-    """
-
-    kernel: tuple[Any, ...]
-    sketch: Sketch
-    seen: tuple[Sketch, ...]
-    device: Device
-
-
-def job_for(planner: Planner, sketch: Sketch, seen: Sequence[Sketch]) -> Job:
-    stock, *rest = planner.made_from
-
-    return Job((dataclasses.replace(stock), *rest), sketch, tuple(seen), current_device())
+_NICENESS = 10
 
 
 class Background:
@@ -55,18 +24,17 @@ class Background:
 
     def __init__(self) -> None:
         self._numbers = itertools.count()
-        self._settings = repr(settings())
         self._is_stopped = False
+        self._process: Process | None = None
         self.start_anew()
 
     def start_anew(self) -> None:
         """Also in a forked child, which has neither the thread nor the process."""
-        if connection := vars(self).get("_connection"):
-            connection.close()
+        if self._process:
+            self._process.connection.close()
 
         self._jobs: queue.PriorityQueue[tuple[Any, ...]] = queue.PriorityQueue()
-        self._connection: Connection | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process = None
         self._starting = threading.Lock()
 
     def ask(self, job: Job, deliver: Callable[[Sequence[Reply]], None], is_urgent: bool) -> None:
@@ -86,7 +54,7 @@ class Background:
         self._jobs.put((-1, next(self._numbers), None, None))
 
         if process := self._process:
-            process.kill()
+            process.popen.kill()
 
     def _work(self) -> None:
         while not self._is_stopped:
@@ -99,8 +67,12 @@ class Background:
 
             try:
                 if job is not None:
-                    deliver(self._replies_to(job))
+                    self._process = self._process or Process(_NICENESS)
+                    deliver(self._process.do(job)[1])
             except Exception as error:
+                if isinstance(error, OSError | EOFError):
+                    self._end_process()
+
                 level = logging.DEBUG if self._is_stopped else logging.WARNING
                 LOGGER.log(level, "%s: no better program, after %r", job.kernel[0].label, error)
             finally:
@@ -108,46 +80,8 @@ class Background:
 
         self._end_process()
 
-    def _replies_to(self, job: Job) -> Sequence[Reply]:
-        connection = self._connection or self._start_process()
-
-        try:
-            connection.send((self._settings, job))
-            is_built, text = connection.recv()
-        except (OSError, EOFError):
-            self._end_process()
-
-            raise
-
-        if not is_built:
-            raise RuntimeError(text)
-
-        replies: Sequence[Reply] = decode(text, (*stored.RECORDS, Binary, Encoding))
-
-        return replies
-
-    def _start_process(self) -> Connection:
-        """Unlike ``multiprocessing``'s own, it does not run the user's script a second time."""
-        ours, theirs = multiprocessing.Pipe()
-        variables = {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-        command = [sys.executable, "-m", f"{__package__}.worker", str(theirs.fileno())]
-        streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-
-        with theirs:
-            self._connection = ours
-            self._process = subprocess.Popen(
-                command, env=os.environ | variables, pass_fds=[theirs.fileno()], **streams
-            )
-
-        return ours
-
     def _end_process(self) -> None:
-        connection, process = self._connection, self._process
-        self._connection = self._process = None
-
-        if connection:
-            connection.close()
+        process, self._process = self._process, None
 
         if process:
-            process.kill()
-            process.wait()
+            process.close()

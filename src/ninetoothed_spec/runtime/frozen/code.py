@@ -11,12 +11,13 @@ import triton
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import mangle_type
 
+from ninetoothed_spec.arith.guard_function import guard_function
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler.binary import Binary, Encoding, typed_source
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.program import Argument, Descriptor, Integer, Launch, Program, Scalar
 from ninetoothed_spec.runtime.direct import Direct
-from ninetoothed_spec.runtime.frozen.keys import constant_key, scalar_type
+from ninetoothed_spec.runtime.keys import constant_key, scalar_type
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import is_portable
 from ninetoothed_spec.runtime.loader import Loaded, Loader, binary_of, onto_device
@@ -123,6 +124,14 @@ class Compiled(NamedTuple):
     holds: Callable[[Mapping[str, Any]], bool]
     rank: int
     point: tuple[float, ...]
+
+    @staticmethod
+    def of(
+        program: Program, codes: Sequence[Code], rank: int, point: tuple[float, ...]
+    ) -> Compiled:
+        holds = guard_function(check.condition for check in program.guard)
+
+        return Compiled(program, tuple(codes), holds, rank, point)
 
 
 class Served(Bound):

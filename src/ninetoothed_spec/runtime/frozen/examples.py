@@ -19,8 +19,8 @@ from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import Param, evaluate
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.runtime.binder import Binder
-from ninetoothed_spec.runtime.frozen.keys import typing_of
 from ninetoothed_spec.runtime.frozen.sketch import Sketch, size_names
+from ninetoothed_spec.runtime.keys import typing_of
 from ninetoothed_spec.runtime.selection import Variants
 
 _FEW = 7
@@ -100,16 +100,16 @@ class Examples:
     def of_other_lengths(self) -> Example:
         return self._example(self._outer)
 
-    def of_other_batches(self) -> list[Example]:
+    def of_other_batches(self) -> Example | None:
         """A size of 1 takes much work away, so the other examples keep it."""
-        return [self._example([*self._outer, *self._ones])] if self._ones else []
+        return self._example([*self._outer, *self._ones]) if self._ones else None
 
     def of_other_strides(self) -> Example:
         """Also since a batch of one does not show whether a tensor is broadcast along it."""
         return self._example([*self._outer, *self._ones], gap=ALIGNMENT)
 
-    def of_other_widths(self) -> list[Example]:
-        return [self._example([*self._outer, *self._ones, *self._inner])] if self._inner else []
+    def of_other_widths(self) -> Example | None:
+        return self._example([*self._outer, *self._ones, *self._inner]) if self._inner else None
 
     def _example(self, groups: Sequence[_Group], gap: int = 0) -> Example:
         sizes: dict[Dim, int] = {}

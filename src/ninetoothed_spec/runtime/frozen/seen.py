@@ -12,8 +12,8 @@ from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.codec import encode
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.recent import Recent
-from ninetoothed_spec.runtime.frozen.keys import region_of, typing_of
 from ninetoothed_spec.runtime.frozen.sketch import RECORDS, Sketch
+from ninetoothed_spec.runtime.keys import region_of, typing_of
 from ninetoothed_spec.runtime.planner import Planner
 
 MAX_TYPINGS = 1024

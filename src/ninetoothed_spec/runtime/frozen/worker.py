@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import os
 import sys
 from collections.abc import Hashable, Iterator
@@ -18,16 +19,15 @@ from ninetoothed_spec.compiler.device import Device
 from ninetoothed_spec.compiler.workload import WARP_SIZE
 from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.recent import Recent
-from ninetoothed_spec.runtime.frozen.background import Job, Reply
 from ninetoothed_spec.runtime.frozen.builder import Builder
+from ninetoothed_spec.runtime.frozen.process import Job, Reply
 from ninetoothed_spec.runtime.loader import settings
 from ninetoothed_spec.runtime.runner import Runner
 from ninetoothed_spec.stock.cpu import AbsentDevice
+from ninetoothed_spec.tally import TALLY
 from ninetoothed_spec.tuning.timing import UNUSABLE
 
-_NICENESS = 10
-
-_builders: Recent[Hashable, tuple[Runner, Builder]] = Recent(64)
+_builders: Recent[Hashable, Builder] = Recent(64)
 
 
 @functools.cache
@@ -51,15 +51,12 @@ def _replies(job: Job) -> Iterator[Reply]:
 
     if (key := (stock.text, stock.label, identity, without, job.device)) not in _builders:
         runner = Runner(*job.kernel)
-        _builders[key] = runner, Builder(runner.planner, runner.binder)
-
-    runner, builder = _builders[key]
-    seen = [sketch.bound(runner.binder) for sketch in job.seen]
+        _builders[key] = Builder(runner.planner, runner.binder)
 
     with Pool() as pool:
-        pending = list(builder.fast(pool, job.sketch, seen, ranks=()))
+        pending = _builders[key].start(pool, job.task, job.is_kept)
 
-    for compiled, jobs in pending:
+    for compiled, jobs in () if job.is_kept else pending:
         with contextlib.suppress(*UNUSABLE):
             for each in jobs:
                 each.result()
@@ -81,15 +78,17 @@ def _serve(connection: Connection) -> None:
                 if wanted != repr(settings()):
                     raise RuntimeError("Triton's settings differ from those in the environment.")
 
-                reply = True, encode(tuple(_replies(job)))
+                before, text = TALLY["compilations"], encode(tuple(_replies(job)))
+                reply: tuple[int | None, str] = TALLY["compilations"] - before, text
             except Exception as error:
-                reply = False, f"{type(error).__name__}: {error}"
+                reply = None, f"{type(error).__name__}: {error}"
 
             connection.send(reply)
 
 
 if __name__ == "__main__":
-    os.nice(_NICENESS)
+    os.nice(int(sys.argv[2]))
     # A fault is reported to the other process.
     os.environ["NINETOOTHED_SPEC"] = "strict"
+    gc.freeze()
     _serve(Connection(int(sys.argv[1])))
