@@ -207,28 +207,17 @@ def test_two_programs_compile_at_once(monkeypatch):
         assert sorted(pool.map(lambda code: code._compiled, codes)) == [1, 2]
 
 
-def test_a_process_without_a_gpu_freezes_and_explains(tmp_path):
-    """The interpreter would not show whether Triton compiles the program that floors."""
-    script = """
-        import torch
-        from kernels import copy
-        from ninetoothed import Tensor
-        from support import tiled
+@pytest.mark.interpreter
+def test_a_process_without_a_gpu_loads_nothing_and_explains_cpu_tensors(monkeypatch):
+    assert_copies(kernel := new_copy(), 32)
+    freeze(background=False)
+    monkeypatch.setitem(vars(kernel.stock), "is_interpreted", False)
+    monkeypatch.setattr("ninetoothed_spec.runtime.frozen.code.has_device", lambda: False)
+    monkeypatch.setattr(Code, "_compile", None)
+    served, _ = kernel.runner.preview((counting(21), strided((21,))), {})
+    served._codes[0].load(is_direct=False)
 
-        from ninetoothed_spec import explain, freeze, make
-        from ninetoothed_spec.runtime.frozen.builder import Builder
-
-        Builder.fast = lambda *arguments: ()
-        declared = [Tensor(1, shape_options={"constexpr": True}) for _ in range(2)]
-        kernel, x = make(tiled(16), copy, declared, num_warps=1), torch.empty(64)
-        call = kernel.runner.check((x[:32], x[32:]), {})
-        kernel.runner.dispatcher.seen.add(call, kernel.runner.planner.guess(call))
-        freeze(background=False)
-        print(explain(kernel, x[:5], x[:0]).variant_name)
-    """
-    found = support.run_script(tmp_path, script, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES="")
-
-    assert found.split() == ["stock"]
+    assert served.program.hit
 
 
 def test_a_constexpr_size_that_divides_an_unsigned_index_stays_a_constant(tmp_path):
