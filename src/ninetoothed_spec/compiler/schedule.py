@@ -198,7 +198,9 @@ class Schedule:
         """Whether it suits only calls of about one size, though its guard lets others through."""
         rows = len(self.walk) > 1 or self.copies or self.moves_rows or self.spreads
 
-        return bool(rows or self.stacking or self.shares or self.descriptors or self.edges)
+        forms = self.stacking or self.shares or self.descriptors or self.edges or self.stages
+
+        return bool(rows or forms)
 
     def for_passes(self) -> Schedule:
         """Without what no pass reads, so that schedules that differ in it share a variant."""

@@ -270,7 +270,7 @@ class Planner:
 
         def in_authors_form(call: Call, schedule: Schedule, recurs: bool) -> Bound:
             """Another may need more shared memory than the author's tiles leave."""
-            off = replace(schedule, without=schedule.without | {"padding", "reorder"})
+            off = replace(schedule, without=schedule.without | {"padding", "reorder", "stages"})
 
             return self.specialized(call, plainer(off), recurs)
 

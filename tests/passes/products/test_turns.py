@@ -107,3 +107,11 @@ def test_operands_that_stay_in_the_cache_need_no_bands(depth, is_banded):
     report = explain(matmul().kernel, meta(4096, depth), meta(depth, 4096), meta(4096, 4096))
 
     assert ("bands" in fired(report)) == is_banded
+
+
+@pytest.mark.parametrize(("multiprocessors", "stages"), [(3, ["8"]), (1, [])])
+def test_a_program_with_a_multiprocessor_to_itself_loads_further_ahead(multiprocessors, stages):
+    with on_a_gpu_of(multiprocessors, {"persist.MIN_TILE": 10**6}):
+        report = matmul(num_stages=2)(whole(16, 96), whole(96, 32), result(16, 32))
+
+    assert re.findall(r"num_stages=(\d+)", report.source) == stages

@@ -10,6 +10,7 @@ from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dots import dot_operands, fed_dots
 from ninetoothed_spec.ir.edit import with_stages
+from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.flow import Step
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Statement
@@ -18,6 +19,7 @@ from ninetoothed_spec.passes.products.findings import is_large_product
 from ninetoothed_spec.passes.products.form import product_loops
 from ninetoothed_spec.passes.products.sizes import (
     count_stages,
+    count_steps,
     has_open_stages,
     pipeline_bytes,
     step_bytes,
@@ -32,6 +34,9 @@ _WARP_GROUP = 4
 _PROGRAMS, _OTHER_BYTES = 3, 2**13
 """So many programs of one warp group hide one another's exponentials. Each has its queries too."""
 
+_IN_FLIGHT_BYTES = 2**16
+"""What a program must load ahead if no other program hides its waits."""
+
 
 @dataclass(frozen=True)
 class Stages(Pass):
@@ -43,7 +48,7 @@ class Stages(Pass):
         loops = product_loops(variant.kernel) if is_large_product(variant, call) else []
         chosen, count = call.chosen, call.num_stages
 
-        if len(loops) != 1 or not has_open_stages(loops[0]) or not chosen.descriptors:
+        if len(loops) != 1 or not has_open_stages(loops[0]):
             return (), ()
 
         room = call.device.shared_bytes // _PROGRAMS - _OTHER_BYTES
@@ -51,8 +56,12 @@ class Stages(Pass):
 
         if chosen.residents:
             count = count_stages(variant, call)
+        elif _waits_alone(variant, call, loops[0]):
+            wanted = 1 + -(-_IN_FLIGHT_BYTES // step_bytes(variant))
+            count = max(count, min(wanted, count_stages(variant, call)))
         elif (
             is_crowded
+            and chosen.descriptors
             and fed_dots(loops[0])
             and call.num_warps == _WARP_GROUP
             and not (chosen.delays or chosen.shares)
@@ -74,3 +83,16 @@ class Stages(Pass):
         return replace(kernel, body=kernel.flow.rebuilt(rewrite)), [
             Remark(self.name, True, f"the product's loop has {count} stages")
         ]
+
+
+def _waits_alone(variant: Variant, call: Workload, loop: Step) -> bool:
+    """Whether each program of a plain product has a multiprocessor, and a long loop, to itself."""
+    grid, steps = variant.kernel.grid, count_steps(loop, call) or 0
+
+    return (
+        isinstance(grid, Normal)
+        and grid.value.evaluate(call.values) <= call.device.multiprocessors
+        and steps > 2 * call.num_stages
+        and step_bytes(variant) > 0
+        and not (fed_dots(loop) or call.chosen.shares)
+    )
