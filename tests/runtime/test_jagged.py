@@ -8,7 +8,7 @@ from kernels import copy, tensors
 from ninetoothed import Tensor
 from support import DEVICE, counting, tiled
 
-from ninetoothed_spec import make
+from ninetoothed_spec import VerificationError, make
 from ninetoothed_spec.runtime.runner import Runner
 
 
@@ -52,6 +52,19 @@ def test_offsets_that_a_kernel_writes_are_read_again():
     for numbers in [(0, 4, 8, 12)] * 2 + [(0, 1, 1, 12)]:
         write(new_offsets(*numbers), offsets)
         assert copied(offsets) == 12
+
+
+def test_verify_finds_offsets_that_changed_behind_pytorchs_back(monkeypatch):
+    offsets = new_offsets(0, 4, 8, 12)
+    assert copied(offsets) == 12
+    offsets.data[1:3] = 1
+    monkeypatch.setenv("NINETOOTHED_SPEC", "verify")
+
+    with pytest.raises(VerificationError, match="increment_version"):
+        copied(offsets)
+
+    torch.autograd.graph.increment_version(offsets)
+    assert copied(offsets) == 12
 
 
 def test_inference_tensors_have_no_version_and_are_read_once_a_call(reads):

@@ -11,7 +11,8 @@ from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.runtime.frozen.sharing import shared_out
 from ninetoothed_spec.runtime.frozen.state import STATE
 from ninetoothed_spec.runtime.making import revive_loaded
-from ninetoothed_spec.runtime.runner import RUNNERS
+from ninetoothed_spec.runtime.runner import RUNNERS, Runner
+from ninetoothed_spec.stock.generate import LOCK
 
 _lock = threading.Lock()
 
@@ -23,7 +24,7 @@ def freeze(background: bool) -> None:
         gc.collect()
 
         with uncollected(), Pool() as pool:
-            dispatchers = [runner.dispatcher for runner in list(RUNNERS)]
+            dispatchers = [runner.dispatcher for runner in _runners()]
             steps = [step for each in dispatchers for step in each.steps_for(each.seen.sketches())]
 
             with contextlib.closing(shared_out(steps)) as ready:
@@ -44,5 +45,11 @@ def unfreeze() -> None:
         if STATE.is_frozen:
             STATE.set(is_frozen=False)
 
-            for runner in list(RUNNERS):
+            for runner in _runners():
                 runner.planner.forget_direct()
+
+
+def _runners() -> list[Runner]:
+    """Another thread may be making a kernel."""
+    with LOCK:
+        return list(RUNNERS)

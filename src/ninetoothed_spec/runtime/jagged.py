@@ -12,6 +12,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.memory import overlap
+from ninetoothed_spec.mode import Mode, VerificationError, current_mode
 from ninetoothed_spec.stock.lifetime import is_capturing
 
 LONGEST: Any = WeakTensorKeyDictionary()
@@ -120,5 +121,11 @@ def _longest(offsets: torch.Tensor) -> int:
         known = LONGEST[offsets] = contents, int(offsets.diff().max().item())
 
     longest: int = known[1]
+
+    if current_mode() is Mode.VERIFY and longest != offsets.diff().max().item():
+        raise VerificationError(
+            "A jagged tensor's offsets have changed, and their version has not. After writing "
+            "them outside PyTorch, call `torch.autograd.graph.increment_version(offsets)`."
+        )
 
     return longest

@@ -31,7 +31,7 @@ class RecentPrograms:
         self._known: Recent[Hashable, tuple[Program, Callable[[Mapping[str, Any]], bool], Effects]]
         self._known = Recent(_MAX_KEYS)
 
-    def like(self, call: Call) -> Bound | None:
+    def like(self, call: Call, is_preview: bool = False) -> Bound | None:
         if not self._known or has_far_scalar(call):
             return None
 
@@ -39,7 +39,9 @@ class RecentPrograms:
             return None
 
         program, holds, effects = known
-        self._binder.check(call, effects, not self._planner.loader.stock.is_interpreted)
+        self._binder.check(
+            call, effects, not (is_preview or self._planner.loader.stock.is_interpreted)
+        )
 
         return self._planner.bind(program, call) if holds(call.numbers(program.schedule)) else None
 

@@ -109,7 +109,7 @@ class Runner:
             known = (
                 self._settled.get(layout)
                 or (STATE.is_frozen and self.dispatcher.choose(call, is_preview=True))
-                or self._recent.like(call)
+                or self._recent.like(call, is_preview=True)
                 or self.planner.recall(call, layout, recurs)
             )
 

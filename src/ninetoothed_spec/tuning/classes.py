@@ -21,6 +21,8 @@ from ninetoothed_spec.stock.generate import Stock
 # Fewer programs than this leave a GPU idle either way, and more fill it many times over.
 _FEW_PROGRAMS, _MANY_PROGRAMS = 4**3, 4**9
 
+_FEW_ROWS = 16
+
 
 class Classifier:
     """Sorts calls into classes for which one configuration is likely to be the best."""
@@ -65,8 +67,12 @@ class Classifier:
         # Among several block sizes, the best depend more on how the programs fill the GPU.
         octaves = 4 if is_coarse and len(self._spans) < 2 else 2
         parts: list[Any] = [_rounded(grid, _FEW_PROGRAMS, _MANY_PROGRAMS, octaves)]
-        spans = self.spans(values).items()
-        parts += [_rounded(n, *self._bounds[name], 1 + is_coarse) for name, n in spans]
+
+        for name, span in self.spans(values).items():
+            low, high = self._bounds[name]
+            # A span leaves out the first tile, and a tile's height may shrink below its block.
+            coarse = _rounded(span + values[name], min(low, _FEW_ROWS), high, 2)
+            parts.append(coarse if is_coarse else _rounded(span, low, high, 1))
 
         for parameter in self._parameters:
             value = values[parameter.name]
