@@ -1,5 +1,6 @@
 """Tests run on the GPU if there is one, and on Triton's interpreter otherwise."""
 
+import gc
 import os
 
 import hypothesis
@@ -19,6 +20,21 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="go on where the quick run stops")
+
+
+@pytest.fixture
+def is_thorough(request):
+    return request.config.getoption("--thorough")
+
+
+def pytest_collection_finish():
+    # Otherwise the collector spends a quarter of the time on the imported modules.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):

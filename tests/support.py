@@ -1,5 +1,6 @@
 """Shared by the tests: tensors with margins, and comparison with stock."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -11,6 +12,7 @@ from unittest import mock
 
 import ninetoothed
 import torch
+from fuzz.shortcuts import shortcuts
 
 import ninetoothed_spec
 from ninetoothed_spec.passes import divisible
@@ -25,6 +27,9 @@ DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
 MARGIN = 2048
 
 SENTINEL = -77
+
+# Python otherwise spends a third of PyTorch's import in its collector.
+_FEWER_COLLECTIONS = "import gc; gc.set_threshold(200_000)\n"
 
 
 def strided(shape, strides=None, offset=0, dtype=torch.float32):
@@ -88,7 +93,10 @@ class Pair:
 
     def __call__(self, *args, **kwargs):
         expected = copies(args)
-        self.stock(*expected, **kwargs)
+
+        with shortcuts() if DEVICE == "cpu" else contextlib.nullcontext():
+            self.stock(*expected, **kwargs)
+
         self.kernel(*args, **kwargs)
         assert_same_memory(args, expected)
 
@@ -111,7 +119,7 @@ def body_of(source):
 def run_script(folder, script, **environment):
     """Run Python in a process of its own. A variable that is ``None`` is removed."""
     path = folder / "script.py"
-    path.write_text(textwrap.dedent(script))
+    path.write_text(_FEWER_COLLECTIONS + textwrap.dedent(script))
     environment.setdefault("PYTHONPATH", os.pathsep.join(sys.path))
     variables = {k: v for k, v in {**os.environ, **environment}.items() if v is not None}
     result = subprocess.run([sys.executable, path], env=variables, capture_output=True, text=True)

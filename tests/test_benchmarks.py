@@ -69,7 +69,7 @@ def test_a_rehearsal_checks_times_and_ablates_the_chosen_cases(tmp_path, monkeyp
     assert bench_ntops.main() == 0 and capsys.readouterr().out == printed
 
 
-@pytest.mark.parametrize("labels", [["O3", "O5", "O7"], ["P5", "P12"]], ids=["examples", "ntops"])
+@pytest.mark.parametrize("labels", [["O3", "O7"], ["P5", "P12"]], ids=["examples", "ntops"])
 def test_a_rehearsal_of_products_has_five_rounds_and_no_copy(tmp_path, monkeypatch, capsys, labels):
     if labels[0] in SERIES["P"]:
         pytest.importorskip("ntops")

@@ -8,6 +8,7 @@ import dataclasses
 import math
 import os
 import runpy
+import weakref
 
 import pytest
 from fuzz import (
@@ -24,7 +25,7 @@ from fuzz import (
 from fuzz.compare import FailureError
 from fuzz.faults import without_barriers
 from fuzz.memory import Memory, fill_buffers
-from fuzz.programs import FAMILIES, draw_program
+from fuzz.programs import FAMILIES, as_served, draw_program
 from fuzz.races import find_race
 from fuzz.reach import all_rewrites
 from fuzz.run import check
@@ -94,8 +95,11 @@ def run_until(is_enough, drawn):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_no_difference_from_stock_where_each_rewrite_changes_a_kernel(monkeypatch, family):
-    monkeypatch.setattr(subjects, "EXAMINED_EVERY", 1)
+def test_no_difference_from_stock_where_each_rewrite_changes_a_kernel(
+    monkeypatch, family, is_thorough
+):
+    """The quick run stops after a few kernels, whichever rewrites they have met."""
+    monkeypatch.setattr(subjects, "EXAMINED_EVERY", 1 if is_thorough else 10**6)
     others = set(all_rewrites()).difference(*SCHEDULES.values())
     wanted = others if family is families.draw_ordered else SCHEDULES.get(family, set())
 
@@ -103,6 +107,9 @@ def test_no_difference_from_stock_where_each_rewrite_changes_a_kernel(monkeypatc
 
     if family in SLOW_FAMILIES:
         drawn, hits = map(at_its_most_scheduled, drawn), 6
+
+    if not is_thorough:
+        hits, wanted = hits // 2, set()
 
     run_until(lambda tally: tally["hits"] >= hits and wanted <= set(tally), drawn)
 
@@ -112,6 +119,15 @@ def at_its_most_scheduled(program):
     options = {"size": "large", "regroups": True, "hint": "inferred", "tuned_sizes": ()}
 
     return dataclasses.replace(program, calls=program.calls[:1], options=program.options | options)
+
+
+def test_no_difference_once_frozen(monkeypatch):
+    monkeypatch.setattr(runner, "RUNNERS", own := weakref.WeakSet())
+    monkeypatch.setattr("ninetoothed_spec.runtime.freezing.RUNNERS", own)
+    lanewise = programs(HERE, {families.draw_lanewise: 1})
+    served = (as_served(program, seed) for seed, program in enumerate(lanewise, SEED))
+
+    run_until(lambda tally: tally["served: fast"] and tally["served: general"], served)
 
 
 def test_no_difference_after_tuning():

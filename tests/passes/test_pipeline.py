@@ -26,14 +26,16 @@ CASES = {
 
 @pytest.mark.usefixtures("large")
 @pytest.mark.parametrize("case", CASES)
-def test_any_passes_may_be_switched_off(case):
+def test_any_passes_may_be_switched_off(case, is_thorough):
     (pair, args), sources = CASES[case](), set()
     kernel = pair.kernel
 
     steps = [name for name in OPTIONAL if case == "product" or name not in OF_PRODUCTS]
 
     for position, name in enumerate(steps):
-        for names in ([name], steps[position:]):
+        ways = [[name], steps[position:]]
+
+        for names in ways if is_thorough else [ways[position % 2]]:
             pair.kernel = kernel.without(*names)
             report = pair(*args)
             sources.add(report.source)

@@ -215,7 +215,7 @@ def test_a_new_class_stops_when_its_neighbours_winner_holds(dry, clock):
 
 
 def test_a_product_of_one_row_is_not_in_the_class_of_a_full_tile(dry):
-    kernel = matmul.prepare(meta(1, 64), meta(64, 64)).build(make, 2)
+    kernel = linear.matmul.prepare(meta(1, 64), meta(64, 64)).build(make, 2)
     calls = (
         kernel.runner.check((meta(m, 64), meta(64, 64), meta(m, 64)), {}) for m in (1, 16, 128)
     )

@@ -10,7 +10,7 @@ from functools import cached_property
 from ninetoothed_spec.arith.polynomial import ONE, Division, Level, Polynomial
 from ninetoothed_spec.compiler.program import Buffer, Staging
 from ninetoothed_spec.compiler.schedule import Bands
-from ninetoothed_spec.ir.expr import Binary, Expr, Normal, Param, walk
+from ninetoothed_spec.ir.expr import Binary, Code, Expr, Normal, Param, walk
 from ninetoothed_spec.ir.flow import Flow, Helper
 from ninetoothed_spec.ir.flow_builder import build_flow
 from ninetoothed_spec.ir.scopes import names_bound_by
@@ -121,6 +121,15 @@ class Kernel:
         parameters = [part for part in self.parts if isinstance(part, Param)]
 
         return [e for e in walk([self.grid, *limits, *parameters]) if e.is_uniform]
+
+    @cached_property
+    def mentioned(self) -> frozenset[str]:
+        """The names in the application's own code, which leaves out what the sites stand for."""
+        own = (statement.node for statement in statements_of(self.body))
+        from_data = (part.node for part in self.parts if isinstance(part, Code))
+        nodes = (node for tree in (*own, *from_data) for node in ast.walk(tree))
+
+        return frozenset(node.id for node in nodes if isinstance(node, ast.Name))
 
     @cached_property
     def obstacle(self) -> str | None:

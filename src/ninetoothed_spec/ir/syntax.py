@@ -61,10 +61,6 @@ def literal(value: int) -> ast.expr:
     return ast.UnaryOp(ast.USub(), ast.Constant(-value)) if value < 0 else ast.Constant(value)
 
 
-def names_in(tree: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-
-
 def bound_names(tree: ast.AST) -> list[str]:
     """The names that ``tree`` assigns to or deletes, or whose items it assigns to."""
     names = []

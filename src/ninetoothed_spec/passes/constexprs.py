@@ -8,11 +8,11 @@ from dataclasses import replace
 from ninetoothed_spec.arith.formula import call
 from ninetoothed_spec.compiler.program import Check
 from ninetoothed_spec.guards.formulas import uniform_formulas
-from ninetoothed_spec.ir.expr import Alias, Binary, Code, Expr, Lane, Param, walk
+from ninetoothed_spec.guards.tiles import find_tilings
+from ninetoothed_spec.ir.expr import Alias, Binary, Expr, Lane, Param, walk
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
-from ninetoothed_spec.ir.statements import Index, map_expressions, statements_of
-from ninetoothed_spec.ir.syntax import names_in
+from ninetoothed_spec.ir.statements import Index, map_expressions
 from ninetoothed_spec.remarks import Remark
 
 NAME = "constexpr"
@@ -31,10 +31,16 @@ def freeable_sizes(kernel: Kernel) -> frozenset[str]:
     # Triton divides an unsigned index from data by a constant, but not by an int32.
     needed += (e for d in kernel.divisions if d.is_opaque for e in d.operands if not e.is_opaque)
     needed += (size for _, _, size in kernel.tiles if not isinstance(size, Param))
-    own = (statement.node for statement in statements_of(kernel.body))
-    from_data = (part.node for part in kernel.parts if isinstance(part, Code))
 
-    return sizes.difference(_parameters_in(needed), *map(names_in, (*own, *from_data)))
+    return sizes - _parameters_in(needed) - kernel.mentioned
+
+
+def cut_by_constants(kernel: Kernel, freed: frozenset[str]) -> set[str]:
+    """The sizes whose tiles are as long as a size that stays a constant, as a head's halves are."""
+    kept = _constexpr_sizes(kernel) - freed
+    spans = (tiling.span for tiling in find_tilings(kernel) if kept & _parameters_in([tiling.step]))
+
+    return _parameters_in(spans)
 
 
 def freed(kernel: Kernel, sizes: Collection[str]) -> Kernel:

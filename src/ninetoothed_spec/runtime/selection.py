@@ -167,7 +167,7 @@ class Variants:
             premises, and is given the function that runs them.
         """
         numbers = call.numbers(schedule)
-        live = self._freeing(numbers, changes.varied)
+        live = self._freeing(numbers, changes)
 
         if live.kernel.obstacle or numbers[PROGRAMS] <= 0:
             reason = live.kernel.obstacle or "the grid is empty, so nothing runs"
@@ -258,9 +258,9 @@ class Variants:
         if program.schedule.constants:
             self._shapes.add(self._sizes_among(program.schedule))
 
-    def _freeing(self, numbers: Mapping[str, Any], varied: frozenset[str]) -> Live:
+    def _freeing(self, numbers: Mapping[str, Any], changes: Changes) -> Live:
         """A size that fills its tile needs no mask, and has few such values."""
-        if not (sizes := self.freeable & varied):
+        if not (sizes := self.freeable & changes.varied):
             return self.live(numbers)
 
         kept = (
@@ -269,7 +269,9 @@ class Variants:
             if isinstance(size, Param)
             and (self._given is not None or evaluate(lanes, numbers) == numbers[size.name])
         )
-        live, holds = self.live(numbers, sizes.difference(kept)), Evaluation(numbers)
+        sizes = sizes.difference(kept)
+        sizes -= constexprs.cut_by_constants(self.kernel, sizes) - changes.changing
+        live, holds = self.live(numbers, sizes), Evaluation(numbers)
 
         return live if all(holds(check.condition) for check in live.guard) else self.live(numbers)
 
@@ -380,7 +382,7 @@ class Variants:
         """As :meth:`select` finds them, without the hint."""
         numbers = call.numbers(schedule)
         live, ranges = (
-            self._freeing(numbers, changes.varied),
+            self._freeing(numbers, changes),
             Ranges(self.kernel, numbers, numbers[PROGRAMS]),
         )
 
