@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ def last_offset(tensor: torch.Tensor) -> int:
     if tensor.numel() == 0:
         return 0
 
-    return sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    return sum(map(operator.mul, tensor.shape, strides := tensor.stride())) - sum(strides)
 
 
 def address_of(tensor: torch.Tensor, position: int) -> int:

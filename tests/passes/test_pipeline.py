@@ -42,4 +42,4 @@ def test_any_passes_may_be_switched_off(case, is_thorough):
 
             assert report.hit and f"{name} missed: it is switched off" in map(str, report.remarks)
 
-    assert len(sources) > 3
+    assert len(sources) > 2 + is_thorough

@@ -38,20 +38,22 @@ class Call:
 
     def numbers(self, schedule: Schedule) -> dict[str, Any]:
         """What the parameters of a program's formulas stand for."""
-        return {**self.named(schedule), **self._places, PROGRAMS: self.programs(schedule)}
+        if (numbers := self._numbers.get(schedule.block_sizes)) is None:
+            numbers = {**self.named(schedule), **self._places, PROGRAMS: self.programs(schedule)}
+            self._numbers[schedule.block_sizes] = numbers
+
+        return dict(numbers)
 
     @cached_property
     def tensors(self) -> dict[str, torch.Tensor]:
-        parameters = self.signature.parameters
-
-        return {n: v for n, v in self.values.items() if parameters[n].role is Role.POINTER}
+        return {name: self.values[name] for name in self.signature.with_role(Role.POINTER)}
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
         """With what the launcher derives from them, such as a jagged tensor's longest row."""
-        parameters, roles = self.signature.parameters, (Role.SIZE, Role.DERIVED)
-
-        return tuple(v for n, v in self.values.items() if parameters[n].role in roles)
+        return tuple(
+            map(self.values.__getitem__, self.signature.with_role(Role.SIZE, Role.DERIVED))
+        )
 
     @property
     def is_large(self) -> bool:
@@ -66,6 +68,10 @@ class Call:
         )
 
         return self.is_large or (stored > 0 and max(counts.values()) >= least)
+
+    @cached_property
+    def _numbers(self) -> dict[tuple[tuple[str, int], ...], dict[str, Any]]:
+        return {}
 
     @cached_property
     def _places(self) -> dict[str, int]:

@@ -6,6 +6,7 @@ import ast
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 
 class UnsupportedKernelError(Exception):
@@ -44,6 +45,9 @@ class Role(enum.Enum):
     """An integer that the launcher computes, such as a padded size."""
 
     TUNED = enum.auto()
+
+    # An enum's own hash runs Python code.
+    __hash__ = object.__hash__
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,17 @@ class Signature:
 
     def spell(self, parameter: str) -> str:
         return self.parameters[parameter].origin
+
+    def with_role(self, *roles: Role) -> tuple[str, ...]:
+        """In order. Each new layout asks, so the answer is kept."""
+        if roles not in self._by_role:
+            self._by_role[roles] = tuple(n for n, p in self.parameters.items() if p.role in roles)
+
+        return self._by_role[roles]
+
+    @cached_property
+    def _by_role(self) -> dict[tuple[Role, ...], tuple[str, ...]]:
+        return {}
 
     def find(self, role: Role, argument: str, dim: int | None = None) -> Parameter | None:
         wanted = (role, argument, dim)

@@ -50,10 +50,11 @@ class Binder:
         parameters = self._signature.parameters
         self._check_tensors(call.arguments, {parameters[name].argument for name in effects.indexed})
 
-        for parameter, value in zip(parameters.values(), call.values.values()):
-            if not isinstance(value, torch.Tensor):
+        for key in self._signature.with_role(Role.POINTER, Role.SCALAR):
+            if not isinstance(value := call.values[key], torch.Tensor):
                 continue
 
+            parameter = parameters[key]
             subject = f"`{parameter.argument or parameter.label}` of `{self._kernel_name}`"
 
             if parameter.role is Role.SCALAR and parameter.name in effects.numbers:

@@ -16,7 +16,7 @@ from ninetoothed_spec.arith.formula import Evaluation, Formula
 from ninetoothed_spec.compiler.binary import Parameter, TensorMap
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.program import Integer, Program
-from ninetoothed_spec.ir.signature import Signature
+from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.runtime.layout import MAX_LAYOUTS, is_fixed
 from ninetoothed_spec.runtime.loader import Loaded
@@ -94,9 +94,9 @@ class Direct:
     def key(self, call: Call) -> Hashable:
         """``None`` if only Triton can launch this call."""
         # Only Triton can tell whether the GPU reaches the memory of a CPU tensor.
-        if any(
-            isinstance(v, torch.Tensor) and v.is_cpu and v.numel() for v in call.values.values()
-        ):
+        operands = map(call.values.__getitem__, call.signature.with_role(Role.POINTER, Role.SCALAR))
+
+        if any(isinstance(v, torch.Tensor) and v.is_cpu and v.numel() for v in operands):
             return None
 
         key: Hashable = self._module.key(self._state, self.operands(call), {})

@@ -24,7 +24,9 @@ def typing_of(call: Call, freeable: Collection[str]) -> Hashable:
     """
     parts: list[Hashable] = []
 
-    for parameter, value in zip(call.signature.parameters.values(), call.values.values()):
+    for name in call.signature.with_role(Role.POINTER, Role.SCALAR, Role.SIZE, Role.DERIVED):
+        parameter, value = call.signature.parameters[name], call.values[name]
+
         if parameter.role is Role.POINTER:
             parts.append(value.dtype)
         elif parameter.is_constexpr and parameter.name not in freeable:
@@ -69,8 +71,8 @@ def has_far_scalar(call: Call) -> bool:
     """Whether a tensor that was passed for a scalar passes int32, which no guard speaks of."""
     return any(
         (last_offset(value) + 1) * value.element_size() > 2**31
-        for name, value in call.values.items()
-        if isinstance(value, torch.Tensor) and name not in call.tensors
+        for name in call.signature.with_role(Role.SCALAR)
+        if isinstance(value := call.values[name], torch.Tensor)
     )
 
 

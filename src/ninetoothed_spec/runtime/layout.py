@@ -60,13 +60,14 @@ def layout_of(call: Call) -> Layout:
     :raises AttributeError: If a pointer is no tensor.
     """
     parts: list[Hashable] = [triton.runtime.driver.active.get_current_device()]
-    spans = []
+    signature, spans = call.signature, []
+    parts += map(call.values.__getitem__, signature.with_role(Role.SIZE, Role.STRIDE, Role.DERIVED))
 
-    for name, value in call.values.items():
-        parameter = call.signature.parameters[name]
+    for name in signature.with_role(Role.POINTER, Role.SCALAR):
+        parameter, value = signature.parameters[name], call.values[name]
 
-        if is_fixed(parameter, call.signature):
-            parts.append(constant(value) if parameter.role is Role.SCALAR else value)
+        if is_fixed(parameter, signature):
+            parts.append(constant(value))
         elif parameter.role is Role.SCALAR and not isinstance(value, torch.Tensor):
             parts.append(specialization(value))
         else:

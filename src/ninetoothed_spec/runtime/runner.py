@@ -205,9 +205,15 @@ class Runner:
         return self._provisional.get(layout, 0) >= selection.CALLS_BEFORE_CONSTANTS
 
     def _first_call(self, call: Call, layout: Layout, may_time: bool) -> Bound:
+        if bound := self._run_known(call, self._recent.like):
+            self._settled[layout] = bound
+
+            return bound
+
         self.planner.history.add(call.values)
         recurs = self._recurs(layout)
-        bound, is_settled = self._recall_and_run(call, layout, recurs), True
+        recall = functools.partial(self.planner.recall, layout=layout, recurs=recurs)
+        bound, is_settled = self._run_known(call, recall), True
 
         if bound is None:
             bound, is_settled = self._check_and_run(call, layout, recurs, may_time)
@@ -231,14 +237,14 @@ class Runner:
 
         return bound
 
-    def _recall_and_run(self, call: Call, layout: Layout, recurs: bool) -> Bound | None:
+    def _run_known(self, call: Call, find: Callable[[Call], Bound | None]) -> Bound | None:
         """An earlier call like it passed the checks, but for where a CPU tensor lies."""
         is_on_host = any(tensor.is_cpu and tensor.numel() for tensor in call.tensors.values())
 
         if is_on_host and not self.stock.is_interpreted:
             return None
 
-        if (bound := self._recent.like(call) or self.planner.recall(call, layout, recurs)) is None:
+        if (bound := find(call)) is None:
             return None
 
         try:

@@ -23,6 +23,9 @@ _FEW_PROGRAMS, _MANY_PROGRAMS = 4**3, 4**9
 
 _FEW_ROWS = 16
 
+_LONG_LOOP = 1024
+"""A product whose loop has a step or two does not show which blocks suit a long one."""
+
 
 class Classifier:
     """Sorts calls into classes for which one configuration is likely to be the best."""
@@ -71,7 +74,8 @@ class Classifier:
         for name, span in self.spans(values).items():
             low, high = self._bounds[name]
             # A span leaves out the first tile, and a tile's height may shrink below its block.
-            coarse = _rounded(span + values[name], min(low, _FEW_ROWS), high, 2)
+            longest = max(high, _LONG_LOOP * (len(self._spans) > 1))
+            coarse = _rounded(span + values[name], min(low, _FEW_ROWS), longest, 2)
             parts.append(coarse if is_coarse else _rounded(span, low, high, 1))
 
         for parameter in self._parameters:

@@ -127,13 +127,10 @@ class Dispatcher:
 
 
 def _nearest(programs: Sequence[Compiled], call: Call) -> Compiled | None:
-    point, numbers = point_of(call), {}
+    point = point_of(call)
 
     for each in sorted(programs, key=lambda each: (each.rank, _distance(point, each))):
-        if (blocks := each.program.schedule.block_sizes) not in numbers:
-            numbers[blocks] = call.numbers(each.program.schedule)
-
-        if each.holds(numbers[blocks]):
+        if each.holds(call.numbers(each.program.schedule)):
             return each
 
     return None
