@@ -212,9 +212,6 @@ def incidents(results: Iterable[Row]) -> list[str]:
 def model() -> str:
     results = rows("model")
 
-    if not any("contender" in row for row in results):
-        return small_operators_model()
-
     found = {(row["contender"], row["name"]): row for row in results}
     present = [name for name in CONTENDERS if any(name == key[0] for key in found)]
 
@@ -273,35 +270,8 @@ def model() -> str:
     )
 
 
-def small_operators_model() -> str:
-    """For a file whose results name no contender."""
-    sides = ("baseline", "submitted", "eager")
-    lines = (
-        [
-            row["name"],
-            *(f"{micros(row, side) / 1000:.2f}" for side in sides),
-            f"{row['speedup']:.2f}",
-        ]
-        for row in rows("model")
-    )
-    head = ["Phase", "Stock", "Plugin", "Eager", "Speed-up"]
-    (changing,) = (row for row in rows("model") if "lengths" in row)
-    passes = (
-        [length, *(f"{changing['rounds_ms'][side][turn]:.1f}" for side in sides)]
-        for turn, length in enumerate(changing["lengths"])
-    )
-
-    note = paragraph(
-        "These figures are of a simpler model: 8 layers, 2048 wide, whose products and attention "
-        "are PyTorch's on every side. Times are milliseconds a pass, and the second table has the "
-        "first pass at each new length."
-    )
-
-    return with_source("model", note, table(head, lines), table(["New length", *head[1:4]], passes))
-
-
-def load() -> str:
-    results, groups = rows("load"), collections.defaultdict(list)
+def load(file: str) -> str:
+    results, groups = rows(file), collections.defaultdict(list)
 
     for row in results:
         if "relative_errors" in row:
@@ -342,7 +312,7 @@ def load() -> str:
     )
     tables = (table(head, lines) for head, lines in zip(heads, (streams, memory)) if lines)
 
-    return with_source("load", *tables, *incidents(results))
+    return with_source(file, *tables, *incidents(results))
 
 
 def aot() -> str:
@@ -406,6 +376,8 @@ def fuzz() -> str:
         "fuzz": "Interpreter",
         "fuzz_gpu": "GPU",
         "fuzz_gpu_products": "GPU, products only",
+        "fuzz_gpu_served": "GPU, frozen",
+        "fuzz_gpu_served_products": "GPU, frozen products",
         "fuzz_aot": "GPU, AOT",
         "fuzz_unordered": "Interpreter, without barriers",
         "fuzz_gpu_unordered": "GPU, without barriers",
@@ -539,13 +511,14 @@ def switched_off(name: str) -> str:
 TABLES: dict[str, Callable[[], str]] = {
     **{name: functools.partial(kernel_times, name) for name in ("suite", "shapes", "ntops")},
     **{name: functools.partial(products, name) for name in ("products", "products_other")},
+    **{name: functools.partial(load, name) for name in ("load", "load_shapes")},
     "memory_ablation": functools.partial(switched_off, "memory_ablation"),
     "products_ablation": functools.partial(switched_off, "products"),
     **{
         function.__name__: function
         for function in (
             *(headline, shortfalls, counts, ablation, launch, tuning),
-            *(model, load, aot, scenarios, host, fuzz, readback, startup, memory),
+            *(model, aot, scenarios, host, fuzz, readback, startup, memory),
         )
     },
 }

@@ -39,7 +39,8 @@ from ninetoothed_spec.runtime.history import History
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import Layout
 from ninetoothed_spec.runtime.loader import Loader
-from ninetoothed_spec.runtime.selection import MAX_VARIANTS, Found, Live, Variants, as_stock
+from ninetoothed_spec.runtime.reading import Live
+from ninetoothed_spec.runtime.selection import MAX_VARIANTS, Found, Variants, as_stock
 from ninetoothed_spec.runtime.stored import Stored
 from ninetoothed_spec.runtime.verify import run_verified
 from ninetoothed_spec.stock.cpu import has_device

@@ -25,7 +25,8 @@ from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.layout import Layout, is_portable, specialization
-from ninetoothed_spec.runtime.selection import MAX_VARIANTS, Live
+from ninetoothed_spec.runtime.reading import Live
+from ninetoothed_spec.runtime.selection import MAX_VARIANTS
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.tuning.store import gpu_name
 

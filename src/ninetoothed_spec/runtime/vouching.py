@@ -1,4 +1,4 @@
-"""Checks for the premises that ``selection.py`` finds out call by call, and no guard has.
+"""Checks for the premises that ``reading.py`` finds out call by call, and no guard has.
 
 With them a program can be offered to another call of its typing, without the passes.
 """
@@ -17,7 +17,8 @@ from ninetoothed_spec.guards.premises import Premises
 from ninetoothed_spec.guards.width import Widths, wrapping_numerators
 from ninetoothed_spec.ir.expr import Expr, walk
 from ninetoothed_spec.ir.signature import Role
-from ninetoothed_spec.runtime.selection import Live, Variants, wide_for
+from ninetoothed_spec.runtime.reading import Live, wide_for
+from ninetoothed_spec.runtime.selection import Variants
 
 
 def fast_path_guard(variants: Variants, call: Call, premises: Premises) -> Iterator[Check]:

@@ -18,7 +18,8 @@ from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime import vouching
 from ninetoothed_spec.runtime.frozen.examples import Example
 from ninetoothed_spec.runtime.history import Changes
-from ninetoothed_spec.runtime.selection import Variants, wide_for
+from ninetoothed_spec.runtime.reading import wide_for
+from ninetoothed_spec.runtime.selection import Variants
 
 _NO_FAST_PATH = Remark(
     "guard",
