@@ -59,7 +59,7 @@ class Call:
     def is_large(self) -> bool:
         return any(tensor.numel() >= workload.LARGE_CALL for tensor in self.tensors.values())
 
-    def is_large_product(self, written: Collection[str]) -> bool:
+    def is_long_product(self, written: Collection[str]) -> bool:
         """In decoding, few programs run long loops over operands that are not large."""
         counts = {n: tensor.numel() for n, tensor in self.tensors.items() if not tensor.is_meta}
         stored = max((counts.get(name, 0) for name in written), default=0)
@@ -67,7 +67,7 @@ class Call:
             workload.LARGE_CALL // workload.LONG_PRODUCT_SHARE, stored * workload.LONG_PRODUCT_RATIO
         )
 
-        return self.is_large or (stored > 0 and max(counts.values()) >= least)
+        return stored > 0 and max(counts.values()) >= least
 
     @cached_property
     def _numbers(self) -> dict[tuple[tuple[str, int], ...], dict[str, Any]]:

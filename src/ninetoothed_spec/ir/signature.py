@@ -50,6 +50,10 @@ class Role(enum.Enum):
     __hash__ = object.__hash__
 
 
+NUMBERS = (Role.SIZE, Role.STRIDE, Role.DERIVED)
+"""The roles of the integers that a call's shapes and strides decide."""
+
+
 @dataclass(frozen=True)
 class Parameter:
     """One parameter of the stock kernel.
@@ -70,7 +74,7 @@ class Parameter:
     @property
     def is_index(self) -> bool:
         """Whether the prover may reason about it."""
-        return self.is_constexpr or self.role in (Role.SIZE, Role.STRIDE, Role.DERIVED)
+        return self.is_constexpr or self.role in NUMBERS
 
 
 @dataclass(frozen=True)

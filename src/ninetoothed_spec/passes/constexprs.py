@@ -8,7 +8,7 @@ from dataclasses import replace
 from ninetoothed_spec.arith.formula import call
 from ninetoothed_spec.compiler.program import Check
 from ninetoothed_spec.guards.formulas import uniform_formulas
-from ninetoothed_spec.guards.tiles import find_tilings
+from ninetoothed_spec.guards.tiles import Tiling
 from ninetoothed_spec.ir.expr import Alias, Binary, Expr, Lane, Param, walk
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role
@@ -35,10 +35,10 @@ def freeable_sizes(kernel: Kernel) -> frozenset[str]:
     return sizes - _parameters_in(needed) - kernel.mentioned
 
 
-def cut_by_constants(kernel: Kernel, freed: frozenset[str]) -> set[str]:
+def cut_by_constants(kernel: Kernel, tilings: Iterable[Tiling], freed: frozenset[str]) -> set[str]:
     """The sizes whose tiles are as long as a size that stays a constant, as a head's halves are."""
     kept = _constexpr_sizes(kernel) - freed
-    spans = (tiling.span for tiling in find_tilings(kernel) if kept & _parameters_in([tiling.step]))
+    spans = (tiling.span for tiling in tilings if kept & _parameters_in([tiling.step]))
 
     return _parameters_in(spans)
 

@@ -24,10 +24,8 @@ class Changes(NamedTuple):
 
 class History:
     def __init__(self, signature: Signature) -> None:
-        parameters = signature.parameters.values()
-        self._seen: dict[str, set[int]] = {
-            p.name: set() for p in parameters if p.role in (Role.SIZE, Role.STRIDE)
-        }
+        names = signature.with_role(Role.SIZE, Role.STRIDE)
+        self._seen: dict[str, set[int]] = {name: set() for name in names}
         self._changes = Changes()
 
     @property

@@ -14,7 +14,7 @@ import torch
 import triton
 
 from ninetoothed_spec.compiler.call import Call
-from ninetoothed_spec.ir.signature import Parameter, Role, Signature
+from ninetoothed_spec.ir.signature import NUMBERS, Parameter, Role, Signature
 from ninetoothed_spec.memory import last_offset
 
 MAX_LAYOUTS = 4096
@@ -61,7 +61,7 @@ def layout_of(call: Call) -> Layout:
     """
     parts: list[Hashable] = [triton.runtime.driver.active.get_current_device()]
     signature, spans = call.signature, []
-    parts += map(call.values.__getitem__, signature.with_role(Role.SIZE, Role.STRIDE, Role.DERIVED))
+    parts += map(call.values.__getitem__, signature.with_role(*NUMBERS))
 
     for name in signature.with_role(Role.POINTER, Role.SCALAR):
         parameter, value = signature.parameters[name], call.values[name]

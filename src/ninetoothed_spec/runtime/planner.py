@@ -326,9 +326,7 @@ class Planner:
         """For a call that may not be timed."""
         with self.boundary():
             if self.tuner is not None:
-                known = filter(None, [self.tuner.recall(call)])
-
-                return self._off(next(known, None) or self.tuner.guesses(call)[0])
+                return self._off(self.tuner.recall(call) or self.tuner.guesses(call)[0])
 
         return self._off(self.schedules[0])
 

@@ -66,7 +66,7 @@ class CallReader:
 
         if (live := self._live.get((decisions, freed))) is None:
             kernel = fold(self.kernel, decisions)
-            guard = constexprs.rounding_guard(kernel, freed)
+            guard = constexprs.rounding_guard(kernel, freed) if freed else ()
             kernel = constexprs.freed(kernel, freed) if freed else kernel
             live = Live(decisions, kernel, find_effects(kernel), freed, guard)
             self._live[decisions, freed] = live
@@ -87,10 +87,10 @@ class CallReader:
 
     def is_large(self, call: Call) -> bool:
         """Whether the rewrites that wait for a large call apply."""
-        if "dot" not in self.kernel.flow.names:
+        if call.is_large or "dot" not in self.kernel.flow.names:
             return call.is_large
 
-        return call.is_large_product(self.live(call.values).effects.writes)
+        return call.is_long_product(self.live(call.values).effects.writes)
 
     def inferred(self, numbers: Mapping[str, Any], width: int = 32) -> TilingHint:
         evaluate = Evaluator(numbers, self.kernel.uniforms(numbers))
@@ -136,7 +136,7 @@ class CallReader:
             and (self._given is not None or evaluate(lanes, numbers) == numbers[size.name])
         )
         sizes = sizes.difference(kept)
-        sizes -= constexprs.cut_by_constants(self.kernel, sizes) - changes.changing
+        sizes -= constexprs.cut_by_constants(self.kernel, self._tilings, sizes) - changes.changing
         live, holds = self.live(numbers, sizes), Evaluation(numbers)
 
         return live if all(holds(check.condition) for check in live.guard) else self.live(numbers)

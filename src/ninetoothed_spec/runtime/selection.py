@@ -77,11 +77,7 @@ class Variants(CallReader):
         self._hints: set[TilingHint] = set()
         self._shapes: set[Hashable] = set()
         self._constants: Recent[Hashable, tuple[tuple[str, int], ...]] = Recent(MAX_CONSTANT_SHAPES)
-        self._layout_names = [
-            p.name
-            for p in kernel.signature.parameters.values()
-            if p.role in (Role.SIZE, Role.STRIDE)
-        ]
+        self._layout_names = kernel.signature.with_role(Role.SIZE, Role.STRIDE)
         self._built: Recent[Hashable, Variant] = Recent(MAX_VARIANTS)
         self._latest: Recent[Hashable, Variant] = Recent(MAX_HINTS)
 

@@ -21,7 +21,7 @@ from ninetoothed_spec.compiler.program import Program
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.guards.premises import Premises
 from ninetoothed_spec.hint import TilingHint
-from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.ir.signature import NUMBERS
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.layout import Layout, is_portable, specialization
@@ -158,11 +158,7 @@ class Stored:
 
 
 def _sizes(call: Call) -> list[int]:
-    parameters = call.signature.parameters
-
-    roles = (Role.SIZE, Role.STRIDE, Role.DERIVED)
-
-    return [value for name, value in call.values.items() if parameters[name].role in roles]
+    return [call.values[name] for name in call.signature.with_role(*NUMBERS)]
 
 
 def _octaves(call: Call) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from ninetoothed_spec.guards.formulas import last_of, uniform_formulas
 from ninetoothed_spec.guards.premises import Premises
 from ninetoothed_spec.guards.width import Widths, wrapping_numerators
 from ninetoothed_spec.ir.expr import Expr, walk
-from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.ir.signature import NUMBERS
 from ninetoothed_spec.runtime.reading import Live, wide_for
 from ninetoothed_spec.runtime.selection import Variants
 
@@ -59,8 +59,7 @@ def width_guard(variants: Variants, live: Live, call: Call, premises: Premises) 
 
 
 def narrow_tensors(call: Call) -> Iterator[Check]:
-    roles, parameters = (Role.SIZE, Role.STRIDE, Role.DERIVED), call.signature.parameters
-    numbers = [*map(last_of, call.tensors), *(n for n, p in parameters.items() if p.role in roles)]
+    numbers = [*map(last_of, call.tensors), *call.signature.with_role(*NUMBERS)]
 
     yield Check(
         "the offsets, sizes and strides fit int32",

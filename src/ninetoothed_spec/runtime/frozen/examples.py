@@ -17,7 +17,7 @@ from ninetoothed_spec.guards.equal_sizes import expected_equal_sizes
 from ninetoothed_spec.guards.tiles import ALIGNMENT, dims_in, find_tilings
 from ninetoothed_spec.hint import Dim, TilingHint
 from ninetoothed_spec.ir.expr import Param, evaluate
-from ninetoothed_spec.ir.signature import Role
+from ninetoothed_spec.ir.signature import NUMBERS
 from ninetoothed_spec.runtime.binder import Binder
 from ninetoothed_spec.runtime.frozen.sketch import Sketch, size_names
 from ninetoothed_spec.runtime.keys import typing_of
@@ -57,7 +57,8 @@ class Examples:
         self._variants, self._binder, self._sketch = variants, binder, sketch
         self._call = call = sketch.bound(binder)
         self._signature = signature = call.signature
-        self._varied = {n for n in self._numbers() if len({c.values[n] for c in (call, *seen)}) > 1}
+        self._numbers = signature.with_role(*NUMBERS)
+        self._varied = {n for n in self._numbers if len({c.values[n] for c in (call, *seen)}) > 1}
         live, names = variants.live(call.values), size_names(signature)
         self._names = names
         used = {signature.parameters[pointer].argument for pointer in live.effects.indexed}
@@ -133,7 +134,7 @@ class Examples:
         moved = (
             name
             for other in (self._call, *samples(changed))
-            for name in self._numbers()
+            for name in self._numbers
             if other.values[name] != call.values[name]
         )
         named = (name for group in changed for dim in group for name in self._names[dim])
@@ -174,11 +175,6 @@ class Examples:
             return call if call.programs(self._sketch.schedule) > 0 else None
 
         return None
-
-    def _numbers(self) -> list[str]:
-        parameters = self._signature.parameters.values()
-
-        return [p.name for p in parameters if p.role in (Role.SIZE, Role.STRIDE, Role.DERIVED)]
 
     def _with_matches(self, dims: Iterable[Dim]) -> set[Dim]:
         kernel, given = self._variants.kernel, set(dims) & self._sizes.keys()
