@@ -86,3 +86,4 @@ def test_a_negative_quotient_is_still_rounded_down():
         found.append((y.item(), "constexpr" in fired(report)))
 
     assert found == [(3, False), (4, True), (5, True), (0, False)]
+    assert report.hit

@@ -65,6 +65,14 @@ def test_any_sizes_strides_and_alignment_run_without_a_wait():
     assert waits() == before
 
 
+def test_code_that_assumes_aligned_addresses_gets_no_others():
+    added(kernel := new_add(), counting(8, 16))
+    freeze(background=False)
+    aligned, shifted = (strided((5, 16), offset=offset).fill_(3) for offset in (0, 1))
+
+    assert added(kernel, aligned).hit and not added(kernel, shifted).hit
+
+
 def test_a_call_past_int32_has_a_program_too():
     added(kernel := new_add(), counting(8, 16))
     freeze(background=False)

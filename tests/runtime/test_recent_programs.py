@@ -3,6 +3,7 @@
 from unittest import mock
 
 import pytest
+import torch
 from kernels import add, tensors
 from support import Pair, counting, flat, meta, strided
 
@@ -46,3 +47,20 @@ def test_a_call_that_passes_int32_gets_its_own(pair):
 
     assert "int64" not in explain(pair.kernel, *call(48)).variant_name
     assert "int64" in explain(pair.kernel, *call(2**31 + 16)).variant_name
+
+
+@pytest.mark.interpreter
+def test_a_call_that_differs_only_in_what_the_guard_checks_gets_its_own():
+    """The strides are not part of the key."""
+    pair, memory = Pair(flat(16), add, tensors(2, 2, 2)), torch.empty(2**31 + 64, dtype=torch.int8)
+
+    def call(length, stride):
+        x = memory.as_strided((2, length), (stride, 1))
+
+        return x, *(strided((2, length), dtype=torch.int8) for _ in range(2))
+
+    for length in (33, 35, 37):
+        pair.kernel(*call(length, 48))
+
+    assert "int64" not in explain(pair.kernel, *call(39, 64)).variant_name
+    assert "int64" in explain(pair.kernel, *call(39, 2**31)).variant_name
