@@ -44,6 +44,21 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         "--compare", type=pathlib.Path, metavar="OLD.json", help="list what newly fails or passes"
     )
     verify.add_argument("--no-compile", action="store_true", help="without a GPU, only interpret")
+    verify.add_argument(
+        "--reference",
+        metavar="MODULE:FUNCTION",
+        help="compare with this PyTorch function of the kernel's inputs",
+    )
+
+    for command in (explain, verify):
+        command.add_argument(
+            "--accept",
+            action="append",
+            default=[],
+            metavar="FINDING",
+            help="a finding that is intended, as KIND, KIND:ARGUMENT or KIND:ARGUMENT:KERNEL",
+        )
+
     bench.add_argument("--sweep", action="store_true", help="add times by block size and warps")
     bench.add_argument("--plot", type=pathlib.Path, metavar="FILE.png", help="draw the results")
 
