@@ -15,13 +15,13 @@ import support
 import torch
 import triton
 from ninetoothed import Tensor
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ninetoothed_spec.aot.blueprint import draw_up
 from ninetoothed_spec.aot.cubins import type_of
 from ninetoothed_spec.aot.dispatcher import write_files
 from ninetoothed_spec.aot.variants import Dispatch
 from ninetoothed_spec.arith.formula import Evaluation
+from ninetoothed_spec.compat.compiling import descriptor
 from ninetoothed_spec.compiler.binary import Binary, define
 from ninetoothed_spec.compiler.program import Descriptor, Integer
 from ninetoothed_spec.guards.formulas import PROGRAMS
@@ -103,7 +103,7 @@ def interpret(program, values):
 
         layout = ([*map(value_of, numbers)] for numbers in (argument.shape, argument.strides))
 
-        return TensorDescriptor(given[argument.pointer], *layout, list(argument.box))
+        return descriptor(given[argument.pointer], *layout, list(argument.box))
 
     for launch in program.launches:
         defined(launch.source, launch.entry)[value_of(launch.grid),](*map(passed, launch.arguments))

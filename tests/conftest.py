@@ -64,8 +64,8 @@ def _seeded_and_disabled(monkeypatch, tmp_path):
 def clock(monkeypatch):
     """``clock(duration)`` times each candidate by its configuration, and lists those timed."""
     import support  # noqa: F401
-    import triton
 
+    from ninetoothed_spec.compat.driver import active_driver
     from ninetoothed_spec.runtime.launch import Bound
 
     run, launched, timed = Bound.run, [], []
@@ -83,7 +83,7 @@ def clock(monkeypatch):
             return [duration(launched[-1])] * len(quantiles)
 
         monkeypatch.setattr(Bound, "run", record)
-        monkeypatch.setattr(triton.runtime.driver.active, "get_benchmarker", lambda: benchmark)
+        monkeypatch.setattr(active_driver(), "get_benchmarker", lambda: benchmark, raising=False)
 
         return timed
 

@@ -14,9 +14,11 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import torch
 import triton
 
+from ninetoothed_spec.compat.features import C_LAUNCHER
+from ninetoothed_spec.compat.pytorch import accelerator, device_module
+from ninetoothed_spec.compat.settings import is_interpreting, triton_cache_folder
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.runtime.direct import launcher
 from ninetoothed_spec.runtime.frozen.seen import add_saved, saved_among
@@ -139,17 +141,17 @@ def _folders() -> dict[str, pathlib.Path]:
     return {
         "tuning": store.folder(),
         "programs": cache.folder(),
-        "host": pathlib.Path(triton.knobs.cache.dir),
+        "host": triton_cache_folder(),
     }
 
 
 def _has_gpu() -> bool:
-    return torch.cuda.is_available() and not triton.knobs.runtime.interpret
+    return accelerator() is not None and not is_interpreting()
 
 
 def _machine() -> dict[str, str]:
     """Asking Triton for the GPU would build a module that the archive may hold."""
-    return {"GPU": torch.cuda.get_device_name() if _has_gpu() else "none", **cache.versions()}
+    return {"GPU": device_module().get_device_name() if _has_gpu() else "none", **cache.versions()}
 
 
 def _current_files() -> Iterator[tuple[str, bytes]]:
@@ -168,10 +170,11 @@ def _current_files() -> Iterator[tuple[str, bytes]]:
             if cache.is_current(path.name, content := path.read_bytes()):
                 yield f"programs/{path.name}", content
 
+    if not (_has_gpu() and C_LAUNCHER.is_on):
+        return
+
     # Building these two would take a fresh machine longer than all the rest.
-    modules = (
-        (launcher(), triton.runtime.driver.active.utils.load_binary.__self__) if _has_gpu() else ()
-    )
+    modules = launcher(), triton.runtime.driver.active.utils.load_binary.__self__
 
     for path in (pathlib.Path(module.__file__) for module in modules):
         if path.parent.parent == _folders()["host"]:

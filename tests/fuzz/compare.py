@@ -20,8 +20,9 @@ from fuzz.oracle import expect
 from fuzz.races import find_race
 from fuzz.scripts import Script, keywords_of
 from fuzz.shortcuts import shortcuts
-from fuzz.subjects import has_gpu, is_interpreted, make_subject
+from fuzz.subjects import has_gpu, make_subject
 from fuzz.trace import Trace, recording
+from ninetoothed_spec.compat.settings import is_interpreting
 
 # A shape gets its constants on the third run, and the direct launch on the next.
 RUNS_ON_A_GPU = 4
@@ -122,7 +123,7 @@ def check_call(script, subject, call):
 
             raise FailureError("values", f"in run {run}, {difference} ({opinion})")
 
-        if difference and is_interpreted():
+        if difference and is_interpreting():
             raise FailureError("values", difference)
 
         if race := find_race(trace.programs):
@@ -141,7 +142,7 @@ def tolerance_of(script):
 
 @contextlib.contextmanager
 def traced():
-    if is_interpreted():
+    if is_interpreting():
         with shortcuts(), recording(Trace()) as trace:
             yield trace
     else:
@@ -153,7 +154,7 @@ def blaming_the_library(script, call, memory):
     try:
         yield
     except Exception as error:
-        if not is_interpreted() and is_device_alive() and not stock_compiles(script, call, memory):
+        if not is_interpreting() and is_device_alive() and not stock_compiles(script, call, memory):
             raise LeftOutError("stock does not compile") from error
 
         cause = error

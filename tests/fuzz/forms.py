@@ -21,11 +21,12 @@ import torch
 import torch.nn.functional as F
 from product_support import on_a_gpu_of, tiles_of
 from support import DEVICE
-from triton.runtime.errors import OutOfResources, PTXASError
+from triton.runtime.errors import OutOfResources
 
 import ninetoothed_spec
 from fuzz.long import listed, save
 from ninetoothed_spec import operators
+from ninetoothed_spec.compat.compiling import ASSEMBLER_ERRORS
 
 ATTENTION = importlib.import_module("ninetoothed_spec.operators.attention")
 
@@ -95,7 +96,7 @@ def check(seed):
 
         try:
             kernel(*launch.args, **launch.kwargs)
-        except (OutOfResources, PTXASError):
+        except (OutOfResources, *ASSEMBLER_ERRORS):
             return ["too large"], None
 
         remarks = ninetoothed_spec.explain(kernel, *launch.args, **launch.kwargs).remarks

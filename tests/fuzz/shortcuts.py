@@ -5,8 +5,10 @@ from unittest import mock
 
 import numpy as np
 import triton.language as tl
-from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
+
+# Before Triton 3.4 the operations are functions of the module, which take the builder last.
+SEMANTIC = getattr(tl.semantic, "TritonSemantic", tl.semantic)
 
 PURE = (
     *("add", "sub", "mul", "floordiv", "mod", "less_than", "greater_equal"),
@@ -20,12 +22,12 @@ def shortcuts():
     patch_language, execute = interpreter._patch_lang, interpreter.GridExecutor.__call__
 
     def remembering(operation):
-        def remembered(semantic, *operands, **options):
+        def remembered(*operands, **options):
             key = (operation, *map(identity, operands), *options.items())
 
             # The operands are kept, so that no other object takes their identities.
             if key not in results:
-                results[key] = operation(semantic, *operands, **options), operands
+                results[key] = operation(*operands, **options), operands
 
             return results[key][0]
 
@@ -44,11 +46,11 @@ def shortcuts():
 
         return execute(*args, **kwargs)
 
-    operations = {name: remembering(getattr(TritonSemantic, name)) for name in PURE}
-    operations["and_"] = remembering(skipping_true(TritonSemantic.and_))
+    operations = {n: remembering(getattr(SEMANTIC, n)) for n in PURE if hasattr(SEMANTIC, n)}
+    operations["and_"] = remembering(skipping_true(SEMANTIC.and_))
 
     with (
-        mock.patch.multiple(TritonSemantic, **operations),
+        mock.patch.multiple(SEMANTIC, **operations),
         mock.patch.object(interpreter, "_patch_lang", patch_once),
         mock.patch.object(interpreter.GridExecutor, "__call__", launch),
     ):
@@ -58,7 +60,8 @@ def shortcuts():
 def skipping_true(conjoin):
     """Most terms of stock's masks hold in every lane."""
 
-    def conjoined(semantic, mask, term):
+    def conjoined(*operands):
+        mask, term = operands[:2] if SEMANTIC is tl.semantic else operands[1:]
         are_masks = all(isinstance(m, tl.tensor) and m.dtype is tl.int1 for m in (mask, term))
 
         if are_masks and not term.handle.attr and term.handle.data.all():
@@ -67,7 +70,7 @@ def skipping_true(conjoin):
             if not term.shape or (mask.shape and np.broadcast_shapes(ours, theirs) == ours):
                 return mask
 
-        return conjoin(semantic, mask, term)
+        return conjoin(*operands)
 
     return conjoined
 

@@ -11,12 +11,13 @@ import ninetoothed
 import offline
 import support
 import torch
-import triton
 
 import ninetoothed_spec
 from fuzz.reach import rewrites_of
 from fuzz.scripts import keywords_of
 from ninetoothed_spec import TilingHint
+from ninetoothed_spec.compat.driver import active_driver
+from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.runtime.frozen.code import Served
 from ninetoothed_spec.runtime.frozen.state import STATE
 from ninetoothed_spec.runtime.keys import typing_of
@@ -27,20 +28,16 @@ EXAMINED_EVERY = 10
 RESTARTS = 0.05
 
 
-def is_interpreted():
-    return triton.knobs.runtime.interpret
-
-
 def has_gpu():
     """With neither this nor the interpreter, kernels are compiled and not run."""
-    return torch.cuda.is_available() and not is_interpreted()
+    return torch.cuda.is_available() and not is_interpreting()
 
 
 def make_subject(script, folder):
     if not script.target.is_aot:
         return Frozen(script) if script.options.get("calls_before_freezing") else Jit(script)
 
-    return InterpretedAot(script) if is_interpreted() else Aot(script, folder)
+    return InterpretedAot(script) if is_interpreting() else Aot(script, folder)
 
 
 def given_hint(script):
@@ -91,7 +88,7 @@ class Jit:
             support.forget_kernels()
             self._kernel = self._make(self._kernel.hint)
 
-        if is_interpreted() or has_gpu():
+        if is_interpreting() or has_gpu():
             with self._random_timings():
                 self._kernel(*arguments, **keywords)
         else:
@@ -105,7 +102,7 @@ class Jit:
 
             return [self._rng.uniform(1, 2)] * len(quantiles)
 
-        with mock.patch.object(triton.runtime.driver.active, "get_benchmarker", lambda: benchmark):
+        with mock.patch.object(active_driver(), "get_benchmarker", lambda: benchmark, create=True):
             yield
 
     def as_run(self, call, arguments):
@@ -161,7 +158,7 @@ class Frozen(Jit):
         self._calls.add(call["data"])
 
         # A rehearsal that only compiles makes no call that the kernel would remember.
-        if programs > 0 and not (is_interpreted() or has_gpu()):
+        if programs > 0 and not (is_interpreting() or has_gpu()):
             runner.dispatcher.seen.add(bound, runner.planner.guess(bound))
 
         if programs > 0:

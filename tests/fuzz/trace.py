@@ -8,7 +8,6 @@ from unittest import mock
 import numpy as np
 import torch
 from triton.runtime import interpreter
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 LANEWISE = (
     *("binary_op", "ternary_op", "unary_op", "cast_impl", "create_addptr", "create_bitcast"),
@@ -55,7 +54,7 @@ class Trace:
         self._storages = []
 
     def launch(self, arguments):
-        tensors = (a.base if isinstance(a, TensorDescriptor) else a for a in arguments)
+        tensors = (getattr(a, "base", a) for a in arguments)
         storages = (a.untyped_storage() for a in tensors if isinstance(a, torch.Tensor))
         self._storages = [(s.data_ptr(), s.data_ptr() + s.nbytes()) for s in storages]
 
@@ -181,7 +180,7 @@ for _name in (*LANEWISE, *ACROSS_LANES):
 
 @contextlib.contextmanager
 def recording(trace):
-    builder, combiner = interpreter.interpreter_builder, interpreter.ReduceScanOpInterface
+    builder, combiner = interpreter.interpreter_builder, interpreter.ReduceOps.__base__
     execute, check = interpreter.GridExecutor.__call__, combiner.check_tensor
     patch_tensor = interpreter._patch_lang_tensor
 
@@ -196,11 +195,12 @@ def recording(trace):
         escape(tensor.handle for tensor in tensors)
         trace.combine(tensors[0].handle.data, operation.combine_fn)
 
-    def patch_conversions(tensor, scope):
-        patch_tensor(tensor, scope)
+    def patch_conversions(tensor, *scope):
+        patch_tensor(tensor, *scope)
+        set_attribute = scope[0].set_attr if scope else setattr
 
         for name in ("__bool__", "__index__"):
-            scope.set_attr(tensor, name, escaping(getattr(tensor, name)))
+            set_attribute(tensor, name, escaping(getattr(tensor, name)))
 
     def escaping(convert):
         def converted(tensor):

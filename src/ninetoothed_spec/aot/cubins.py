@@ -8,11 +8,11 @@ from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import CompilationError, make_backend
-from triton.compiler.compiler import get_cache_invalidating_env_vars, get_cache_key
+from triton.compiler import CompilationError, compiler, make_backend
 
 from ninetoothed_spec.aot.blueprint import TORCH_DTYPES
 from ninetoothed_spec.aot.variants import PARTLY_WIDE, Dispatch, width_of
+from ninetoothed_spec.compat.driver import NVIDIA_WARP_SIZE
 from ninetoothed_spec.compiler.binary import Binary, define, typed_source
 from ninetoothed_spec.compiler.program import (
     Argument,
@@ -23,7 +23,6 @@ from ninetoothed_spec.compiler.program import (
     Program,
     Scalar,
 )
-from ninetoothed_spec.compiler.workload import WARP_SIZE
 from ninetoothed_spec.mode import BuildError
 
 
@@ -48,13 +47,13 @@ def is_refusal_to_widen(program: Program, error: Exception, built: Container[str
 
 def compiler_key(architecture: int) -> str:
     """All but the source that decides a cubin: Triton, its tools and its settings."""
-    backend = make_backend(GPUTarget("cuda", architecture, WARP_SIZE))
+    backend = make_backend(GPUTarget("cuda", architecture, NVIDIA_WARP_SIZE))
     no_source = SimpleNamespace(hash=str)
-    options, variables = backend.parse_options({}), get_cache_invalidating_env_vars()
+    options, variables = backend.parse_options({}), compiler.get_cache_invalidating_env_vars()
     # Triton's key misses these: it reads one on import, and applies the other after a lookup.
     others = (triton.knobs.nvidia.ptxas_options, triton.knobs.compilation.override)
 
-    return f"{get_cache_key(no_source, backend, options, variables)}-{others}"
+    return f"{compiler.get_cache_key(no_source, backend, options, variables)}-{others}"
 
 
 def compile_program(dispatch: Dispatch, program: Program) -> list[Binary]:
@@ -63,7 +62,7 @@ def compile_program(dispatch: Dispatch, program: Program) -> list[Binary]:
     :raises BuildError: With Triton's error as its cause.
     """
     blueprint = dispatch.blueprint
-    target = GPUTarget("cuda", blueprint.architecture, WARP_SIZE)
+    target = GPUTarget("cuda", blueprint.architecture, NVIDIA_WARP_SIZE)
 
     def compiled(launch: Launch) -> Any:
         options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages}

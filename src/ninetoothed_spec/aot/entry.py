@@ -9,13 +9,12 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import triton
-
 from ninetoothed_spec.aot.blueprint import check_name, draw_up
 from ninetoothed_spec.aot.family import Family, LazyFamily
 from ninetoothed_spec.aot.kernel import build_kernel
 from ninetoothed_spec.aot.members import Configuration, make_members
 from ninetoothed_spec.aot.output import Output
+from ninetoothed_spec.compat.features import AOT
 from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.signature import UnsupportedKernelError
 from ninetoothed_spec.mode import SpecializationWarning, no_fault, or_stock
@@ -43,7 +42,7 @@ def build(
         hook.stock_function("build"), premake, configs, meta_parameters=metas, **names
     )
 
-    if not _builds(caller or "cuda", target):
+    if not _builds(caller or "cuda", hints, target):
         return by_stock(lazy=lazy)
 
     name = check_name(kernel_name)
@@ -82,7 +81,7 @@ def aot(
 
             return stock(func, caller, kernel_name, output_dir, num_warps, num_stages)
 
-    if not _builds(caller, target):
+    if not _builds(caller, hints, target):
         return by_stock()
 
     request = Request(func, kernel_name, num_warps, num_stages)
@@ -96,12 +95,19 @@ def aot(
     return _or_stock(request.name, output_dir, create, by_stock)
 
 
-def _builds(caller: str, target: str | None) -> bool:
-    """Whether this library makes an AOT build. Other vendors' Tritons are left to stock."""
+def _builds(caller: str, hints: tuple[TilingHint, ...], target: str | None) -> bool:
+    """Whether this library makes an AOT build. With a target it needs no GPU."""
     if not prepare() or caller != "cuda":
         return False
 
-    return target is not None or triton.runtime.driver.active.get_current_target().backend == "cuda"
+    obstacle = AOT.obstacle if target is None else AOT.lack
+
+    if obstacle and (hints or target):
+        message = f"ninetoothed_spec leaves AOT builds to stock, since {obstacle}."
+        message += " `hint` and `target` have no effect."
+        warnings.warn(message, SpecializationWarning, stacklevel=4)
+
+    return obstacle is None
 
 
 def _or_stock(name: str, folder: Any, create: Callable[[], Any], build: Callable[[], Any]) -> Any:

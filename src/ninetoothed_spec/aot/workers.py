@@ -11,13 +11,12 @@ import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 
-import triton
-
 from ninetoothed_spec.aot.blueprint import Blueprint
 from ninetoothed_spec.aot.cubins import compile_program, is_refusal_to_widen
 from ninetoothed_spec.aot.dispatcher import check_printable, write_files
 from ninetoothed_spec.aot.manifest import Generated
 from ninetoothed_spec.aot.variants import Dispatch
+from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.mode import BuildError, current_mode, warn_of_fault
 from ninetoothed_spec.pool import Pool
 
@@ -28,7 +27,7 @@ KERNELS_PER_PROCESS = 2
 def generate_files(blueprints: Sequence[Blueprint]) -> Generated:
     count = min(len(blueprints) // KERNELS_PER_PROCESS, len(os.sched_getaffinity(0)))
 
-    if count <= 1 and not triton.knobs.runtime.interpret:
+    if count <= 1 and not is_interpreting():
         return _generate_here(blueprints)
 
     count = max(count, 1)

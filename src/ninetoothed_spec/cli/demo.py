@@ -14,6 +14,8 @@ from rich.syntax import Syntax
 from rich.table import Table
 
 import ninetoothed_spec
+from ninetoothed_spec.compat.pytorch import accelerator, device_module
+from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.operators import add, rms_norm, silu
 
@@ -38,9 +40,9 @@ _STOCK_EXCERPT = 480
 
 def run(options: argparse.Namespace) -> int:
     console = Console(highlight=False)
-    on_gpu = not triton.knobs.runtime.interpret
-    device, dtype = ("cuda", torch.float16) if on_gpu else ("cpu", torch.float32)
-    place = torch.cuda.get_device_name() if on_gpu else "Triton's interpreter (no times)"
+    on_gpu = not is_interpreting()
+    device, dtype = (accelerator(), torch.float16) if on_gpu else ("cpu", torch.float32)
+    place = device_module().get_device_name() if on_gpu else "Triton's interpreter (no times)"
     times = ["Stock µs", "Spec µs", "PyTorch µs"] * on_gpu
     table = Table("Operator", "Result", *_COUNTS, *times, title=f"Stock → specialized, on {place}")
     all_match = True

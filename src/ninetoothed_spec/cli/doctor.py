@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import importlib.metadata
-import pathlib
 import platform
+import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich.table import Table
 from rich.text import Text
@@ -47,8 +48,15 @@ def run(options: argparse.Namespace) -> int:
         if row["remedy"] and any(row["found"] == other["found"] for other in rows[:position]):
             row["remedy"] = "Mend the rows above first."
 
+    # What keeps them from being known is in the rows.
+    features = []
+
+    with contextlib.suppress(Exception):
+        features = _features()
+
     if options.json:
-        print_json({"format_version": FORMAT_VERSION, "command": "doctor", "results": rows})
+        title = {"format_version": FORMAT_VERSION, "command": "doctor"}
+        print_json(title | {"results": rows, "features": features})
     else:
         table = Table("Check", "Status", "Found")
         table.columns[-1].overflow = "fold"
@@ -59,6 +67,9 @@ def run(options: argparse.Namespace) -> int:
             table.add_row(row["name"], status, found)
 
         console().print(table)
+
+        if features:
+            console().print(_feature_table(features))
 
     return int(any(row["status"] == "failed" for row in rows))
 
@@ -72,6 +83,36 @@ def _result(check: _Check) -> dict[str, str | None]:
         status, found, remedy = "failed", one_line(error), check.remedy
 
     return {"name": check.name, "status": status, "found": found, "remedy": remedy}
+
+
+def _features() -> list[dict[str, Any]]:
+    from ninetoothed_spec.compat.features import FEATURES
+    from ninetoothed_spec.stock import cpu
+
+    cpu.prepare()
+
+    return [
+        {
+            "name": feature.name,
+            "is_on": feature.is_on,
+            "reason": feature.obstacle,
+            "instead": None if feature.is_on else feature.instead,
+        }
+        for feature in FEATURES
+    ]
+
+
+def _feature_table(features: list[dict[str, Any]]) -> Table:
+    table = Table("Feature", "State", "Why, and what happens instead")
+
+    for row in features:
+        if row["is_on"]:
+            table.add_row(row["name"], Text("on", "green"))
+        else:
+            why = row["reason"][0].upper() + row["reason"][1:]
+            table.add_row(row["name"], Text("off", "yellow"), f"{why}. {row['instead']}")
+
+    return table
 
 
 def _library() -> str:
@@ -91,12 +132,12 @@ def _at_least(module: str, oldest: tuple[int, int]) -> _Check:
     def look() -> str:
         version = str(importlib.import_module(module).__version__)
 
-        if tuple(map(int, version.split(".")[:2])) < oldest:
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < oldest:
             raise ValueError(f"{version} is older than {wanted}")
 
         return version
 
-    return _Check(module, look, f"Run `pip install --upgrade '{module}>={wanted}'`.")
+    return _Check(module, look, f"Install the build of `{module}>={wanted}` that suits the GPU.")
 
 
 def _ninetoothed() -> str:
@@ -110,22 +151,31 @@ def _ninetoothed() -> str:
 
 def _gpu() -> str:
     import torch
-    import triton
+
+    from ninetoothed_spec.compat.driver import current_target, is_nvidia
+    from ninetoothed_spec.compat.pytorch import accelerator, device_module
+    from ninetoothed_spec.compat.settings import is_interpreting
 
     limit = "Kernels run on Triton's interpreter, and `bench` does not work."
 
-    if not torch.cuda.is_available():
-        is_cpu_build = torch.version.cuda is None
-        remedy = "Install a CUDA build of PyTorch" if is_cpu_build else "Check `nvidia-smi`"
+    if accelerator() is None:
+        is_cpu_build = torch.version.cuda is None and torch.version.hip is None
+        remedy = "Install a GPU build of PyTorch" if is_cpu_build else "Check its driver"
 
         raise _LimitError(f"PyTorch sees none. {limit}", f"{remedy} if the machine has a GPU.")
 
-    if triton.knobs.runtime.interpret:
+    if is_interpreting():
         raise _LimitError(f"TRITON_INTERPRET is set. {limit}", "Unset it.")
 
-    major, minor = torch.cuda.get_device_capability()
+    name, target = device_module().get_device_name(), current_target()
 
-    return f"{torch.cuda.get_device_name()}, sm_{major}{minor}, CUDA {torch.version.cuda}"
+    if not is_nvidia(target):
+        found = f"{name}, {target.backend} {target.arch}, {target.warp_size} threads a warp."
+        remedy = "Check your kernels with `ninetoothed-spec verify`."
+
+        raise _LimitError(f"{found} The library was never run on this backend.", remedy)
+
+    return f"{name}, sm_{target.arch}, CUDA {torch.version.cuda}"
 
 
 def _nvcc() -> str:
@@ -140,13 +190,12 @@ def _nvcc() -> str:
 
 
 def _caches() -> str:
-    import triton
-
+    from ninetoothed_spec.compat.settings import triton_cache_folder
     from ninetoothed_spec.compiler import cache
     from ninetoothed_spec.stock.cache import stock_folder
     from ninetoothed_spec.tuning import store
 
-    folders = [stock_folder(), store.folder(), cache.folder(), pathlib.Path(triton.knobs.cache.dir)]
+    folders = [stock_folder(), store.folder(), cache.folder(), triton_cache_folder()]
 
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
@@ -178,8 +227,8 @@ def _kernel() -> str:
 
 _CHECKS = (
     _Check("ninetoothed-spec", _library, "Correct NINETOOTHED_SPEC, or install the package again."),
-    _at_least("torch", (2, 4)),
-    _at_least("triton", (3, 6)),
+    _at_least("torch", (2, 1)),
+    _at_least("triton", (3, 0)),
     _Check(
         "ninetoothed",
         _ninetoothed,

@@ -10,12 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from triton.compiler import ASTSource
-
 from ninetoothed_spec.arith.formula import Formula, call
+from ninetoothed_spec.compat.compiling import source_of
+from ninetoothed_spec.compat.driver import NVIDIA_WARP_SIZE
 from ninetoothed_spec.compiler.program import Descriptor, Integer, Launch, Pointer, Scalar
-from ninetoothed_spec.compiler.workload import WARP_SIZE
-from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.stock.lifetime import unregister
 
 _TENSOR_MEMORY_COLUMNS = 512
@@ -84,7 +82,7 @@ class Binary:
             )
             for each in maps
         )
-        threads = metadata.num_warps * WARP_SIZE
+        threads = metadata.num_warps * NVIDIA_WARP_SIZE
 
         return Binary(
             compiled.asm["cubin"], metadata.name, threads, metadata.shared, types, encodings
@@ -125,14 +123,13 @@ def typed_source(
 
     :param constants: By position, the arguments whose type is ``constexpr``.
     """
-    attributes = {
-        (position,): [["tt.divisibility", ALIGNMENT]]
+    aligned = [
+        position
         for position, argument in enumerate(launch.arguments)
         if isinstance(argument, Pointer | Integer) and argument.is_aligned
-    }
-    signature = dict(zip(function.arg_names, types, strict=True))
+    ]
 
-    return ASTSource(function, signature, {(i,): v for i, v in constants.items()}, attributes)
+    return source_of(function, types, constants, aligned)
 
 
 def define(source: str, name: str, helpers: Mapping[str, Any]) -> Any:

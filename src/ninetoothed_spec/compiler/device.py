@@ -7,17 +7,20 @@ from typing import Any, NamedTuple
 
 import triton
 
+from ninetoothed_spec.compat.driver import NVIDIA_WARP_SIZE, is_nvidia
+
 
 class Device(NamedTuple):
     """A number that is not known is 0.
 
-    :param architecture: Such as 90 for sm_90.
+    :param architecture: Such as 90 for sm_90, and 0 for another vendor's.
     :param shared_bytes: The most that a program may have.
     """
 
     architecture: int
     multiprocessors: int
     shared_bytes: int
+    warp_size: int = NVIDIA_WARP_SIZE
 
     @property
     def has_descriptors(self) -> bool:
@@ -43,7 +46,8 @@ def _described(driver: Any, index: int) -> Device:
     target, properties = driver.get_current_target(), driver.utils.get_device_properties(index)
 
     return Device(
-        target.arch if target.backend == "cuda" else 0,
+        target.arch if is_nvidia(target) else 0,
         properties.get("multiprocessor_count", 0),
         properties["max_shared_mem"],
+        target.warp_size,
     )

@@ -37,3 +37,7 @@ class Workload:
     chosen: Schedule = field(default_factory=Schedule)
     is_example: bool = False
     changing: frozenset[str] = frozenset()
+
+    @property
+    def threads(self) -> int:
+        return self.num_warps * self.device.warp_size

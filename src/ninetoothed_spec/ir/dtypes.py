@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 
+from ninetoothed_spec.compat import dialect
 from ninetoothed_spec.ir.flow import Kind, Value
 from ninetoothed_spec.ir.operations import COMPARISONS, LIBDEVICE
 
@@ -56,11 +57,13 @@ class Dtypes:
     def _infer(self, value: Value) -> torch.dtype | None:
         match value:
             case Value(Kind.SITE, "load") if value.access and not value.access.is_buffer:
-                return self._of_pointer(value.access.pointer)
-            case Value(Kind.CALL, "cast" | "zeros", [_, dtype]):
-                return self._named(dtype)
-            case Value(Kind.CALL, "full", [_, _, dtype]):
-                return self._named(dtype)
+                dtype = self._of_pointer(value.access.pointer)
+
+                return dtype if dtype is not torch.bool or dialect.LOADS_BOOLEANS else torch.int8
+            case Value(Kind.CALL, "cast" | "zeros", [_, named]):
+                return self._named(named)
+            case Value(Kind.CALL, "full", [_, _, named]):
+                return self._named(named)
             case Value(Kind.CALL, "to_tensor" | "neg" | "abs" | "zeros_like", [operand]):
                 return self(operand)
             case Value(Kind.CALL, name) if name in COMPARISONS:
@@ -84,7 +87,7 @@ class Dtypes:
         tensors = {self(operand) for operand in operands if not _is_literal(operand)}
 
         if len(tensors) == 1 and all(dtype and dtype.is_floating_point for dtype in tensors):
-            found = tensors
+            found = tensors if dialect.LITERALS_ADAPT else _promoted(found)
 
         return found.pop() if len(found) == 1 and found != {torch.bool} else None
 
@@ -111,6 +114,18 @@ class Dtypes:
                 return self._named(only)
 
         return None
+
+
+def _promoted(dtypes: set[torch.dtype | None]) -> set[torch.dtype | None]:
+    """Where literals have 32 bits like any tensor. One of the types is floating-point."""
+    for widest in (torch.float64, None, torch.float32):
+        if widest in dtypes:
+            return {widest}
+
+    if torch.float16 in dtypes:
+        return {torch.float16}
+
+    return dtypes if len(dtypes) == 1 else {torch.float32}
 
 
 def _is_literal(value: Value) -> bool:

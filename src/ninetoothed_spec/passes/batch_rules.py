@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from ninetoothed_spec.compat import dialect
 from ninetoothed_spec.ir.edit import (
     Edits,
     Node,
@@ -116,6 +117,7 @@ class Batching:
         steps = (binding.step for binding in behind([merge]))
         is_plain = not any(len(step.bindings) > 1 or step.is_annotated for step in steps)
         own = "own" if is_plain else "tl.core.to_tensor(own)"
+        own = own if dialect.HAS_TO_TENSOR else "tl.where(True, own, own)"
 
         return assignments(f"own = tl.broadcast_to({own}, ({self._size},))", own=merge.name)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from ninetoothed_spec.compat import dialect
 from ninetoothed_spec.ir.dtypes import holds
 from ninetoothed_spec.ir.flow import (
     Form,
@@ -80,6 +81,13 @@ def _check_types(body: Body, fold: Fold) -> None:
 
         if not is_kept:
             raise ObstacleError(f"a step may change the type of `{name}`")
+
+    # Such a Triton sums narrow integers in their own type, or widens them beside a literal.
+    if not (dialect.SUM_WIDENS_INTEGERS and dialect.LITERALS_ADAPT) and not all(
+        dtypes.is_floating(addend.tile) or (term and min(term.itemsize, fold.dtype.itemsize) >= 4)
+        for term, addend in zip(terms, fold.addends)
+    ):
+        raise ObstacleError(f"the terms of `{name}` may be integers of under 32 bits")
 
     is_cast = any(value.calls("cast") for value in fold.values)
     is_held = all(holds(fold.dtype, term) for term in terms)

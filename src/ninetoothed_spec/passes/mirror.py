@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import ONE
+from ninetoothed_spec.compat.features import FLIPS
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.edit import Edits, added_access, code, edit, node_of
@@ -35,7 +36,7 @@ class Mirror(Pass):
 
     def options(self, variant: Variant, call: Workload) -> Options:
         """Where each thread holds single elements, a flip crosses warps and costs far more."""
-        loads = variant.kernel.accesses if call.is_large else ()
+        loads = variant.kernel.accesses if call.is_large and FLIPS.is_supported else ()
         found = [(a, lane) for a in loads if (lane := _backward_lane(a, variant.facts))]
         forward = (mirrored(load, [lane], variant.facts.trial()) for load, lane in found)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import Polynomial
-from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dots import dots_in
 from ninetoothed_spec.ir.edit import Node, assignment, code, edit, load_into, local, node_of
@@ -101,7 +101,7 @@ def _unpipelined(variant: Variant, call: Workload) -> frozenset[str]:
         }
         elements = sum(math.prod(load.shape or ()) for load in loads)
 
-        if elements <= _MAX_ELEMENTS_PER_THREAD * WARP_SIZE * call.num_warps:
+        if elements <= _MAX_ELEMENTS_PER_THREAD * call.threads:
             pointers |= {load.pointer for load in loads}
 
     return frozenset(pointers)

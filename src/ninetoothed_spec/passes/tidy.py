@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ninetoothed_spec.arith.polynomial import ZERO, Polynomial
+from ninetoothed_spec.compat.features import FLIPS
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.edit import Edits, added_access, code, edit, node_of
 from ninetoothed_spec.ir.expr import Normal, ProgramId, evaluate
@@ -132,6 +133,9 @@ def constant_of(value: Value, facts: Facts) -> int | None:
 
 def _mirrored_loads(value: Value, statement: Statement, edits: Edits, facts: Facts) -> Statement:
     """``flip`` of a load is a load from the other end."""
+    if not FLIPS.is_supported:
+        return statement
+
     inner, axes = value, []
 
     while inner.calls("flip") and inner.step is value.step and len(inner.operands) == 2:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ninetoothed_spec.compiler import workload
 from ninetoothed_spec.compiler.schedule import EVERY_STEP, Group, Pace
-from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.ir.flow import Step, Value, values_of
 from ninetoothed_spec.ir.statements import Access
 from ninetoothed_spec.passes.moves import lanes_of, offset_of
@@ -139,7 +139,7 @@ class _Chooser:
         self._main = [each for each in found if each.moves and 4 * each.elements > most]
         sizes = (variant.facts.premises.dtype(each.access.pointer).itemsize for each in self._main)
         self._itemsize = max([2, *sizes])
-        self._threads = WARP_SIZE * call.num_warps
+        self._threads = call.threads
         self._area = max(self._threads * BYTES_PER_THREAD // self._itemsize, 1)
 
     def choose(self) -> Tiling:

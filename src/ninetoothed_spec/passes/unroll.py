@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import ZERO, Polynomial
-from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.edit import Node, index_into, load_into, loop_over
 from ninetoothed_spec.ir.expr import Const, Counter, Normal
@@ -42,7 +42,7 @@ class Unroll(Pass):
     field = "in_flight"
 
     def options(self, variant: Variant, call: Workload) -> Options:
-        budget = _ELEMENTS_PER_THREAD * WARP_SIZE * call.num_warps
+        budget = _ELEMENTS_PER_THREAD * call.threads
         flow = variant.kernel.flow
         loops = _loops(variant) if call.is_large and flow.loops and "dot" not in flow.names else ()
         is_due = any(

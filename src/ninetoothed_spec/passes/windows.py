@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import torch
+
+from ninetoothed_spec.compat import dialect
 from ninetoothed_spec.compiler.schedule import Opening
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
@@ -206,7 +209,9 @@ class _Window:
             return local(total)
 
         # Triton gives an extreme 32 bits, and a sum the type of its terms.
-        dtype = spelled(self._dtype) if self._reduction.calls("sum") else "tl.float32"
+        is_widened = self._dtype is torch.bfloat16 and not dialect.SUM_WIDENS_INTEGERS
+        keeps_type = self._reduction.calls("sum") and not is_widened
+        dtype = spelled(self._dtype) if keeps_type else "tl.float32"
 
         return code(f"tl.cast(total, {dtype})", total=local(total))
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 import triton
-from triton.runtime.build import compile_module_from_src
 
 from ninetoothed_spec.arith.formula import Evaluation, Formula
 from ninetoothed_spec.compiler.binary import Parameter, TensorMap
@@ -38,7 +37,8 @@ Entry = tuple[bytes, tuple[Callable[[], torch.Tensor], ...], str]
 def launcher() -> Any:
     """Built with the compiler that Triton needs for its own, and kept in Triton's cache."""
     source = importlib.resources.files(__package__).joinpath("launcher.c").read_text()
-    module = compile_module_from_src(source, "ninetoothed_spec_launcher", libraries=["dl"])
+    build = importlib.import_module("triton.runtime.build").compile_module_from_src
+    module = build(source, "ninetoothed_spec_launcher", libraries=["dl"])
     driver, runtime = triton.runtime.driver.active, triton.knobs.runtime
     get_device = driver.get_current_device
     module.configure(

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from torch.compiler import is_compiling
-
+from ninetoothed_spec.compat.pytorch import is_compiling
 from ninetoothed_spec.runtime.runner import Runner
 from ninetoothed_spec.runtime.tracing.tracer import Tracer
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Hashable
 from typing import Any
 
 import torch
-import triton
-from triton.runtime.jit import mangle_type
 
+from ninetoothed_spec.compat.compiling import type_of
+from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.memory import last_offset
@@ -40,9 +40,9 @@ def typing_of(call: Call, freeable: Collection[str]) -> Hashable:
 def scalar_type(value: Any) -> Any:
     """As Triton spells it. The interpreter also takes what the compiler has no type for."""
     try:
-        return mangle_type(value)
+        return type_of(value)
     except (TypeError, OverflowError):
-        if not triton.knobs.runtime.interpret:
+        if not is_interpreting():
             raise
 
     return type(value).__qualname__

@@ -7,10 +7,11 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import torch
-import triton
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ninetoothed_spec.arith.formula import Evaluation, Operation
+from ninetoothed_spec.compat.compiling import descriptor
+from ninetoothed_spec.compat.driver import active_torch_device
+from ninetoothed_spec.compat.pytorch import OutOfMemoryError, accelerator
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.program import Argument, Descriptor, Integer, Launch, Program, Scalar
 from ninetoothed_spec.guards.formulas import PROGRAMS
@@ -56,7 +57,7 @@ class Bound:
                 return self._direct.run(entry, call)
 
             values = self._values(call, self._device_for(call) if self.program.buffers else None)
-        except torch.OutOfMemoryError:
+        except OutOfMemoryError:
             if self._without_buffers is None or not self.program.buffers:
                 raise
 
@@ -107,10 +108,15 @@ class Bound:
         return self._loader.load(launch, self._compilation(launch, call, values), compile)
 
     def _device_for(self, call: Call) -> Any:
-        if not self._loader.stock.is_interpreted:
-            return triton.runtime.driver.active.get_active_torch_device()
+        devices = [tensor.device for tensor in call.tensors.values() if not tensor.is_meta]
 
-        return next((t.device for t in call.tensors.values() if not t.is_meta), "cpu")
+        if self._loader.stock.is_interpreted:
+            return next(iter(devices), "cpu")
+
+        # A tensor in pinned memory is on the CPU.
+        own = (device for device in devices if device.type != "cpu")
+
+        return active_torch_device() or next(own, None) or accelerator()
 
     def _values(self, call: Call, device: Any) -> dict[str, Any]:
         return call.named(self.program.schedule) | {
@@ -134,9 +140,7 @@ class Bound:
                     list(map(self._evaluate, n)) for n in (argument.shape, argument.strides)
                 )
 
-                return TensorDescriptor(
-                    values[argument.pointer], shape, strides, list(argument.box)
-                )
+                return descriptor(values[argument.pointer], shape, strides, list(argument.box))
 
             return (
                 self._evaluate(argument.value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import hashlib
 import os
@@ -11,6 +12,8 @@ from typing import Any, NamedTuple
 import triton
 from triton._C import libtriton
 
+from ninetoothed_spec.compat.features import PIPELINING, STORED_CODE
+from ninetoothed_spec.compat.settings import code_settings
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler.binary import Binary, Encoding, define
 from ninetoothed_spec.compiler.program import Launch, Scalar
@@ -42,7 +45,7 @@ class Loader:
         self.stock = stock
         self.account = account_of(stock.label)
         self._constexprs = {name for name, p in signature.parameters.items() if p.is_constexpr}
-        self._settings = settings()
+        self._settings = code_settings()
         # Keyed on the text, so that programs with equal source compile once.
         self._functions: Recent[Hashable, Any] = Recent(MAX_FUNCTIONS)
         self._loaded: Recent[Hashable, Loaded | None] = Recent(MAX_FUNCTIONS)
@@ -74,12 +77,11 @@ class Loader:
 
     def submit(self, launch: Launch, arguments: Sequence[Any], grid: int, warmup: bool) -> Any:
         """Through Triton, which gives its compiled kernel. A warm-up only compiles."""
-        options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages}
         pairs = zip(launch.arguments, arguments)
         constants = [v for a, v in pairs if isinstance(a, Scalar) and a.name in self._constexprs]
         function = self.function(launch, constants)
 
-        return function.run(*arguments, grid=(grid,), warmup=warmup, **options)
+        return function.run(*arguments, grid=(grid,), warmup=warmup, **options_of(launch))
 
     def load(
         self, launch: Launch, compilation: Hashable, compile: Callable[[], Any]
@@ -113,6 +115,9 @@ class Loader:
 
     def entry_for(self, launch: Launch, compilation: Hashable) -> str | None:
         """The name of the compiled code in the cache, unless it is not to be kept."""
+        if not STORED_CODE.is_on:
+            return None
+
         knobs = triton.knobs.compilation
 
         # Whoever asks for these wants the compiler to run.
@@ -124,7 +129,7 @@ class Loader:
             return None
 
         # After a change, Triton may still hold code from before it.
-        if settings() != self._settings:
+        if code_settings() != self._settings:
             return None
 
         options = (self._label(launch), launch.num_warps, launch.num_stages, compilation)
@@ -143,19 +148,22 @@ class Loader:
         return self.stock.label + "_" * (own == launch.entry) + own
 
 
-def settings() -> tuple[Any, ...]:
-    """Those of Triton's that change the code which it compiles."""
-    knobs = triton.knobs
-    # Reading a tool's setting runs that tool, and the driver lies elsewhere in each container.
-    plain = (
-        (name, getattr(group, name))
-        for group in (knobs.language, knobs.compilation, knobs.nvidia)
-        for name, knob in sorted(group.knob_descriptors.items())
-        if not isinstance(knob, knobs.env_nvidia_tool) and name != "libcuda_path"
-    )
-    variables = sorted(libtriton.get_cache_invalidating_env_vars().items())
+def options_of(launch: Launch) -> dict[str, int]:
+    # An older Triton starts the loads of a later step before this step's barrier.
+    is_ordered = not PIPELINING.is_supported and _has_barrier_in_loop(launch.source or "")
 
-    return knobs.runtime.override_arch, *variables, *plain
+    return {"num_warps": launch.num_warps, "num_stages": 1 if is_ordered else launch.num_stages}
+
+
+@functools.lru_cache(MAX_FUNCTIONS)
+def _has_barrier_in_loop(source: str) -> bool:
+    if "debug_barrier" not in source:
+        return False
+
+    kernel, *helpers = (n for n in ast.parse(source).body if isinstance(n, ast.FunctionDef))
+    loops = (node for node in ast.walk(kernel) if isinstance(node, ast.For))
+
+    return any("debug_barrier" in ast.unparse(node) for node in (*loops, *helpers))
 
 
 def _compiler() -> tuple[Any, ...]:
@@ -171,7 +179,7 @@ _size_of = functools.cache(os.path.getsize)
 
 def binary_of(compiled: Any) -> Binary | None:
     try:
-        return Binary.of(compiled)
+        return Binary.of(compiled) if STORED_CODE.is_on else None
     except NotImplementedError:
         return None
 

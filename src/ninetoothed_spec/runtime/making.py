@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Hashable, Iterable
 
 from ninetoothed_spec.collector import uncollected
+from ninetoothed_spec.compat.settings import code_settings
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.hint import TilingHint
@@ -13,7 +14,6 @@ from ninetoothed_spec.ir.signature import Argument
 from ninetoothed_spec.mode import current_mode
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.runtime.handle import Handle
-from ninetoothed_spec.runtime.loader import settings
 from ninetoothed_spec.runtime.runner import Runner
 from ninetoothed_spec.stock import identity as identities
 from ninetoothed_spec.stock.fingerprint import fingerprint
@@ -94,7 +94,7 @@ def _handle(request: Request, hint: TilingHint | None, exact: bool) -> Handle:
 
 
 def _key(name: str) -> Hashable:
-    return name, cache.root(), current_mode(), settings()
+    return name, cache.root(), current_mode(), code_settings()
 
 
 def _from_disk(name: str) -> Runner | None:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-import triton
 
+from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.ir.effects import Effects
 from ninetoothed_spec.memory import bytes_around, distinct_elements, overlap, tensors_among
@@ -91,7 +91,7 @@ def _count_differences(actual: torch.Tensor, expected: torch.Tensor) -> int:
         return int((actual != expected).sum())
 
     # A GPU may reorder a reduction or fuse a multiply-add. The interpreter does neither.
-    tolerance = 0 if triton.knobs.runtime.interpret else torch.finfo(actual.dtype).eps ** 0.5
+    tolerance = 0 if is_interpreting() else torch.finfo(actual.dtype).eps ** 0.5
 
     if actual.element_size() == 1:
         actual, expected = actual.float(), expected.float()

@@ -1,17 +1,17 @@
-"""Lets NineToothed generate without a GPU, and Triton's interpreter run the result."""
+"""Lets NineToothed generate kernels without a GPU."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import importlib
-import threading
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import triton
 from triton.backends.compiler import GPUTarget
+
+from ninetoothed_spec.compat.driver import NVIDIA_WARP_SIZE, active_driver
+from ninetoothed_spec.compat.settings import is_interpreting
+from ninetoothed_spec.stock import interpreter
 
 
 class AbsentDevice:
@@ -28,7 +28,7 @@ class AbsentDevice:
         return 0
 
     def get_current_target(self) -> Any:
-        return GPUTarget("cuda", 90, 32)
+        return GPUTarget("cuda", 90, NVIDIA_WARP_SIZE)
 
     def get_device_properties(self, device: int) -> dict[str, int]:
         return {"max_num_regs": 65536, "max_shared_mem": 232448, "multiprocessor_count": 132}
@@ -43,15 +43,15 @@ def _time_nothing(run: Callable[[], Any], quantiles: Sequence[float]) -> list[fl
 
 
 def has_device() -> bool:
-    return not isinstance(triton.runtime.driver.active, AbsentDevice)
+    return not isinstance(active_driver(), AbsentDevice)
 
 
 def prepare() -> None:
     """Touches no device: the driver is chosen when something first asks Triton for it."""
     _offer_absent_device()
 
-    if triton.knobs.runtime.interpret:
-        _mend_interpreter()
+    if is_interpreting():
+        interpreter.mend()
 
 
 @functools.cache
@@ -67,78 +67,13 @@ def _offer_absent_device() -> None:
             has_gpu = any(backend.driver.is_active() for backend in module.backends.values())
 
             # Triton's message says what the GPU lacks, such as a C compiler.
-            if has_gpu and not triton.knobs.runtime.interpret:
+            if has_gpu and not is_interpreting():
                 raise
 
             return AbsentDevice()
 
     module._create_driver = create_or_stand_in
 
-
-@functools.cache
-def _mend_interpreter() -> None:
-    from triton.runtime import interpreter, jit
-
-    # NineToothed spells the annotation out, and the interpreter knows only `tl.constexpr`.
-    jit.type_canonicalisation_dict["triton.language.constexpr"] = "constexpr"
-
-    # Outside debug mode the overflow checks are computed and dropped, at 60% of the time.
-    builder = interpreter.interpreter_builder
-    builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
-
-    _mend_index(interpreter)
-    _mend_comparisons(interpreter)
-    _mend_helpers(interpreter)
-    _serialize_launches(interpreter)
-
-
-def _mend_index(interpreter: Any) -> None:
-    """Triton 3.6 calls ``int`` on a 1-D array in ``range(n)``, which NumPy 2.4 refuses."""
-    patch_tensor = interpreter._patch_lang_tensor
-
-    def patch_with_index(tensor: type, scope: Any) -> None:
-        patch_tensor(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
-
-    interpreter._patch_lang_tensor = patch_with_index
-
-
-def _mend_comparisons(interpreter: Any) -> None:
-    """A comparison keeps its operand's type, so a scalar one broadcasts to an integer mask."""
-    binary_op = interpreter.InterpreterBuilder.binary_op
-
-    def typed_binary_op(*args: Any, **kwargs: Any) -> Any:
-        result = binary_op(*args, **kwargs)
-
-        if result.data.dtype == bool:
-            result.dtype = triton.language.int1
-
-        return result
-
-    interpreter.InterpreterBuilder.binary_op = typed_binary_op
-
-
-def _mend_helpers(interpreter: Any) -> None:
-    """The interpreter refuses a helper whose module does not import ``triton.language``."""
-    patch_language = interpreter._patch_lang
-    languages = (triton.language, triton.language.core)
-    importer = types.SimpleNamespace(__globals__={"tl": triton.language})
-
-    def patch_anyway(function: Any) -> Any:
-        sees = any(value is each for value in function.__globals__.values() for each in languages)
-
-        return patch_language(function if sees else importer)
-
-    interpreter._patch_lang = patch_anyway
-
-
-def _serialize_launches(interpreter: Any) -> None:
-    """The interpreter keeps the running program's index in a global."""
-    execute = interpreter.GridExecutor.__call__
-    lock = threading.Lock()
-
-    def execute_alone(*args: Any, **kwargs: Any) -> None:
-        with lock:
-            execute(*args, **kwargs)
-
-    interpreter.GridExecutor.__call__ = execute_alone
+    # Up to Triton 3.4, a proxy already holds the function.
+    if hasattr(proxy := vars(module.driver).get("default"), "_init_fn"):
+        proxy._init_fn = create_or_stand_in

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 import triton
 
+from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.stock.generate import LOCK, Request
 from ninetoothed_spec.stock.identity import renumbering
 
@@ -51,7 +52,7 @@ def fingerprint(request: Request) -> str | None:
     code = (ast.dump(tree), inliner.libdevice_used, sorted(pasted))
     names = (request.label, func.__name__, func.__module__)
     limits = [properties.get(name) for name in ("max_num_regs", "max_nram_size", "max_shared_mem")]
-    text = repr((renumbering()(repr(objects)), code, names, limits, triton.knobs.runtime.interpret))
+    text = repr((renumbering()(repr(objects)), code, names, limits, is_interpreting()))
 
     return hashlib.sha256(text.encode()).hexdigest()
 

@@ -18,8 +18,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 from unittest import mock
 
-import triton
-
+from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import Argument, launch_call
@@ -194,7 +193,7 @@ def generate(request: Request) -> Stock:
         request.num_warps is None,
         request.num_stages is None,
         request.max_num_configs,
-        triton.knobs.runtime.interpret,
+        is_interpreting(),
         helpers,
     )
     # Stock raises here if its module does not run.

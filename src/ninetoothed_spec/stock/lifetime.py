@@ -6,8 +6,9 @@ import importlib
 from collections.abc import Iterable
 from typing import Any
 
-import torch
 import triton
+
+from ninetoothed_spec.compat.pytorch import started_module
 
 # A graph holds only the address of its code, and nothing tells when the graph is gone.
 _CAPTURED: set[Any] = set()
@@ -25,7 +26,9 @@ def unregister(values: Iterable[Any]) -> None:
 
 def is_capturing() -> bool:
     """Whether launches on the current stream are being recorded into a CUDA graph."""
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+    ask = getattr(started_module(), "is_current_stream_capturing", None)
+
+    return bool(ask and ask())
 
 
 def unloads(compiled: Any) -> bool:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import torch
 
+from ninetoothed_spec.compat.driver import NVIDIA_WARP_SIZE
 from ninetoothed_spec.compiler.schedule import Schedule
-from ninetoothed_spec.compiler.workload import WARP_SIZE
 from ninetoothed_spec.guards.tiles import ALIGNMENT
 from ninetoothed_spec.ir.expr import Evaluator
 from ninetoothed_spec.ir.flow import Step, Value, reachable
@@ -118,7 +118,7 @@ class Allocator:
 
     def _is_buffered(self, dot: Dot, load: Load) -> bool:
         run = 0 if load.aligned is None else self._size(load.tile, load.aligned)
-        each_thread = self._elements(load.tile) * load.itemsize // (self._warps * WARP_SIZE)
+        each_thread = self._elements(load.tile) * load.itemsize // (self._warps * NVIDIA_WARP_SIZE)
 
         # Bytes across the sum go through registers if their rows are short, or for `wgmma`.
         if load.itemsize == 1 and not load.runs_along_k:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import triton
 
+from ninetoothed_spec.compat.settings import default_dot_precision
 from ninetoothed_spec.ir.expr import Evaluator, Expr, Lane, walk
 from ninetoothed_spec.ir.flow import Flow, Form, Kind, Step, Touch, Value, reachable, values_of
 from ninetoothed_spec.ir.operations import is_lanewise
@@ -129,7 +129,7 @@ class _Reader:
         factors = tuple(self._factor(operand, i) for i, operand in enumerate(dot.operands[:2]))
         direct = (_untransposed(operand)[0].access for operand in dot.operands[:2])
         dtype = next((self._dtype(access) for access in direct if access), None)
-        default = triton.knobs.language.fp32_default or "tf32"
+        default = default_dot_precision()
         option = dot.options.get("input_precision")
         is_plain = (
             len(dot.operands) <= 3

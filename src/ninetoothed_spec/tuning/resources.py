@@ -6,11 +6,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import triton
-from triton.backends.compiler import GPUTarget
-
+from ninetoothed_spec.compat.settings import is_interpreting
+from ninetoothed_spec.compiler.device import current_device
 from ninetoothed_spec.compiler.schedule import Schedule
-from ninetoothed_spec.compiler.workload import WARP_SIZE
 from ninetoothed_spec.ir.dots import dots_in
 from ninetoothed_spec.ir.expr import Evaluator
 from ninetoothed_spec.ir.kernel import Kernel
@@ -24,7 +22,7 @@ _REGISTERS_PER_THREAD = 255
 
 _TENSOR_MEMORY_COLUMNS = 512
 
-_INTERPRETED = GPUTarget("cuda", 90, WARP_SIZE)
+_INTERPRETED_ARCHITECTURE = 90
 """The interpreter has no target, and its stand-in for a device describes an H100."""
 
 _BlockSizes = tuple[tuple[str, int], ...]
@@ -45,12 +43,10 @@ class Resources:
 
         self.may_have_dots = kernel is None or "dot" in kernel.flow.names
 
-        driver = triton.runtime.driver.active
-        properties = driver.utils.get_device_properties(driver.get_current_device())
-        self.multiprocessors: int = properties.get("multiprocessor_count", 1)
-        self._shared_bytes = properties["max_shared_mem"]
-        target = _INTERPRETED if triton.knobs.runtime.interpret else driver.get_current_target()
-        self._arch = target.arch if target.backend == "cuda" else 0
+        device = current_device()
+        self.multiprocessors = device.multiprocessors or 1
+        self._shared_bytes, self._warp_size = device.shared_bytes, device.warp_size
+        self._arch = _INTERPRETED_ARCHITECTURE if is_interpreting() else device.architecture
         self._bodies: list[Body] = []
 
         if kernel and self.may_have_dots and not kernel.obstacle and self._arch:
@@ -59,7 +55,7 @@ class Resources:
     def fits(self, schedule: Schedule) -> bool:
         shared_bytes, columns = self.allocation(schedule)
         largest = max(self.elements(schedule.block_sizes).values(), default=0)
-        registers = _REGISTERS_PER_THREAD * WARP_SIZE * schedule.num_warps
+        registers = _REGISTERS_PER_THREAD * self._warp_size * schedule.num_warps
         # A sum in tensor memory takes no registers while the loop runs.
         spills = not columns and largest * (schedule.tiles or 1) > registers
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ninetoothed_spec import memory
+from ninetoothed_spec.compat.pytorch import accelerator, device_module, started_module
 from ninetoothed_spec.ir.effects import Effects
 
 MAX_RAW_BYTES = 2**28
@@ -52,11 +53,13 @@ class Snapshot:
             raise NoUndoError(f"it stores through a pointer into over {MAX_RAW_BYTES >> 20} MiB")
 
         # Another stream may be writing to another part of a storage.
-        for device in {storage.device for storage in storages if storage.is_cuda}:
-            torch.cuda.synchronize(device)
+        for device in {
+            storage.device for storage in storages if storage.device.type == accelerator()
+        }:
+            device_module().synchronize(device)
 
         # Nothing orders the host's copies of pinned memory after the GPU's work on it.
-        self._waits = torch.cuda.is_initialized() and any(v.is_cpu for v in views.values())  # type: ignore[no-untyped-call]
+        self._waits = any(view.is_cpu for view in views.values()) and bool(started_module())
         self._wait()
         self._saved = {name: (view, view.clone()) for name, view in views.items()}
         self._rewritten = rewritten
@@ -79,7 +82,7 @@ class Snapshot:
 
     def _wait(self) -> None:
         if self._waits:
-            torch.cuda.current_stream().synchronize()
+            device_module().current_stream().synchronize()
 
 
 def _is_within(part: torch.Tensor, whole: torch.Tensor) -> bool:

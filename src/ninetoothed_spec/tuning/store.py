@@ -10,10 +10,12 @@ import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 import triton
 from triton.backends.driver import DriverBase
 
+from ninetoothed_spec.compat.driver import active_driver, current_target
+from ninetoothed_spec.compat.pytorch import accelerator, device_module
+from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.stock.cache import write_whole
@@ -104,9 +106,9 @@ def _matches(document: Mapping[str, Any], key: Mapping[str, Any]) -> bool:
 
 
 def gpu_name() -> str:
-    driver = triton.runtime.driver.active
+    driver = active_driver()
 
-    if triton.knobs.runtime.interpret or not isinstance(driver, DriverBase):
+    if is_interpreting() or not isinstance(driver, DriverBase):
         return "none"
 
     return _device_name(driver.get_current_device())
@@ -114,8 +116,7 @@ def gpu_name() -> str:
 
 @functools.cache
 def _device_name(index: int) -> str:
-    driver = triton.runtime.driver.active
-    target = driver.get_current_target()
-    model = torch.cuda.get_device_name(index) if torch.cuda.is_available() else target.backend
+    target = current_target()
+    model = device_module().get_device_name(index) if accelerator() else target.backend
 
     return f"{model}, architecture {target.arch}"

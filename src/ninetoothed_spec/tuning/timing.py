@@ -13,15 +13,23 @@ from typing import Any, Protocol
 
 import triton
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime.errors import OutOfResources, PTXASError
+from triton.runtime.errors import OutOfResources
 
+from ninetoothed_spec.compat.compiling import ASSEMBLER_ERRORS
+from ninetoothed_spec.compat.driver import benchmarker
+from ninetoothed_spec.compat.features import PARALLEL_COMPILING
+from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.program import Program
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.tuning.snapshot import Snapshot
 
-UNUSABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+UNUSABLE: tuple[type[Exception], ...] = (
+    OutOfResources,
+    CompileTimeAssertionFailure,
+    *ASSEMBLER_ERRORS,
+)
 """The errors for which Triton's own tuner skips a configuration."""
 
 SECONDS_BEFORE_PROGRESS = 1.0
@@ -64,8 +72,10 @@ class Timer:
         self._least = math.inf
 
     def __call__(self, schedules: Sequence[Schedule], is_final: bool = False) -> list[float]:
+        is_parallel = PARALLEL_COMPILING.is_supported and not is_interpreting()
+
         # A context of its own, since Triton allows one asynchronous mode in each.
-        if len(new := [*schedules, *self._spares]) > 1 and not triton.knobs.runtime.interpret:
+        if len(new := [*schedules, *self._spares]) > 1 and is_parallel:
             contextvars.Context().run(self._compile, new)
 
         self._spares, times = (), []
@@ -77,7 +87,7 @@ class Timer:
         return times
 
     def _benchmark(self, is_final: bool) -> Callable[..., Any]:
-        benchmark: Callable[..., Any] = triton.runtime.driver.active.get_benchmarker()
+        benchmark = benchmarker()
         # A final run is one step longer than the others.
         lengths = (_BRIEF_RUN_MS, _SHORT_RUN_MS, {})[is_final + (self._least >= _BRIEF_MS)]
 

@@ -95,4 +95,5 @@ def _assembly(build: Callable[[], Any]) -> Assembly:
     except Exception as error:
         return Assembly(error=one_line(error))
 
-    return Assembly(compiled.asm["ptx"], compiled.asm["ttir"])
+    # Only NVIDIA's backend has PTX.
+    return Assembly(*(compiled.asm.get(stage, "") for stage in ("ptx", "ttir")))

@@ -10,14 +10,16 @@ from typing import Any
 import torch
 import triton
 
+from ninetoothed_spec.compat.pytorch import accelerator, device_module
+from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.workbench import FORMAT_VERSION
 
-_PACKAGES = ("ninetoothed", "ninetoothed-spec", "torch", "triton")
+_PACKAGES = ("ninetoothed", "ninetoothed-spec")
 
 
 def has_gpu() -> bool:
     """Whether kernels run on one."""
-    return torch.cuda.is_available() and not triton.knobs.runtime.interpret
+    return accelerator() is not None and not is_interpreting()
 
 
 def header(**title: str) -> dict[str, Any]:
@@ -26,9 +28,11 @@ def header(**title: str) -> dict[str, Any]:
         **title,
         "date": datetime.date.today().isoformat(),
         "hardware": {
-            "gpu": torch.cuda.get_device_name() if has_gpu() else None,
+            "gpu": device_module().get_device_name() if has_gpu() else None,
             "machine": platform.machine(),
         },
         "versions": {"python": platform.python_version(), "cuda": torch.version.cuda}
-        | {name: importlib.metadata.version(name) for name in _PACKAGES},
+        | {name: importlib.metadata.version(name) for name in _PACKAGES}
+        # A vendor's Triton has another name to pip.
+        | {"torch": str(torch.__version__), "triton": triton.__version__},
     }

@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ninetoothed_spec.arith.polynomial import Atom, Polynomial
+from ninetoothed_spec.compat.features import PIPELINING
 from ninetoothed_spec.compiler.schedule import Delays
-from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dots import dot_operands, fed_dots
 from ninetoothed_spec.ir.edit import assignment, between, code, constant_named_by, local, renamed
@@ -58,7 +59,11 @@ class Delay(Pass):
         if not (is_large_product(variant, call) and call.device.has_warp_groups):
             return (), ()
 
-        if call.chosen.shares or not any(map(fed_dots, product_loops(variant.kernel))):
+        if (
+            not PIPELINING.is_supported
+            or call.chosen.shares
+            or not any(map(fed_dots, product_loops(variant.kernel)))
+        ):
             return (), ()
 
         if isinstance(found := _find(variant, call), str):
@@ -70,7 +75,7 @@ class Delay(Pass):
             [size or 0 for size in value.shape or (0,)]
             for value in (found.dot, found.dot.operands[0])
         )
-        held = (math.prod(result) + 2 * math.prod(weights)) / (WARP_SIZE * call.num_warps)
+        held = (math.prod(result) + 2 * math.prod(weights)) / call.threads
         is_due = (
             all(size >= least for size, least in zip(result, MIN_SHAPE))
             and held <= HELD_PER_THREAD

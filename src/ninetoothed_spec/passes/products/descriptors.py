@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from ninetoothed_spec.compat.features import DESCRIPTORS
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dots import dot_operands
@@ -33,7 +34,9 @@ class Descriptors(Pass):
     field = "descriptors"
 
     def options(self, variant: Variant, call: Workload) -> Options:
-        if not (is_large_product(variant, call) and call.device.has_descriptors):
+        has_descriptors = DESCRIPTORS.is_supported and call.device.has_descriptors
+
+        if not (has_descriptors and is_large_product(variant, call)):
             return (), ()
 
         if spills(variant, call):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ninetoothed_spec.arith.polynomial import Atom, Division, Level, Polynomial
-from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
+from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.ir.dots import dot_operands
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.flow import Kind, Step
@@ -71,7 +71,7 @@ def count_steps(loop: Step, call: Workload) -> int | None:
 
 def spills(variant: Variant, call: Workload) -> bool:
     """Under ``compute-sanitizer``, Triton 3.6 gives such a product wrong results if it persists."""
-    threads = WARP_SIZE * call.num_warps
+    threads = call.threads
     registers = min(_REGISTERS_PER_THREAD, _REGISTERS // threads) - _OTHER_REGISTERS
 
     return call.device.has_warp_groups and sum(tile_elements(variant.kernel)) > registers * threads

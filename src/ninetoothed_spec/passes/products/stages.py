@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from ninetoothed_spec.compat.features import PIPELINING
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dots import dot_operands, fed_dots
@@ -48,7 +49,7 @@ class Stages(Pass):
         loops = product_loops(variant.kernel) if is_large_product(variant, call) else []
         chosen, count = call.chosen, call.num_stages
 
-        if len(loops) != 1 or not has_open_stages(loops[0]):
+        if len(loops) != 1 or not (PIPELINING.is_supported and has_open_stages(loops[0])):
             return (), ()
 
         room = call.device.shared_bytes // _PROGRAMS - _OTHER_BYTES

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-import triton
 from triton.runtime.errors import OutOfResources
-from triton.runtime.jit import mangle_type
 
 from ninetoothed_spec.arith.guard_function import guard_function
+from ninetoothed_spec.compat.compiling import compile_source, launch_compiled, type_of
+from ninetoothed_spec.compat.driver import current_target
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler.binary import Binary, Encoding, typed_source
 from ninetoothed_spec.compiler.call import Call
@@ -20,7 +20,7 @@ from ninetoothed_spec.runtime.direct import Direct
 from ninetoothed_spec.runtime.keys import constant_key, scalar_type
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import is_portable
-from ninetoothed_spec.runtime.loader import Loaded, Loader, binary_of, onto_device
+from ninetoothed_spec.runtime.loader import Loaded, Loader, binary_of, onto_device, options_of
 from ninetoothed_spec.stock.cpu import has_device
 
 
@@ -43,7 +43,7 @@ class Code:
         aligned = (getattr(argument, "is_aligned", False) for argument in launch.arguments)
         constants = (repr(constant_key(value)) for value in self._constants.values())
         self._compilation = (*self._types, *aligned, *constants)
-        self._target = triton.runtime.driver.active.get_current_target()
+        self._target = current_target()
         self.key = loader.key(launch, (*self._compilation, *self._constants.values()))
         self.binary: Binary | None = None
         self._kernel: Any = None
@@ -93,7 +93,7 @@ class Code:
             for hook in self._compiled.src.fn.pre_run_hooks:
                 hook(*arguments, num_warps=launch.num_warps, num_stages=launch.num_stages)
 
-            self._compiled[grid, 1, 1](*arguments)
+            launch_compiled(self._compiled, grid, arguments, self._types)
 
         return self._compiled
 
@@ -106,12 +106,11 @@ class Code:
         return self._kernel
 
     def _compile(self) -> Any:
-        launch, knobs = self._launch, triton.knobs
+        launch = self._launch
         function = self._loader.function(launch, list(self._constants.values()))
-        options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages}
         source = typed_source(function, launch, self._types, self._constants)
 
-        return triton.compile(source, self._target, options | {"debug": knobs.runtime.debug})
+        return compile_source(source, self._target, options_of(launch))
 
 
 class Compiled(NamedTuple):
@@ -164,7 +163,7 @@ def _type_of(argument: Argument, program: Program, call: Call) -> Any:
         dtypes = {buffer.name: getattr(torch, buffer.dtype) for buffer in program.buffers}
         dtype = dtypes[name] if name in dtypes else call.values[name].dtype
 
-        return str(mangle_type(torch.empty(0, dtype=dtype, device="meta")))
+        return str(type_of(torch.empty(0, dtype=dtype, device="meta")))
 
     match argument:
         case Integer(_, width):

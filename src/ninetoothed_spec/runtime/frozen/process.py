@@ -10,13 +10,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ninetoothed_spec.compat.settings import code_settings
 from ninetoothed_spec.compiler.binary import Binary, Encoding
 from ninetoothed_spec.compiler.codec import decode
 from ninetoothed_spec.compiler.device import Device, current_device
 from ninetoothed_spec.compiler.program import Program
 from ninetoothed_spec.runtime import stored
 from ninetoothed_spec.runtime.frozen.builder import Task
-from ninetoothed_spec.runtime.loader import settings
 from ninetoothed_spec.runtime.planner import Planner
 
 Reply = tuple[Program, tuple[float, ...], tuple[Binary, ...]]
@@ -54,7 +54,7 @@ class Process:
             str(niceness),
         ]
         streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        self._settings = repr(settings())
+        self._settings = repr(code_settings())
 
         with theirs:
             self.popen = subprocess.Popen(

@@ -14,14 +14,13 @@ from typing import Any
 import triton
 from triton.backends.compiler import GPUTarget
 
+from ninetoothed_spec.compat.settings import code_settings
 from ninetoothed_spec.compiler.codec import encode
 from ninetoothed_spec.compiler.device import Device
-from ninetoothed_spec.compiler.workload import WARP_SIZE
 from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.runtime.frozen.builder import Builder
 from ninetoothed_spec.runtime.frozen.process import Job, Reply
-from ninetoothed_spec.runtime.loader import settings
 from ninetoothed_spec.runtime.runner import Runner
 from ninetoothed_spec.stock.cpu import AbsentDevice
 from ninetoothed_spec.tally import TALLY
@@ -36,10 +35,10 @@ class _Described(AbsentDevice):
         self._device = device
 
     def get_current_target(self) -> Any:
-        return GPUTarget("cuda", self._device.architecture, WARP_SIZE)
+        return GPUTarget("cuda", self._device.architecture, self._device.warp_size)
 
     def get_device_properties(self, device: int) -> dict[str, int]:
-        _, multiprocessors, shared_bytes = self._device
+        _, multiprocessors, shared_bytes, _ = self._device
         own = {"multiprocessor_count": multiprocessors, "max_shared_mem": shared_bytes}
 
         return super().get_device_properties(device) | own
@@ -75,7 +74,7 @@ def _serve(connection: Connection) -> None:
             wanted, job = connection.recv()
 
             try:
-                if wanted != repr(settings()):
+                if wanted != repr(code_settings()):
                     raise RuntimeError("Triton's settings differ from those in the environment.")
 
                 before, text = TALLY["compilations"], encode(tuple(_replies(job)))

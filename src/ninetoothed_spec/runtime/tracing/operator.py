@@ -75,13 +75,14 @@ def _layout(numbers: Iterator[int]) -> tuple[list[int], list[int]]:
     return list(itertools.islice(numbers, rank)), list(itertools.islice(numbers, rank))
 
 
-torch.library.define(
-    "ninetoothed_spec::launch",
-    # An empty list cannot be saved, so these are optional.
-    "(str token, str kinds, Tensor[]? read, Tensor(a!)[] roots, SymInt[]? views, "
-    "Scalar[]? numbers, str constants) -> ()",
-    # Views are rebuilt from strides, and an application may see them.
-    tags=(getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order),),
-)
-torch.library.impl("ninetoothed_spec::launch", "default", _launch)
-torch.library.register_fake("ninetoothed_spec::launch", lambda *args: None)
+def register() -> None:
+    torch.library.define(
+        "ninetoothed_spec::launch",
+        # An empty list cannot be saved, so these are optional.
+        "(str token, str kinds, Tensor[]? read, Tensor(a!)[] roots, SymInt[]? views, "
+        "Scalar[]? numbers, str constants) -> ()",
+        # Views are rebuilt from strides, and an application may see them.
+        tags=(getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order),),
+    )
+    torch.library.impl("ninetoothed_spec::launch", "default", _launch)
+    torch.library.register_fake("ninetoothed_spec::launch", lambda *args: None)

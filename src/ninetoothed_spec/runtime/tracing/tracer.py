@@ -6,12 +6,17 @@ from typing import Any
 
 import torch
 
+from ninetoothed_spec.compat.features import TORCH_COMPILE
 from ninetoothed_spec.ir.signature import Signature
-from ninetoothed_spec.runtime.tracing import hook
+from ninetoothed_spec.runtime.tracing import hook, operator
 from ninetoothed_spec.runtime.tracing.operator import KERNELS, Launchable
 
+_TRACES = TORCH_COMPILE.is_supported
+
 # A graph may ask for a kernel before any is made.
-hook.install()
+if _TRACES:
+    operator.register()
+    hook.install()
 
 
 class Tracer:
@@ -33,6 +38,9 @@ class Tracer:
         KERNELS[self._token].add(kernel)
 
     def record(self, kernel: Launchable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not _TRACES:
+            return torch.compiler.disable(kernel.launch)(args, kwargs)  # type: ignore[no-any-return]
+
         # It imports Dynamo, which takes seconds that an eager program should not pay.
         from ninetoothed_spec.runtime.tracing import graph
 

@@ -1,0 +1,37 @@
+"""Where the same kernel source means another thing to an older Triton."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import triton.language as tl
+
+
+def _locals_of(function: Any) -> tuple[str, ...]:
+    """Its parameters among them."""
+    code = getattr(getattr(function, "fn", function), "__code__", None)
+
+    return code.co_varnames if code else ()
+
+
+# From Triton 3.4 the rules are the methods of a class, and all of them are today's.
+_HAS_SEMANTIC_CLASS = hasattr(tl.semantic, "TritonSemantic")
+
+LITERALS_ADAPT = _HAS_SEMANTIC_CLASS or "a_is_scalar" in _locals_of(
+    getattr(tl.semantic, "computation_type_impl", None)
+)
+"""Whether a literal takes the type of a narrower tensor beside it. Before 3.2 it has 32 bits."""
+
+LOADS_BOOLEANS = _HAS_SEMANTIC_CLASS or "is_bool" in _locals_of(
+    getattr(tl.semantic, "_load_legacy", None)
+)
+"""Before 3.2, a load from a boolean tensor gives int8."""
+
+SUM_WIDENS_INTEGERS = _HAS_SEMANTIC_CLASS or "dtype" in _locals_of(tl.standard.sum)
+"""Before 3.3, ``sum`` wraps in a narrow integer's own type, and widens only bfloat16."""
+
+FLIP_MOVES_BITS = _HAS_SEMANTIC_CLASS or "idtype" in _locals_of(tl.standard.flip)
+"""Before 3.3, ``flip`` sums products with 0 and 1, so that one infinity makes its row NaN."""
+
+HAS_TO_TENSOR = hasattr(tl.core, "to_tensor")
+"""From 3.2. Only then does the interpreter make a tensor of a number that is assigned."""
