@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import struct
 import zlib
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from unittest import mock
 
 import torch
 import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.driver import DriverBase
 
 from ninetoothed_spec.runtime import direct
 from ninetoothed_spec.runtime.launch import Bound
@@ -27,17 +30,40 @@ class Launches(NamedTuple):
 
 
 class StandIn:
-    """CPU tensors pass for the GPU's. It cannot be undone, so it is for ``run_on_stand_in``."""
+    """CPU tensors pass for the GPU's. It cannot be undone, so it is for ``run_on_stand_in``.
 
-    def __init__(self):
+    Like the installed Triton's own drivers, it lacks the methods that came later.
+
+    :param target: A backend, an architecture and a warp size, unless it is an H100.
+    :ivar by_triton: The names of the kernels that Triton has launched, with their warps.
+    """
+
+    def __init__(self, target=None):
         path = os.environ["DRIVER"]
         self.device = self.stream = 0
+        self.by_triton, self._target = [], target
         self._library, self._by_triton = ctypes.CDLL(path), None
         direct.DRIVER, torch.Tensor.is_cpu = path, False
+        # An older Triton takes AMD's linker from ROCm. Nothing runs the linked code.
+        os.environ["TRITON_HIP_LLD_PATH"] = shutil.which("true")
         triton.runtime.driver.set_active(self)
 
     def __getattr__(self, name):
+        if name == "get_active_torch_device" and hasattr(DriverBase, name):
+            return lambda: "cpu"
+
+        if name == "get_benchmarker" and not hasattr(DriverBase, name):
+            raise AttributeError(name)
+
         return self if name == "utils" else getattr(AbsentDevice(), name)
+
+    def get_current_target(self):
+        return GPUTarget(*self._target) if self._target else AbsentDevice().get_current_target()
+
+    def get_device_properties(self, device):
+        own = {"max_shared_mem": 2**16} if self._target else {}
+
+        return AbsentDevice().get_device_properties(device) | own
 
     def get_current_device(self):
         return self.device
@@ -45,21 +71,21 @@ class StandIn:
     def get_current_stream(self, device):
         return self.stream
 
-    def get_active_torch_device(self):
-        return "cpu"
-
     def load_binary(self, name, image, shared, device):
-        return object(), zlib.crc32(image) * 2 + device, 0, 0, 1024
+        # The limit on threads came with `knobs`, in Triton 3.4.
+        return object(), zlib.crc32(image) * 2 + device, 0, 0, *[1024] * hasattr(triton, "knobs")
 
     def unload_module(self, module): ...
 
     def launcher_cls(self, source, metadata):
         def launch(x, y, z, stream, function, packed, info, enter, leave, *arguments):
             enter and enter(info)
-            pairs = [p for p in zip(source.signature.values(), arguments) if p[0] != "constexpr"]
+            self.by_triton.append((metadata.name, metadata.num_warps))
+            pairs = zip(source.signature.values(), arguments, strict=True)
             packed = (
                 struct.pack(FORMATS.get(kind, "Q"), value.data_ptr() if "*" in kind else value)
                 for kind, value in pairs
+                if kind != "constexpr"
             )
             self._by_triton = [function, x, stream, [each.hex() for each in packed]]
 

@@ -9,6 +9,7 @@ import textwrap
 import ninetoothed
 import triton
 from ninetoothed import Symbol, Tensor
+from triton.runtime.interpreter import InterpretedFunction
 
 TEMPLATE = """\
 # Run with PYTHONPATH=tests NINETOOTHED_SPEC=strict, and TRITON_INTERPRET=1 if there is no GPU.
@@ -16,6 +17,7 @@ from math import inf
 
 import ninetoothed.language as ntl
 import triton
+from triton.runtime.interpreter import InterpretedFunction
 
 TENSORS = {{
 {tensors}
@@ -153,7 +155,7 @@ class Script:
 
         # Stock pastes compiled helpers into its module, and overlooks interpreted ones.
         for name, value in application.__globals__.items():
-            if isinstance(value, triton.runtime.KernelInterface):
+            if isinstance(value, triton.runtime.JITFunction | InterpretedFunction):
                 stock._kernel.fn.__globals__.setdefault(name, value)
 
         return stock

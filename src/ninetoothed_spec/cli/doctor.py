@@ -137,7 +137,9 @@ def _at_least(module: str, oldest: tuple[int, int]) -> _Check:
 
         return version
 
-    return _Check(module, look, f"Install the build of `{module}>={wanted}` that suits the GPU.")
+    return _Check(
+        module, look, f"Run `pip install '{module}>={wanted}'`, or install the GPU vendor's build."
+    )
 
 
 def _ninetoothed() -> str:

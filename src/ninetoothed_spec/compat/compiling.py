@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import threading
 from collections.abc import Collection, Mapping, Sequence
@@ -16,6 +17,7 @@ from triton.runtime.jit import mangle_type
 
 from ninetoothed_spec.compat.driver import current_target
 from ninetoothed_spec.compat.features import PARALLEL_COMPILING
+from ninetoothed_spec.compat.screening import screen
 from ninetoothed_spec.compat.settings import is_debugging
 
 ASSEMBLER_ERRORS = (errors.PTXASError,) if hasattr(errors, "PTXASError") else ()
@@ -68,10 +70,17 @@ def source_of(
     return ASTSource(function, passed, {names[i]: v for i, v in constants.items()}, described)
 
 
-def compile_source(source: Any, target: Any, options: Mapping[str, Any]) -> Any:
+def compile_source(source: Any, target: Any, options: Mapping[str, Any], is_screened: bool) -> Any:
     """Any thread may call it."""
+    compile = functools.partial(
+        triton.compile, source, target, {**options, "debug": is_debugging()}
+    )
+
     with _turn:
-        return triton.compile(source, target, {**options, "debug": is_debugging()})
+        if is_screened:
+            screen(compile)
+
+        return compile()
 
 
 def launch_compiled(

@@ -45,6 +45,7 @@ class Bound:
         self._without_buffers = without_buffers
         self._evaluate = Evaluation({n: v for n, v in numbers.items() if isinstance(v, int)})
         self._entry: Entry | None = None
+        self._submitted: tuple[int, ...] = ()
         self._launches = {
             position: launch
             for position, launch in enumerate(program.launches)
@@ -129,7 +130,13 @@ class Bound:
     def _submit(self, position: int, call: Call, values: Mapping[str, Any], warmup: bool) -> Any:
         launch = self._launches[position]
         arguments = self._arguments(launch, values)
-        self._loader.note(launch, self._compilation(launch, call, values), self.program.name)
+
+        # The calls of one layout take the same code.
+        if position not in self._submitted:
+            compilation = self._compilation(launch, call, values)
+            self._loader.note(launch, compilation, self.program.name)
+            self._loader.screen(launch, compilation, arguments)
+            self._submitted += (position,)
 
         return self._loader.submit(launch, arguments, self._evaluate(launch.grid), warmup)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import hashlib
+import importlib
 import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,9 @@ from typing import Any, NamedTuple
 import triton
 from triton._C import libtriton
 
-from ninetoothed_spec.compat.features import PIPELINING, STORED_CODE
+from ninetoothed_spec.compat.driver import current_target
+from ninetoothed_spec.compat.features import PIPELINING, SCREENS_PRODUCTS, STORED_CODE
+from ninetoothed_spec.compat.screening import screen
 from ninetoothed_spec.compat.settings import code_settings
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler.binary import Binary, Encoding, define
@@ -50,6 +53,7 @@ class Loader:
         self._functions: Recent[Hashable, Any] = Recent(MAX_FUNCTIONS)
         self._loaded: Recent[Hashable, Loaded | None] = Recent(MAX_FUNCTIONS)
         self._compiled: Recent[Hashable, None] = Recent(MAX_FUNCTIONS)
+        self._screened: Recent[Hashable, None] = Recent(MAX_FUNCTIONS)
         self._unsaved: Recent[Hashable, tuple[str, Binary]] = Recent(MAX_FUNCTIONS)
 
     def function(self, launch: Launch, constants: Sequence[Any] = ()) -> Any:
@@ -75,11 +79,28 @@ class Loader:
             self.account.count("compilations")
             self.account.log(f"compiles `{variant}`")
 
+    def screens(self, launch: Launch) -> bool:
+        is_compiled = SCREENS_PRODUCTS and not self.stock.is_interpreted
+
+        return is_compiled and "dot(" in (launch.source or self.stock.text)
+
+    def screen(self, launch: Launch, compilation: Hashable, arguments: Sequence[Any]) -> None:
+        """Before a launch goes to Triton.
+
+        :raises CompilerCrashError: If Triton would end the process.
+        """
+
+        def compile() -> None:
+            self._function_for(launch, arguments).pre_run_hooks = []
+            self.submit(launch, arguments, 1, warmup=True)
+
+        if self.screens(launch) and (key := self.key(launch, compilation)) not in self._screened:
+            screen(compile)
+            self._screened[key] = None
+
     def submit(self, launch: Launch, arguments: Sequence[Any], grid: int, warmup: bool) -> Any:
         """Through Triton, which gives its compiled kernel. A warm-up only compiles."""
-        pairs = zip(launch.arguments, arguments)
-        constants = [v for a, v in pairs if isinstance(a, Scalar) and a.name in self._constexprs]
-        function = self.function(launch, constants)
+        function = self._function_for(launch, arguments)
 
         return function.run(*arguments, grid=(grid,), warmup=warmup, **options_of(launch))
 
@@ -142,6 +163,12 @@ class Loader:
         """After the files were deleted, so that the code is saved again."""
         self._loaded.clear()
 
+    def _function_for(self, launch: Launch, arguments: Sequence[Any]) -> Any:
+        pairs = zip(launch.arguments, arguments)
+        constants = [v for a, v in pairs if isinstance(a, Scalar) and a.name in self._constexprs]
+
+        return self.function(launch, constants)
+
     def _label(self, launch: Launch) -> str:
         own = launch.entry.removeprefix(self.stock.entry)
 
@@ -168,8 +195,8 @@ def _has_barrier_in_loop(source: str) -> bool:
 
 def _compiler() -> tuple[Any, ...]:
     """Triton's own key for itself takes a second to compute."""
-    nvidia, target = triton.knobs.nvidia, triton.runtime.driver.active.get_current_target()
-    ptxas = nvidia.ptxas_blackwell if target.arch >= 100 else nvidia.ptxas
+    target = current_target()
+    ptxas = importlib.import_module("triton.backends.nvidia.compiler").get_ptxas(target.arch)
 
     return target, ptxas.version, _size_of(libtriton.__file__)
 

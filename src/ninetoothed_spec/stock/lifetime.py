@@ -19,7 +19,7 @@ def unregister(values: Iterable[Any]) -> None:
     module = importlib.import_module("triton.runtime.jit")
     registry = getattr(module, "_triton_jit_function_registry", {})
 
-    for value in values:
+    for value in values if registry else ():
         if isinstance(value, triton.runtime.JITFunction):
             registry.pop(f"{value.__module__}:{value.__qualname__}", None)
 

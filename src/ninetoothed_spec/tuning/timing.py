@@ -18,6 +18,7 @@ from triton.runtime.errors import OutOfResources
 from ninetoothed_spec.compat.compiling import ASSEMBLER_ERRORS
 from ninetoothed_spec.compat.driver import benchmarker
 from ninetoothed_spec.compat.features import PARALLEL_COMPILING
+from ninetoothed_spec.compat.screening import CompilerCrashError
 from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.program import Program
@@ -28,9 +29,10 @@ from ninetoothed_spec.tuning.snapshot import Snapshot
 UNUSABLE: tuple[type[Exception], ...] = (
     OutOfResources,
     CompileTimeAssertionFailure,
+    CompilerCrashError,
     *ASSEMBLER_ERRORS,
 )
-"""The errors for which Triton's own tuner skips a configuration."""
+"""The errors for which Triton's own tuner skips a configuration, and one that it dies of."""
 
 SECONDS_BEFORE_PROGRESS = 1.0
 

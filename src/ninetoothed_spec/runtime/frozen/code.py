@@ -110,7 +110,9 @@ class Code:
         function = self._loader.function(launch, list(self._constants.values()))
         source = typed_source(function, launch, self._types, self._constants)
 
-        return compile_source(source, self._target, options_of(launch))
+        return compile_source(
+            source, self._target, options_of(launch), self._loader.screens(launch)
+        )
 
 
 class Compiled(NamedTuple):

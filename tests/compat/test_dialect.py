@@ -1,0 +1,99 @@
+"""The rewrites keep what the installed Triton means, where its releases differ."""
+
+import math
+
+import ninetoothed.language as ntl
+import pytest
+import torch
+from kernels import tensors
+from support import DEVICE, Pair, application_of, strided, tensor, tiled
+
+import ninetoothed_spec
+from ninetoothed_spec.ir.dtypes import Dtypes, spelled
+from ninetoothed_spec.runtime.probe import Probe
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expression"),
+    [
+        *((torch.float16, text) for text in ("x * 0.5", "x + 1", "ntl.where(x > 0, x, 0.0)")),
+        *((torch.float32, "x * 0.5"), (torch.float64, "x - 0.5"), (torch.bool, "x")),
+    ],
+)
+def test_the_type_of_a_value_is_tritons(tmp_path, dtype, expression):
+    arguments = tensor([1, 0, 1, 1], dtype=dtype), strided((4,))
+    plain = application_of(tmp_path, "x, y", f"y = {expression}")
+    kernel = Probe(ninetoothed_spec.make(tiled(4), plain, tensors(1, 1)), arguments, {}).kernel
+    (store,) = (value for value in kernel.flow.touches if value.access.is_store)
+    ours = spelled(Dtypes(lambda pointer: dtype)(store.operands[0]))
+    asking = application_of(
+        tmp_path, "x, y", f"v = {expression}", f"y = v * 0 + (v.dtype == n{ours})"
+    )
+    ninetoothed_spec.make(tiled(4), asking, tensors(1, 1))(*arguments)
+
+    assert arguments[1].tolist() == [1] * 4
+
+
+def rows(x, y):
+    return x.tile((1, 16)).tile((1, -1)), y.tile((1, 1))
+
+
+def total(x, y):
+    result = ntl.zeros((1, 1), ntl.int32)
+
+    for i in range(x.shape[1]):
+        result += ntl.sum(x[0, i], 1, keep_dims=True)
+
+    y = result
+
+
+def largest(x, y):
+    result = ntl.full((1, 1), -128, ntl.int32)
+
+    for i in range(x.shape[1]):
+        result = ntl.maximum(result, ntl.max(x[0, i], 1, keep_dims=True))
+
+    y = result
+
+
+@pytest.mark.usefixtures("large", "regrouping")
+@pytest.mark.parametrize("application", [total, largest])
+def test_a_fold_of_narrow_integers_wraps_as_stocks_does(application):
+    x = tensor([[100] * 70, [-3] * 70], dtype=torch.int8)
+
+    assert Pair(rows, application, tensors(2, 2, other=0))(
+        x, strided((2, 1), dtype=torch.int32)
+    ).hit
+
+
+def flipped(x, y):
+    y = ntl.flip(x, 1)
+
+
+@pytest.mark.usefixtures("large", "regrouping")
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_flip_treats_an_infinity_as_stocks_does():
+    x = tensor([[1, math.inf, 3, 4], [5, 6, 7, 8]])
+
+    assert Pair(tiled(1, 4), flipped, tensors(2, 2))(x, strided((2, 4))).hit
+
+
+def branching(x, flag, y):
+    if flag:
+        y = x
+    else:
+        y = -x
+
+
+def selecting(x, flag, y):
+    y = ntl.where(flag & (x > 0), x, -x) * (flag + 1) / (1 + flag)
+
+
+@pytest.mark.parametrize("application", [branching, selecting])
+def test_a_bool_may_be_passed_at_run_time(application):
+    kernel, x = ninetoothed_spec.make(tiled(4), application, tensors(1, 0, 1)), tensor([1, 2, 3])
+
+    for flag, sign in ((True, 1), (False, -1), (True, 1)):
+        kernel(x, flag, y := torch.empty(3, device=DEVICE))
+
+        assert torch.equal(y, x * sign)
