@@ -164,5 +164,5 @@ def test_a_jagged_tensor_loses_the_terms_that_do_not_depend_on_its_lengths(lengt
     kernel(x, y)
     report = explain(kernel, x, y)
 
-    assert torch.equal(y, torch.nested.to_padded_tensor(x, -1))
+    assert torch.equal(y, torch.nn.utils.rnn.pad_sequence(parts, True, -1))
     assert report.hit and measure(report.source).mask_complexity <= 4

@@ -33,5 +33,8 @@ SUM_WIDENS_INTEGERS = _HAS_SEMANTIC_CLASS or "dtype" in _locals_of(tl.standard.s
 FLIP_MOVES_BITS = _HAS_SEMANTIC_CLASS or "idtype" in _locals_of(tl.standard.flip)
 """Before 3.3, ``flip`` sums products with 0 and 1, so that one infinity makes its row NaN."""
 
-HAS_TO_TENSOR = hasattr(tl.core, "to_tensor")
-"""From 3.2. Only then does the interpreter make a tensor of a number that is assigned."""
+FLIPS_ANY_AXIS = _HAS_SEMANTIC_CLASS
+"""Before 3.4, ``flip`` takes only the last."""
+
+STORES_ADD_AXES = hasattr(getattr(tl.semantic, "TritonSemantic", None), "broadcast_tensors")
+"""Before 3.5, a block that is stored must have as many axes as its pointers."""

@@ -77,6 +77,11 @@ class Batching:
             if value.kind is not Kind.CONTROL and (node := self._rule(value)):
                 edits[node_of(value)] = node
 
+            if not dialect.STORES_ADD_AXES and self._stores_scalars(value):
+                stored, access = value.operand_nodes[0], value.access
+                assert stored and access and access.shape
+                edits[stored] = _lifted(edits.get(stored, stored), len(access.shape))
+
         statement = edit(statement, edits) if edits else statement
         widened = [merge for merge in step.merges if self._is_mixed(merge)]
 
@@ -104,6 +109,13 @@ class Batching:
         else:
             yield statement
 
+    def _stores_scalars(self, value: Value) -> bool:
+        """Whether each program stores a scalar of its own to a block."""
+        if not (value.access and value.access.is_store and value.access.shape):
+            return False
+
+        return value.operands[0] in self.values and value.operands[0].shape == ()
+
     def _is_mixed(self, merge: Binding) -> bool:
         if merge.value not in self.values:
             return False
@@ -117,7 +129,8 @@ class Batching:
         steps = (binding.step for binding in behind([merge]))
         is_plain = not any(len(step.bindings) > 1 or step.is_annotated for step in steps)
         own = "own" if is_plain else "tl.core.to_tensor(own)"
-        own = own if dialect.HAS_TO_TENSOR else "tl.where(True, own, own)"
+        # Before literals adapted, it made none at all.
+        own = own if dialect.LITERALS_ADAPT else "tl.where(True, own, own)"
 
         return assignments(f"own = tl.broadcast_to({own}, ({self._size},))", own=merge.name)
 
@@ -285,10 +298,10 @@ def _scan(value: Value) -> Node:
     default = -1 if value.calls("sort", "flip") else 0
     dim = (default if len(value.operands) == 1 else integer(value.operands[1]) or 0) % rank
 
-    if not value.calls("sort"):
+    if not (value.calls("sort") or (value.calls("flip") and not dialect.FLIPS_ANY_AXIS)):
         return with_arguments(value, tile, code(str(dim)))
 
-    # Triton sorts along the last axis alone.
+    # Triton sorts along the last axis alone, and once flipped so.
     order = [*range(rank + 1)]
     order[dim], order[rank] = rank, dim
     swapped = functools.partial(code, f"tl.permute(tile, {tuple(order)})")

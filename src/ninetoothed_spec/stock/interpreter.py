@@ -35,6 +35,7 @@ def mend() -> None:
     _mend_index(interpreter)
     _mend_booleans(interpreter)
     _mend_comparisons(interpreter)
+    _mend_reductions(interpreter)
     _mend_helpers(interpreter)
     _mend_tuner()
     _serialize_launches(interpreter)
@@ -79,6 +80,24 @@ def _mend_comparisons(interpreter: Any) -> None:
         return result
 
     interpreter.InterpreterBuilder.binary_op = typed_binary_op
+
+
+def _mend_reductions(interpreter: Any) -> None:
+    """Before Triton 3.3 a result's shape is a tuple, which cannot be given more axes."""
+    operation = interpreter.ReduceOps.__base__
+    to_tensor = operation.to_tensor
+
+    def with_a_list(*args: Any, **kwargs: Any) -> Any:
+        result = to_tensor(*args, **kwargs)
+
+        if result.type.is_block():
+            result.type.shape = list(result.type.shape)
+
+        return result
+
+    # Later, every block's shape is a tuple.
+    if type(triton.language.block_type(triton.language.int1, [1]).shape) is list:
+        operation.to_tensor = with_a_list
 
 
 def _mend_helpers(interpreter: Any) -> None:
