@@ -16,6 +16,7 @@ import torch
 import triton
 from ninetoothed import Tensor
 
+from ninetoothed_spec.aot import specs
 from ninetoothed_spec.aot.blueprint import draw_up
 from ninetoothed_spec.aot.cubins import type_of
 from ninetoothed_spec.aot.dispatcher import write_files
@@ -47,6 +48,16 @@ def typed(*ranks, dtype=ninetoothed.float32, **options):
 def menu_of(arrangement, application, tensors, hints=(), name=None, **options):
     with arranged(arrangement, application, tensors):
         return Dispatch(draw_up(Request(application, name, **options), hints, "sm_90"))
+
+
+def with_variants(*prefixes):
+    """Within it, a build has only the common variants whose names start so, and is quicker."""
+    common = specs._common_specs
+
+    def chosen(kernel):
+        return [spec for spec in common(kernel) if spec.name.startswith(prefixes)]
+
+    return mock.patch.object(specs, "_common_specs", chosen)
 
 
 def fixed(name, make, *shapes, dtype=ninetoothed.float32):

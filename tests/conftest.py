@@ -26,7 +26,7 @@ def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="go on where the quick run stops")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def is_thorough(request):
     return request.config.getoption("--thorough")
 

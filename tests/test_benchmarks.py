@@ -70,7 +70,11 @@ def test_a_rehearsal_checks_times_and_ablates_the_chosen_cases(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("labels", [["O3", "O7"], ["P5", "P12"]], ids=["examples", "ntops"])
-def test_a_rehearsal_of_products_has_five_rounds_and_no_copy(tmp_path, monkeypatch, capsys, labels):
+def test_a_rehearsal_of_products_has_five_rounds_and_no_copy(
+    tmp_path, monkeypatch, capsys, labels, is_thorough
+):
+    labels = labels if is_thorough else labels[:1]
+
     if labels[0] in SERIES["P"]:
         pytest.importorskip("ntops")
 

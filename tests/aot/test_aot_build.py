@@ -14,7 +14,7 @@ import ninetoothed.language as ntl
 import numpy as np
 import pytest
 import torch
-from aot_support import DRIVER, c_tensor, fixed, link, needs_nvcc, typed, variant_of
+from aot_support import DRIVER, c_tensor, fixed, link, needs_nvcc, typed, variant_of, with_variants
 from kernels import add, copy
 from ninetoothed import Symbol, Tensor, block_size
 from ninetoothed import build as build_by_name
@@ -23,7 +23,7 @@ from support import DEVICE, assert_same_memory, copies, flat, meta, strided, til
 
 import ninetoothed_spec
 from ninetoothed_spec import BuildError, SpecializationWarning, TilingHint, build, explain, make
-from ninetoothed_spec.aot import family, specs, workers
+from ninetoothed_spec.aot import family, workers
 from ninetoothed_spec.aot.manifest import Generated
 from ninetoothed_spec.aot.members import make_members
 from ninetoothed_spec.operators import OPERATORS
@@ -148,16 +148,19 @@ def test_a_bad_request_is_named_and_writes_nothing(tmp_path, options, message):
 @pytest.fixture
 def few_variants(monkeypatch):
     """Builds are quicker with one fast path."""
-    common = specs._common_specs
-    monkeypatch.setattr(specs, "_common_specs", lambda kernel: list(common(kernel))[:1])
     monkeypatch.setattr(workers, "KERNELS_PER_PROCESS", 1000)
+
+    with with_variants("contiguous_divisible"):
+        yield
 
 
 def refused(x, y):
     y = x + ntl.arange(0, 3)
 
 
-def test_a_failed_build_names_the_cause_and_leaves_the_earlier_one(built, tmp_path, monkeypatch):
+def test_a_failed_build_names_the_cause_and_leaves_the_earlier_one(
+    built, tmp_path, monkeypatch, few_variants
+):
     folder = shutil.copytree(built[1], tmp_path / "out")
     before = listing(folder)
 
@@ -231,7 +234,7 @@ def premake_of(application):
 CONFIGS = [((HALF,), {"block": 64}, {}), ((HALF,), {"block": 64}, {"num_warps": 2})]
 
 
-def test_build_dispatches_on_the_configuration(tmp_path):
+def test_build_dispatches_on_the_configuration(tmp_path, few_variants):
     with ninetoothed_spec.enable():
         kernel = build_by_name(
             premake_of(scale), CONFIGS, kernel_name="scale", output_dir=tmp_path, lazy=True

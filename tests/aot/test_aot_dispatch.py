@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import ctypes
+import functools
 import itertools
 import math
 import random
@@ -24,6 +25,7 @@ from aot_support import (
     typed,
     values_of,
     variant_of,
+    with_variants,
 )
 from hypothesis import strategies
 from kernels import copy, tiles_of
@@ -71,9 +73,15 @@ def optional(x, extra, is_used, y):
 
 NAMES = ("add", "rms_norm", "matmul", "bmm", "conv2d", "max_pool2d")
 
+# Their other variants are slow to make, and `matmul` has their like.
+QUICK_VARIANTS = {
+    "bmm": ("contiguous_tail", "transposed_b", "unit_stride", "contiguous_int64"),
+    "conv2d": ("contiguous_split_loop", "unit_stride", "contiguous_int64"),
+}
+
 
 @pytest.fixture(scope="module")
-def menus():
+def menus(is_thorough):
     hint = TilingHint(known_sizes={("x", 1): 48}, known_strides={("x", 0): 67, ("x", 1): 1})
     flag = Tensor(0, constexpr=True, value=False)
     others = [
@@ -83,9 +91,14 @@ def menus():
         menu_of(tiled(8), scaled, typed(1, 0, 1)),
         menu_of(tiled(32), optional, [*typed(1, 1), flag, *typed(1)]),
     ]
-    named = {name: fixed(name, lambda *a, n=name, **k: menu_of(*a, name=n, **k)) for name in NAMES}
 
-    return named | {menu.blueprint.name: menu for menu in others}
+    def of_operator(name):
+        with with_variants(*[""] if is_thorough else QUICK_VARIANTS.get(name, [""])):
+            return fixed(name, functools.partial(menu_of, name=name))
+
+    return {name: of_operator(name) for name in NAMES} | {
+        menu.blueprint.name: menu for menu in others
+    }
 
 
 @pytest.fixture(scope="module")
@@ -184,10 +197,10 @@ def check_launch(library, menu, views):
 
 
 @pytest.mark.parametrize("name", [*NAMES, "copy", "hashed", "padded", "scaled", "optional"])
-def test_the_dispatcher_picks_what_the_python_guard_picks(menus, library, name):
+def test_the_dispatcher_picks_what_the_python_guard_picks(menus, library, name, is_thorough):
     menu, seen = menus[name], collections.Counter()
 
-    @hypothesis.settings(max_examples=20)
+    @hypothesis.settings(max_examples=20 if is_thorough else 10)
     @hypothesis.given(strategies.integers(0, 2**32))
     def check(seed):
         rng = random.Random(seed)
@@ -204,7 +217,7 @@ def test_the_dispatcher_picks_what_the_python_guard_picks(menus, library, name):
     check()
     global_of(library, "parameter_count").value = 0
 
-    assert {"stock", "empty"} < seen.keys() and len(seen) >= 6
+    assert {"stock", "empty"} < seen.keys() and len(seen) >= 6 - (name in QUICK_VARIANTS)
     assert seen["stock_int64"] + seen["stock_partly_int64"]
 
 

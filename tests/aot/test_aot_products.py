@@ -7,7 +7,7 @@ import ninetoothed
 import pytest
 import torch
 import torch.nn.functional as F
-from aot_support import interpret, menu_of, needs_nvcc, typed, values_of
+from aot_support import interpret, menu_of, needs_nvcc, typed, values_of, with_variants
 from product_support import attend, grouped_heads, tiles_of, whole
 from support import meta
 
@@ -60,7 +60,8 @@ def made(kind, make):
 
 @functools.cache
 def menu(kind):
-    return made(kind, menu_of)
+    with with_variants("product", "contiguous_tail"):
+        return made(kind, menu_of)
 
 
 def chosen(menu, args):
@@ -92,7 +93,9 @@ def test_a_shared_variant_runs_through_descriptors_and_a_buffer():
 
 def test_attention_skips_steps_and_stacks_heads():
     tensors = [*typed(3, 3, 3, 3, 3, **HALF), *typed(0, dtype=ninetoothed.int32)]
-    attention = menu_of(grouped_heads(64), attend, tensors, num_warps=4, num_stages=3)
+
+    with with_variants("product"):
+        attention = menu_of(grouped_heads(64), attend, tensors, num_warps=4, num_stages=3)
 
     def schedule(queries, keys):
         shapes = [(8, queries, 16), *[(2, keys, 16)] * 2, *[(8, queries, 16)] * 2]

@@ -6,7 +6,8 @@ import ninetoothed.language as ntl
 import pytest
 import torch
 from kernels import tensors
-from support import DEVICE, Pair, application_of, strided, tensor, tiled
+from pass_support import rows_of
+from support import DEVICE, Pair, application_of, counting, strided, tensor, tiled
 
 import ninetoothed_spec
 from ninetoothed_spec.ir.dtypes import Dtypes, spelled
@@ -76,6 +77,21 @@ def test_a_flip_treats_an_infinity_as_stocks_does():
     x = tensor([[1, math.inf, 3, 4], [5, 6, 7, 8]])
 
     assert Pair(tiled(1, 4), flipped, tensors(2, 2))(x, strided((2, 4))).hit
+
+
+def repeated(x, y):
+    first = x[0] * 2
+
+    for i in range(y.shape[0]):
+        y[i] = first
+
+
+@pytest.mark.usefixtures("large", "regrouping")
+def test_a_block_is_stored_to_pointers_that_gained_an_axis():
+    pair = Pair(rows_of(8), repeated, tensors(2, 2), num_warps=1)
+    report = pair(counting(3, 24), strided((3, 24)))
+
+    assert {"sweep", "batch"} & {remark.pass_name for remark in report.remarks if remark.fired}
 
 
 def branching(x, flag, y):

@@ -9,7 +9,7 @@ from ninetoothed_spec.compiler.build import build
 from ninetoothed_spec.runtime.probe import Probe
 
 
-def test_the_source_and_the_guard_do_not_depend_on_the_variant_resumed_from():
+def test_the_source_and_the_guard_do_not_depend_on_the_variant_resumed_from(is_thorough):
     with on_a_gpu_of(MANY):
         full = Probe(attention(rows=32).kernel, attention_call(2, 70, 30, 6, 2), {}).variant()
 
@@ -22,7 +22,9 @@ def test_the_source_and_the_guard_do_not_depend_on_the_variant_resumed_from():
     ]
     fresh = {schedule: build(kernel, premises, schedule) for schedule in schedules}
 
-    for first, second in itertools.permutations(schedules, 2):
+    there_and_back = itertools.pairwise([*schedules, chosen])
+
+    for first, second in itertools.permutations(schedules, 2) if is_thorough else there_and_back:
         resumed = build(kernel, premises, second, fresh[first])
 
         assert resumed.received["contiguous"] is fresh[first].received["contiguous"]

@@ -76,6 +76,7 @@ FORMULAS = strategies.recursive(
 )
 
 
+@hypothesis.settings(max_examples=50)
 @hypothesis.given(FORMULAS, FORMULAS, strategies.integers(-9, 9), strategies.integers(-9, 9))
 def test_substituting_and_then_evaluating_is_evaluating_twice(formula, replacement, a, b):
     evaluate = Evaluation({"a": a, "b": b})

@@ -18,8 +18,7 @@ PURE = (
 
 @contextlib.contextmanager
 def shortcuts():
-    results, patched = {}, set()
-    patch_language, execute = interpreter._patch_lang, interpreter.GridExecutor.__call__
+    results, execute = {}, interpreter.GridExecutor.__call__
 
     def remembering(operation):
         def remembered(*operands, **options):
@@ -33,16 +32,8 @@ def shortcuts():
 
         return remembered
 
-    # Every call of a helper, `tl.sum` too, would patch the whole language again.
-    def patch_once(function):
-        if id(function.__globals__) not in patched:
-            patched.add(id(function.__globals__))
-
-            return patch_language(function)
-
     def launch(*args, **kwargs):
         results.clear()
-        patched.clear()
 
         return execute(*args, **kwargs)
 
@@ -51,7 +42,6 @@ def shortcuts():
 
     with (
         mock.patch.multiple(SEMANTIC, **operations),
-        mock.patch.object(interpreter, "_patch_lang", patch_once),
         mock.patch.object(interpreter.GridExecutor, "__call__", launch),
     ):
         yield

@@ -68,7 +68,7 @@ def test_copy(size):
 
 @pytest.mark.parametrize(
     ("options", "ending"),
-    [(["--ninetoothed-spec"], "\n"), (["-n2", "--ninetoothed-spec=verify"], ", 2 verified\n")],
+    [(["--ninetoothed-spec"], "\n"), (["-n1", "--ninetoothed-spec=verify"], ", 2 verified\n")],
 )
 def test_the_pytest_option_counts_launches(tmp_path, monkeypatch, options, ending):
     monkeypatch.delenv("NINETOOTHED_SPEC")

@@ -15,11 +15,19 @@ at_the_limits = pytest.mark.skipif(
 # Barriers, and the scratch memory of a reduction.
 UNCOUNTED_BYTES = 1024
 
+# Each is the other side of a limit, or another architecture, for a case that the quick run has.
+LIKE_OTHERS = (
+    *("sm_80 overflows", "sm_89 just fits", "sm_120 just fits", "wgmma fits"),
+    *("too few warps for wgmma", "fp8 across the sum", "two sums fill tensor memory"),
+    *("attention just fits sm_80", "attention just fits sm_100", "the query overflows sm_120"),
+)
+
 
 @pytest.fixture(scope="module")
-def measured(tmp_path_factory):
+def measured(tmp_path_factory, is_thorough):
     folder, has_ntops = tmp_path_factory.mktemp("resources"), importlib.util.find_spec("ntops")
     names = [name for name, case in CASES.items() if has_ntops or case.kernel != "ntops"]
+    names = [name for name in names if is_thorough or name not in LIKE_OTHERS]
     # Kernels without machine code must not reach the usual caches.
     caches = {
         name: str(folder / name) for name in ("TRITON_CACHE_DIR", "NINETOOTHED_SPEC_CACHE_DIR")
@@ -34,7 +42,7 @@ def measured(tmp_path_factory):
 @pytest.fixture(params=CASES)
 def outcome(request, measured):
     if request.param not in measured:
-        pytest.skip("needs ntops")
+        pytest.skip("needs ntops, or `--thorough`")
 
     return CASES[request.param], measured[request.param]
 

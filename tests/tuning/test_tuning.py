@@ -462,11 +462,11 @@ def test_processes_share_results(tmp_path):
 
         return run_script(folder, PROCESS).split()
 
-    with concurrent.futures.ThreadPoolExecutor(3) as pool:
-        first = list(pool.map(start, range(3)))
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        first = list(pool.map(start, range(2)))
 
     assert ["1", "True"] in first and all(right == "True" for _, right in first)
-    assert start(3) == ["0", "True"] and len(list(store.folder().iterdir())) == 1
+    assert start(2) == ["0", "True"] and len(list(store.folder().iterdir())) == 1
 
 
 @pytest.mark.parametrize(

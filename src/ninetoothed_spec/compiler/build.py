@@ -12,7 +12,9 @@ from ninetoothed_spec.arith.polynomial import ONE, Level
 from ninetoothed_spec.arith.prover import MAX_STEPS
 from ninetoothed_spec.arith.simplifier import varying_divisions
 from ninetoothed_spec.codegen.inputs import Boxes, Input
+from ninetoothed_spec.codegen.stores import with_full_stores
 from ninetoothed_spec.codegen.write import Writer, Written
+from ninetoothed_spec.compat import dialect
 from ninetoothed_spec.compiler.program import (
     Argument,
     Check,
@@ -281,10 +283,14 @@ def sources_by_pass(variant: Variant) -> Iterator[tuple[str, str]]:
 
 def _write(kernel: Kernel, facts: Facts) -> tuple[Written, ...]:
     sizes = {} if facts.premises.hint is None else facts.sizes
+    launches = [*kernel.earlier, kernel]
+
+    if facts.schedule.moves_rows and not dialect.STORES_ADD_AXES:
+        launches = list(map(with_full_stores, launches))
 
     return tuple(
         Writer(each, facts.constants, sizes, facts.lower, facts.premises.widths).write()
-        for each in (*kernel.earlier, kernel)
+        for each in launches
     )
 
 

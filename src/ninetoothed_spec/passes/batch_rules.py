@@ -77,11 +77,6 @@ class Batching:
             if value.kind is not Kind.CONTROL and (node := self._rule(value)):
                 edits[node_of(value)] = node
 
-            if not dialect.STORES_ADD_AXES and self._stores_scalars(value):
-                stored, access = value.operand_nodes[0], value.access
-                assert stored and access and access.shape
-                edits[stored] = _lifted(edits.get(stored, stored), len(access.shape))
-
         statement = edit(statement, edits) if edits else statement
         widened = [merge for merge in step.merges if self._is_mixed(merge)]
 
@@ -108,13 +103,6 @@ class Batching:
                 yield replace(statement, blocks=(body + first, orelse + second))
         else:
             yield statement
-
-    def _stores_scalars(self, value: Value) -> bool:
-        """Whether each program stores a scalar of its own to a block."""
-        if not (value.access and value.access.is_store and value.access.shape):
-            return False
-
-        return value.operands[0] in self.values and value.operands[0].shape == ()
 
     def _is_mixed(self, merge: Binding) -> bool:
         if merge.value not in self.values:

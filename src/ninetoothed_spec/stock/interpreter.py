@@ -37,6 +37,7 @@ def mend() -> None:
     _mend_comparisons(interpreter)
     _mend_reductions(interpreter)
     _mend_helpers(interpreter)
+    _patch_once_a_launch(interpreter)
     _mend_tuner()
     _serialize_launches(interpreter)
 
@@ -112,6 +113,26 @@ def _mend_helpers(interpreter: Any) -> None:
         return patch_language(function if sees else importer)
 
     interpreter._patch_lang = patch_anyway
+
+
+def _patch_once_a_launch(interpreter: Any) -> None:
+    """Each call of a helper, ``tl.sum`` too, would patch the whole language again."""
+    patch_language, execute = interpreter._patch_lang, interpreter.GridExecutor.__call__
+    modules: set[int] = set()
+
+    def patch_once(function: Any) -> Any:
+        if (module := id(function.__globals__)) in modules:
+            return None
+
+        modules.add(module)
+
+        return patch_language(function)
+
+    def execute_anew(*args: Any, **kwargs: Any) -> None:
+        modules.clear()
+        execute(*args, **kwargs)
+
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, execute_anew
 
 
 def _mend_tuner() -> None:
