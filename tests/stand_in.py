@@ -42,7 +42,7 @@ class StandIn:
         path = os.environ["DRIVER"]
         self.device = self.stream = 0
         self.by_triton, self._target = [], target
-        self._library, self._by_triton = ctypes.CDLL(path), None
+        self._library, self.last_by_triton = ctypes.CDLL(path), None
         direct.DRIVER, torch.Tensor.is_cpu = path, False
         # An older Triton takes AMD's linker from ROCm. Nothing runs the linked code.
         os.environ["TRITON_HIP_LLD_PATH"] = shutil.which("true")
@@ -87,7 +87,7 @@ class StandIn:
                 for kind, value in pairs
                 if kind != "constexpr"
             )
-            self._by_triton = [function, x, stream, [each.hex() for each in packed]]
+            self.last_by_triton = [function, x, stream, [each.hex() for each in packed]]
 
         return launch
 
@@ -100,11 +100,11 @@ class StandIn:
     def through_triton(self, bound, call):
         Bound(bound.program, call, bound._loader).run(call)
 
-        return self._by_triton
+        return self.last_by_triton
 
     def launches_of(self, kernel, *args, **kwargs):
         """The driver cannot tell how many parameters there are, so Triton is asked afterwards."""
-        before, self._by_triton = self.get("launches").value, None
+        before, self.last_by_triton = self.get("launches").value, None
 
         with mock.patch.object(Runner, "launch", autospec=True, side_effect=Runner.launch) as slow:
             self.set("parameter_count", 0)
@@ -112,8 +112,8 @@ class StandIn:
 
         count, was_known = self.get("launches").value - before, not slow.called
 
-        if self._by_triton or count > 1:
-            return Launches(was_known, count, self._by_triton)
+        if self.last_by_triton or count > 1:
+            return Launches(was_known, count, self.last_by_triton)
 
         bound, _ = kernel.runner.preview(args, kwargs)
         *_, theirs = self.through_triton(bound, kernel.runner.check(args, kwargs))

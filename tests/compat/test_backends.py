@@ -26,6 +26,7 @@ import ninetoothed_spec
 from ninetoothed_spec.compat.features import FEATURES
 from ninetoothed_spec.compiler.device import current_device
 from ninetoothed_spec.operators import OPERATORS, linear
+from ninetoothed_spec.runtime.runner import Runner
 
 gpu, timed = StandIn(TARGET), []
 found = {"on": [f.name for f in FEATURES if f.is_on], "warp size": current_device().warp_size}
@@ -59,6 +60,32 @@ def launched(rows, columns):
     return [ninetoothed_spec.explain(kernel, *arguments).hit, count]
 
 
+def repeats():
+    # Whether each call was known, and whether it gave Triton what the general path does.
+    kernel = ninetoothed_spec.make(flat(256), scaled, tensors(2, 0, 0, 2), num_warps=2)
+    pool, results = torch.empty(4096), []
+    first, second, third = (pool[start : start + 1024].view(16, 64) for start in (0, 1024, 2048))
+
+    for arguments in (
+        (first, False, 0.5, second),
+        (second, False, 2.5, third),
+        (second, False, 3, third),
+        (second, False, 2.5, second),
+        (first, False, -1.0, first),
+        (first, False, 2.5, pool[64:1088].view(16, 64)),
+        (pool[1:1025].view(16, 64), False, 2.5, third),
+        (first.view(torch.int32), False, 2.5, third),
+    ):
+        with mock.patch.object(Runner, "launch", autospec=True, side_effect=Runner.launch) as slow:
+            kernel(*arguments)
+
+        given = gpu.last_by_triton
+        kernel.runner.launch(arguments, {})
+        results.append([not slow.called, given == gpu.last_by_triton])
+
+    return results
+
+
 def compilations():
     return ninetoothed_spec.stats()["scale"]["compilations"]
 
@@ -69,9 +96,10 @@ launched(16, 64)
 found["timed"], found["again"] = len(timed), launched(16, 64)
 ninetoothed_spec.freeze(background=False)
 before = compilations()
-found["frozen"] = [launched(7, 64), launched(33, 5), compilations() - before]
+found["frozen"] = [launched(7, 64) and launched(7, 64), launched(33, 5), compilations() - before]
 found["by Triton"] = len(gpu.by_triton)
 ninetoothed_spec.unfreeze()
+found["repeats"] = repeats() if "C launcher" not in found["on"] else None
 
 with tempfile.TemporaryDirectory() as folder:
     saved = ninetoothed_spec.save_cache(path := pathlib.Path(folder, "warm.zip"))
@@ -131,6 +159,15 @@ def test_the_warp_size_and_the_features_follow_the_target(found):
 def test_a_call_is_tuned_once_and_then_launched_once(found):
     assert found["timed"] >= 2 and found["again"] == [True, 1]
     assert (found["by Triton"] == 0) == ("C launcher" in found["on"])
+
+
+def test_a_known_layout_goes_straight_to_triton_with_its_own_operands(found):
+    if found["repeats"] is None:
+        pytest.skip("the C launcher takes these")
+
+    were_known, were_right = zip(*found["repeats"])
+
+    assert were_known == (False, True, False, False, True, False, False, False) and all(were_right)
 
 
 def test_a_frozen_kernel_takes_new_shapes_without_compiling(found):

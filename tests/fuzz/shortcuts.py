@@ -5,10 +5,11 @@ from unittest import mock
 
 import numpy as np
 import triton.language as tl
+from triton.language import semantic
 from triton.runtime import interpreter
 
 # Before Triton 3.4 the operations are functions of the module, which take the builder last.
-SEMANTIC = getattr(tl.semantic, "TritonSemantic", tl.semantic)
+SEMANTIC = getattr(semantic, "TritonSemantic", semantic)
 
 PURE = (
     *("add", "sub", "mul", "floordiv", "mod", "less_than", "greater_equal"),
@@ -51,7 +52,7 @@ def skipping_true(conjoin):
     """Most terms of stock's masks hold in every lane."""
 
     def conjoined(*operands):
-        mask, term = operands[:2] if SEMANTIC is tl.semantic else operands[1:]
+        mask, term = operands[:2] if SEMANTIC is semantic else operands[1:]
         are_masks = all(isinstance(m, tl.tensor) and m.dtype is tl.int1 for m in (mask, term))
 
         if are_masks and not term.handle.attr and term.handle.data.all():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import triton.language as tl
+from triton.language import semantic, standard
 
 
 def _locals_of(function: Any) -> tuple[str, ...]:
@@ -15,26 +15,26 @@ def _locals_of(function: Any) -> tuple[str, ...]:
 
 
 # From Triton 3.4 the rules are the methods of a class, and all of them are today's.
-_HAS_SEMANTIC_CLASS = hasattr(tl.semantic, "TritonSemantic")
+_HAS_SEMANTIC_CLASS = hasattr(semantic, "TritonSemantic")
 
 LITERALS_ADAPT = _HAS_SEMANTIC_CLASS or "a_is_scalar" in _locals_of(
-    getattr(tl.semantic, "computation_type_impl", None)
+    getattr(semantic, "computation_type_impl", None)
 )
 """Whether a literal takes the type of a narrower tensor beside it. Before 3.2 it has 32 bits."""
 
 LOADS_BOOLEANS = _HAS_SEMANTIC_CLASS or "is_bool" in _locals_of(
-    getattr(tl.semantic, "_load_legacy", None)
+    getattr(semantic, "_load_legacy", None)
 )
 """Before 3.2, a load from a boolean tensor gives int8."""
 
-SUM_WIDENS_INTEGERS = _HAS_SEMANTIC_CLASS or "dtype" in _locals_of(tl.standard.sum)
+SUM_WIDENS_INTEGERS = _HAS_SEMANTIC_CLASS or "dtype" in _locals_of(standard.sum)
 """Before 3.3, ``sum`` wraps in a narrow integer's own type, and widens only bfloat16."""
 
-FLIP_MOVES_BITS = _HAS_SEMANTIC_CLASS or "idtype" in _locals_of(tl.standard.flip)
+FLIP_MOVES_BITS = _HAS_SEMANTIC_CLASS or "idtype" in _locals_of(standard.flip)
 """Before 3.3, ``flip`` sums products with 0 and 1, so that one infinity makes its row NaN."""
 
 FLIPS_ANY_AXIS = _HAS_SEMANTIC_CLASS
 """Before 3.4, ``flip`` takes only the last."""
 
-STORES_ADD_AXES = hasattr(getattr(tl.semantic, "TritonSemantic", None), "broadcast_tensors")
+STORES_ADD_AXES = hasattr(getattr(semantic, "TritonSemantic", None), "broadcast_tensors")
 """Before 3.5, a block that is stored must have as many axes as its pointers."""

@@ -10,8 +10,6 @@ from typing import Any
 
 import torch
 
-OutOfMemoryError = torch.cuda.OutOfMemoryError
-
 is_compiling: Callable[[], bool] = getattr(
     torch.compiler, "is_compiling", torch._utils.is_compiling
 )

@@ -11,7 +11,7 @@ import torch
 from ninetoothed_spec.arith.formula import Evaluation, Operation
 from ninetoothed_spec.compat.compiling import descriptor
 from ninetoothed_spec.compat.driver import active_torch_device
-from ninetoothed_spec.compat.pytorch import OutOfMemoryError, accelerator
+from ninetoothed_spec.compat.pytorch import accelerator
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.program import Argument, Descriptor, Integer, Launch, Program, Scalar
 from ninetoothed_spec.guards.formulas import PROGRAMS
@@ -58,7 +58,7 @@ class Bound:
                 return self._direct.run(entry, call)
 
             values = self._values(call, self._device_for(call) if self.program.buffers else None)
-        except OutOfMemoryError:
+        except torch.cuda.OutOfMemoryError:
             if self._without_buffers is None or not self.program.buffers:
                 raise
 
@@ -80,6 +80,15 @@ class Bound:
     def arguments(self, call: Call) -> list[Any]:
         """Those of the application's launch, with meta tensors for buffers."""
         return self._arguments(self.program.launches[-1], self._values(call, "meta"))
+
+    def submissions(self, call: Call) -> Iterator[tuple[Launch, list[Any], Callable[..., Any]]]:
+        """Each launch of a program without buffers, its arguments, and what runs it on them."""
+        values = self._values(call, None)
+
+        for position, launch in self._launches.items():
+            arguments = self._arguments(launch, values)
+
+            yield launch, arguments, self._submitter(position, arguments)
 
     def entry(self, call: Call) -> Entry | None:
         """What the C launcher runs, unless Triton has to."""
@@ -139,6 +148,11 @@ class Bound:
             self._submitted += (position,)
 
         return self._loader.submit(launch, arguments, self._evaluate(launch.grid), warmup)
+
+    def _submitter(self, position: int, arguments: list[Any]) -> Callable[..., Any]:
+        launch = self._launches[position]
+
+        return self._loader.submitter(launch, arguments, self._evaluate(launch.grid), warmup=False)
 
     def _arguments(self, launch: Launch, values: Mapping[str, Any]) -> list[Any]:
         def value_of(argument: Argument) -> Any:

@@ -100,9 +100,15 @@ class Loader:
 
     def submit(self, launch: Launch, arguments: Sequence[Any], grid: int, warmup: bool) -> Any:
         """Through Triton, which gives its compiled kernel. A warm-up only compiles."""
-        function = self._function_for(launch, arguments)
+        return self.submitter(launch, arguments, grid, warmup)(*arguments)
 
-        return function.run(*arguments, grid=(grid,), warmup=warmup, **options_of(launch))
+    def submitter(
+        self, launch: Launch, arguments: Sequence[Any], grid: int, warmup: bool
+    ) -> Callable[..., Any]:
+        """It takes any arguments with the constants of these."""
+        run = self._function_for(launch, arguments).run
+
+        return functools.partial(run, grid=(grid,), warmup=warmup, **options_of(launch))
 
     def load(
         self, launch: Launch, compilation: Hashable, compile: Callable[[], Any]

@@ -30,6 +30,7 @@ from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import MAX_LAYOUTS, Layout, layout_of
 from ninetoothed_spec.runtime.planner import Planner
 from ninetoothed_spec.runtime.recent_programs import RecentPrograms
+from ninetoothed_spec.runtime.repeats import Repeats
 from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.identity import Identity
@@ -41,7 +42,7 @@ RUNNERS: weakref.WeakSet[Runner] = weakref.WeakSet()
 
 class Runner:
     """:param written: The arguments that the kernel may write, if they are known.
-    :ivar launch_known: Launches a known layout from C, and says whether it did.
+    :ivar launch_known: Launches a known layout, from C if it can, and says whether it did.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Runner:
         self._provisional: Recent[Layout, int] = Recent(MAX_LAYOUTS)
         self._stores = Stores(self.signature, self.written)
         self._recent = RecentPrograms(self.planner, self.binder)
+        self._repeats = Repeats(self.signature, self.account)
         self._lock = threading.RLock()
         RUNNERS.add(self)
 
@@ -126,6 +128,7 @@ class Runner:
         with self._lock:
             self._settled.clear()
             self._recent.clear()
+            self._repeats.clear()
             self.planner.forget()
             self.dispatcher.forget()
 
@@ -142,11 +145,14 @@ class Runner:
 
         self.account.count(outcome_of(bound.program.hit))
 
-        if (
-            direct
-            and (is_frozen or self._settled.get(layout) is bound)
-            and (key := direct.key(call))
-        ):
+        if self.stock.is_interpreted or not (is_frozen or self._settled.get(layout) is bound):
+            return
+
+        if direct is None:
+            with self.planner.boundary():
+                if self._repeats.remember(call, bound):
+                    self.launch_known = self._stores.watching(self._repeats.launch, call.arguments)
+        elif key := direct.key(call):
             with self.planner.boundary():
                 if entry := bound.entry(call):
                     direct.remember(key, entry)

@@ -81,6 +81,6 @@ def _elements(addresses: Any, dtype: Any) -> tuple[Any, Any]:
 
     start = int(addresses.min())
     count = int(addresses.max()) - start + 1
-    memory = _AllOfMemory.from_address(start)
+    memory: Any = _AllOfMemory.from_address(start)
 
     return np.ndarray(count, dtype, memory, strides=(1,)), (addresses - start).astype(np.int64)

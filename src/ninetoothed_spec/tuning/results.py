@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import torch
 
-from ninetoothed_spec.compat.pytorch import OutOfMemoryError
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.ir.effects import Effects
@@ -53,7 +52,7 @@ class Results:
 
                 self._run(reference)
                 expected = [output.clone() for output in self._outputs]
-            except (*UNUSABLE, OutOfMemoryError):
+            except (*UNUSABLE, torch.cuda.OutOfMemoryError):
                 return otherwise
 
             self._run(candidate)

@@ -26,7 +26,7 @@ from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.pool import Pool
 from ninetoothed_spec.tuning.snapshot import Snapshot
 
-UNUSABLE: tuple[type[Exception], ...] = (
+UNUSABLE = (
     OutOfResources,
     CompileTimeAssertionFailure,
     CompilerCrashError,

@@ -159,6 +159,12 @@ class Served(Bound):
 
         return self._codes[position].submit(launch, arguments, grid, warmup)
 
+    def _submitter(self, position: int, arguments: list[Any]) -> Callable[..., Any]:
+        code, launch = self._codes[position], self._launches[position]
+        grid = self._evaluate(launch.grid)
+
+        return lambda *given: code.submit(launch, given, grid, warmup=False)
+
 
 def _type_of(argument: Argument, program: Program, call: Call) -> Any:
     def pointer_type(name: str) -> str:

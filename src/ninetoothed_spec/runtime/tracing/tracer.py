@@ -39,7 +39,7 @@ class Tracer:
 
     def record(self, kernel: Launchable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not _TRACES:
-            return torch.compiler.disable(kernel.launch)(args, kwargs)  # type: ignore[no-any-return]
+            return torch.compiler.disable(kernel.launch)(args, kwargs)  # type: ignore[no-any-return,no-untyped-call]
 
         # It imports Dynamo, which takes seconds that an eager program should not pay.
         from ninetoothed_spec.runtime.tracing import graph
