@@ -145,12 +145,19 @@ def test_a_bad_request_is_named_and_writes_nothing(tmp_path, options, message):
     assert not folder.exists()
 
 
+FEW_VARIANTS = ("contiguous_divisible", "contiguous_unaligned")
+
+
 @pytest.fixture
-def few_variants(monkeypatch):
-    """Builds are quicker with one fast path."""
+def few_variants(monkeypatch, tmp_path_factory):
+    """Builds are quicker with two fast paths. A worker process takes this one's ``sys.path``."""
+    folder = tmp_path_factory.mktemp("site")
+    start = f"import aot_support\naot_support.with_variants(*{FEW_VARIANTS}).start()"
+    (folder / "sitecustomize.py").write_text(start)
+    monkeypatch.syspath_prepend(folder)
     monkeypatch.setattr(workers, "KERNELS_PER_PROCESS", 1000)
 
-    with with_variants("contiguous_divisible"):
+    with with_variants(*FEW_VARIANTS):
         yield
 
 
@@ -289,7 +296,7 @@ def test_the_cache_serves_only_the_same_code(tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.glob("k_*")) == ["k_8_64_2.h"]
 
 
-def test_meta_parameters_leave_the_interface(tmp_path, monkeypatch, recwarn):
+def test_meta_parameters_leave_the_interface(tmp_path, monkeypatch, recwarn, few_variants):
     monkeypatch.setattr(workers, "KERNELS_PER_PROCESS", 1)
     monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
     configs = [((HALF,), {"block": block}, {}) for block in (32, 256)]

@@ -15,6 +15,19 @@ is_compiling: Callable[[], bool] = getattr(
 )
 
 
+def _nested_tensor() -> type | None:
+    try:
+        from torch.nested._internal.nested_tensor import NestedTensor
+    except ImportError:
+        return None
+
+    return NestedTensor
+
+
+NESTED_TENSOR = _nested_tensor()
+"""The class of jagged tensors, from PyTorch 2.2."""
+
+
 def accelerator() -> str | None:
     """Its device type. ROCm and several other vendors use ``cuda``, and the rest their own."""
     return next((kind for kind, module in _modules() if module.is_available()), None)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import torch
-from torch.nested._internal.nested_tensor import NestedTensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from ninetoothed_spec.compat.pytorch import NESTED_TENSOR
 from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.memory import overlap
 from ninetoothed_spec.mode import Mode, VerificationError, current_mode
@@ -56,7 +56,7 @@ def rows_of(*tensors: Any) -> list[Rows]:
         if id(offsets) not in read:
             read[id(offsets)] = _longest(offsets)
 
-        if type(tensor) is NestedTensor:
+        if type(tensor) is NESTED_TENSOR:
             return Rows(tensor._size, tensor._strides, tensor._values, offsets, read[id(offsets)])
 
         dims = range(len(tensor.shape))
