@@ -1,7 +1,9 @@
 """What the commands share, and ``run``, ``doctor`` and ``demo``."""
 
 import argparse
+import contextlib
 import os
+import shlex
 import subprocess
 import sys
 
@@ -39,6 +41,9 @@ def test_dtypes_as_people_type_them():
     [
         ("raise ValueError('[red]no data')", "script.py raised ValueError: [red]no data"),
         ("def broken(:", "script.py raised SyntaxError"),
+        ("new(2**30, 2**30)", "script.py stopped at line"),
+        ("new(2**40, 2**40)", "script.py stopped at line"),
+        ("new(2**70)", "script.py stopped at line"),
         ("sys.exit(3)", "script.py exited with status 3"),
         ("made(double, 2, 2)", "launched no NineToothed JIT kernel"),
     ],
@@ -65,6 +70,11 @@ def test_a_script_without_launches(terminal, command, script, message):
         (["verify", "--shape", "small"], "needs a script"),
         (["verify", "--compare", "script.py"], "no output of `verify --json`"),
         (["verify", "--keep", "script.py"], "File exists"),
+        (["explain", "--shape", f"{2**32}x{2**31}"], "more elements than int64 can count"),
+        (["explain", "--op", "matmul", "--shape", f"{2**31}x1x{2**31}"], "no machine has memory"),
+        (["verify", "--op", "add", "--shape", f"{2**21}x{2**21}"], "GiB free"),
+        (["verify", "--shape", f"{2**21}x{2**21}", "script.py"], "GiB free"),
+        (["bench", "--stock-seconds", "nan"], "not a number of seconds"),
         (["bench", "--plot", "script.py"], "ending in .png"),
         (["bench", "--plot", "absent/a.png"], "no folder"),
     ],
@@ -108,6 +118,97 @@ def test_a_scripts_output_stays_out_of_the_json(terminal):
     result = terminal("run", "--json", script)
 
     assert result.document["hits"] == 1 and "mine" in result.err and "child" in result.err
+
+
+LATE_LAUNCHES = """
+import atexit
+import concurrent.futures
+import threading
+
+
+def launch(size, word):
+    made(double, 1, 1)(new(size), new(size))
+    print(word, sys.modules["__main__"].launch is launch)
+
+
+def after_the_main_thread():
+    threading.main_thread().join()
+    thread = threading.Thread(target=launch, args=(2, "thread"))
+    thread.start()
+
+
+pool = concurrent.futures.ThreadPoolExecutor()
+pool.submit(launch, 1, "pool").result()
+threading.Thread(target=after_the_main_thread).start()
+atexit.register(launch, 3, "handler")
+atexit.register(lambda: 1 / 0)
+atexit.unregister(atexit.register(sys.stdout.close))
+"""
+
+
+def test_run_ends_after_the_scripts_threads_and_exit_handlers(terminal):
+    result = terminal("run", terminal.script(f"{LATE_LAUNCHES}\nsys.exit(5)"))
+
+    assert (result.status, result.out) == (5, "pool True\nthread True\nhandler True\n")
+    assert "ZeroDivisionError" in result.err and "3 hits" in result.err.splitlines()[-1]
+
+
+def test_the_launches_of_threads_and_exit_handlers_are_taken(terminal):
+    result = terminal("explain", "--json", terminal.script(LATE_LAUNCHES))
+
+    assert [row["shapes"]["x"] for row in result.rows] == [[1], [2], [3]]
+
+
+@pytest.fixture(params=["pipe", "disk"])
+def broken_stream(request):
+    if request.param == "pipe":
+        reader, target = os.pipe()
+        os.close(reader)
+    else:
+        target = "/dev/full"
+
+    # Closing it fails if the command has left something to write, as Python's exit would.
+    with open(target, "w") as stream:
+        yield stream
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["--help"], ["cache", "list"], ["cache", "list", "--json"], ["run", "script.py"]],
+)
+def test_an_output_that_takes_nothing_is_named(terminal, broken_stream, arguments):
+    terminal.script("print('mine')")
+
+    with contextlib.redirect_stdout(broken_stream):
+        result = terminal(*arguments)
+
+    assert result.status == 2 and "Cannot write to standard output" in result.err
+
+
+def test_lost_messages_cost_no_result(terminal, broken_stream):
+    with contextlib.redirect_stderr(broken_stream):
+        result = terminal("run", "--json", terminal.script("print('mine')\nraise ValueError"))
+
+    assert result.status == result.document["status"] == 1
+
+
+def test_a_script_may_close_its_output(terminal):
+    script = terminal.script("sys.stdout.close()")
+
+    with open(os.devnull, "w") as stream, contextlib.redirect_stderr(stream):
+        assert terminal("run", "--json", script).document["status"] == 0
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [("doctor >&-", "Cannot write to standard output: it is closed"), ("bad >&- 2>&-", "")],
+)
+def test_streams_that_are_closed_from_the_start(rest, message):
+    command = f"{shlex.quote(sys.executable)} -m ninetoothed_spec {rest}"
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    result = subprocess.run(command, shell=True, env=variables, capture_output=True, text=True)
+
+    assert result.returncode == 2 and message in result.stderr and "Traceback" not in result.stderr
 
 
 def test_each_layout_is_taken_once_up_to_the_limit(terminal):

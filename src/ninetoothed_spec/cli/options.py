@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import pathlib
 import sys
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ _COMMANDS = {
     "doctor": "check the set-up, and run one kernel",
     "explain": "show the code that each launch gets, and what blocks a faster path",
     "verify": "compare with stock and PyTorch over shapes, dtypes and layouts",
-    "bench": "time stock, the specialized kernel and PyTorch against the GPU's ceilings",
+    "bench": "check and time the specialized kernel against stock, PyTorch and the GPU's ceilings",
     "cache": "carry tuning results and compiled programs to another machine, or delete them",
     "demo": "run a few operators and show what changes",
 }
@@ -36,6 +37,11 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
     for command in (explain, verify, bench):
         _add_subjects(command, is_matrix=command is verify)
+
+    for command in (explain, bench):
+        command.add_argument(
+            "--details", action="store_true", help="show each launch in full after the table"
+        )
 
     explain.add_argument("--ptx", action="store_true", help="add divisions and load widths")
     explain.add_argument("--passes", action="store_true", help="show the source after each pass")
@@ -59,6 +65,19 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             help="a finding that is intended, as KIND, KIND:ARGUMENT or KIND:ARGUMENT:KERNEL",
         )
 
+    bench.add_argument(
+        "--rank",
+        choices=("time", "gain"),
+        default="time",
+        help="order the table by total time, or by what is left to gain (default: time)",
+    )
+    bench.add_argument(
+        "--stock-seconds",
+        type=_seconds,
+        default=10.0,
+        metavar="S",
+        help="the time that stock's tuner gets for a launch, or inf (default: 10)",
+    )
     bench.add_argument("--sweep", action="store_true", help="add times by block size and warps")
     bench.add_argument("--plot", type=pathlib.Path, metavar="FILE.png", help="draw the results")
 
@@ -123,8 +142,13 @@ def _add_subjects(command: argparse.ArgumentParser, is_matrix: bool) -> None:
         metavar="TEXT",
         help="only a script's kernels with this in their name",
     )
+    # A decoder's products alone have over 8, and a table that lacks some would rank wrongly.
     command.add_argument(
-        "--limit", type=_positive, default=8, metavar="N", help="layouts a kernel (default: 8)"
+        "--limit",
+        type=_positive,
+        default=8 if is_matrix else 16,
+        metavar="N",
+        help="layouts a kernel (default: %(default)s)",
     )
 
 
@@ -133,3 +157,11 @@ def _positive(text: str) -> int:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
 
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if (seconds := float(text)) >= 0:
+            return seconds
+
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, such as 30 or inf")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
+import sys
 
 import torch
 
-from ninetoothed_spec.cli.output import print_json, say, stdout_to_stderr
+from ninetoothed_spec.cli import streams
+from ninetoothed_spec.cli.output import print_json, say
 from ninetoothed_spec.cli.targets import valid_mode
 from ninetoothed_spec.tally import TALLY, summary
 from ninetoothed_spec.workbench.document import header
+from ninetoothed_spec.workbench.errors import CommandError
 from ninetoothed_spec.workbench.script import require_script, run_script
 
 
@@ -23,13 +25,20 @@ def run(options: argparse.Namespace) -> int:
 
     TALLY.clear()
 
-    with stdout_to_stderr() if options.json else contextlib.nullcontext():
+    with streams.output_to_error() if options.json else streams.unguarded():
         status, how = run_script(options.script, options.arguments)
 
-    if options.json:
-        counts = {key: TALLY[key] for key in ("hits", "fallbacks", "verified", "tunings")}
-        print_json(header(command="run") | {"status": status, **counts})
-
     say(summary() + (f"; {options.script} {how}" if how else ""))
+
+    try:
+        if options.json:
+            counts = {key: TALLY[key] for key in ("hits", "fallbacks", "verified", "tunings")}
+            print_json(header(command="run") | {"status": status, **counts})
+
+        sys.stdout.flush()
+    except CommandError:
+        # A script that failed keeps its own status.
+        if not status:
+            raise
 
     return status

@@ -5,19 +5,27 @@ from __future__ import annotations
 import argparse
 import functools
 import itertools
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 
-from ninetoothed_spec.cli.output import say, stdout_to_stderr
-from ninetoothed_spec.mode import Mode, current_mode
+from ninetoothed_spec.cli import streams
+from ninetoothed_spec.cli.output import say, tracked
+from ninetoothed_spec.mode import Mode, TooWideError, current_mode
 from ninetoothed_spec.stock.support import prepare
-from ninetoothed_spec.workbench import examples
-from ninetoothed_spec.workbench.errors import CommandError
+from ninetoothed_spec.workbench import capacity, examples
+from ninetoothed_spec.workbench.errors import CommandError, is_too_large, one_line
+from ninetoothed_spec.workbench.notation import Shape, shape_text
 from ninetoothed_spec.workbench.recorder import Recorder
 from ninetoothed_spec.workbench.script import require_script, run_script
 from ninetoothed_spec.workbench.subject import Subject
+
+_Row = TypeVar("_Row")
+
+# A variation of a script's call draws its values in float64, through int64 indices.
+_BYTES_PER_VARIED_ELEMENT = 32
 
 
 class Targets(NamedTuple):
@@ -48,6 +56,11 @@ def check(options: argparse.Namespace) -> None:
     if not prepare():
         raise CommandError("This NineToothed is not supported. `doctor` says what to do.")
 
+    # The other commands leave out what is too large. `verify` would call it a failed cell.
+    for shape in options.shape if options.command == "verify" else ():
+        if isinstance(shape, tuple):
+            _require_room_to_verify(shape, options)
+
 
 def valid_mode() -> Mode:
     try:
@@ -72,7 +85,7 @@ def of_options(options: argparse.Namespace, device: str) -> Targets:
 def of_script(options: argparse.Namespace) -> Targets:
     recorder = Recorder(options.kernel, options.limit)
 
-    with recorder.recording(), stdout_to_stderr():
+    with recorder.recording(), streams.output_to_error():
         _, how = run_script(options.script, options.arguments)
 
     for note in recorder.notes:
@@ -86,11 +99,57 @@ def of_script(options: argparse.Namespace) -> Targets:
     return Targets([s.name for s in subjects], [_giving(s) for s in subjects], failure)
 
 
+def rows_of(
+    targets: Targets, verb: str, work: Callable[[Subject], _Row], logs: bool = True
+) -> list[_Row]:
+    """One for each target. One that is too large is left out, with a message."""
+    rows, reasons = [], []
+
+    for name, build in tracked(
+        list(zip(targets.names, targets.builders)), verb, targets.names, logs
+    ):
+        try:
+            rows.append(work(build()))
+        except Exception as error:
+            if is_too_large(error) or isinstance(error, TooWideError):
+                reasons.append(f"`{name}` is too large ({one_line(error)}).")
+            elif capacity.is_gpu_lost():
+                reasons.append(f"`{name}` ended the run ({one_line(error)}).")
+
+                break
+            else:
+                raise
+
+    if not rows:
+        raise CommandError(reasons[0])
+
+    for reason in reasons:
+        say(f"Left out: {reason}")
+
+    return rows
+
+
 def status_after(targets: Targets, has_failed: bool = False) -> int:
     if targets.failure is not None:
-        say(f"ninetoothed-spec: {targets.failure}. Only its earlier launches are covered.")
+        failure = targets.failure.rstrip(".")
+        say(f"ninetoothed-spec: {failure}. Only its earlier launches are covered.")
 
     return int(has_failed or targets.failure is not None)
+
+
+def _require_room_to_verify(shape: Shape, options: argparse.Namespace) -> None:
+    dtypes = [getattr(torch, name) for name in options.dtype or ["float32"]]
+    calls = itertools.product(examples.operator_names(options.op), [shape], dtypes)
+    needs = (
+        [math.prod(shape) * _BYTES_PER_VARIED_ELEMENT]
+        if options.script is not None
+        else [examples.bytes_needed(*call) for call in calls if not examples.misfit(*call)]
+    )
+
+    try:
+        capacity.require(max(needs, default=0), examples.real_device())
+    except MemoryError as error:
+        raise CommandError(f"{shape_text(shape)} is too large: {error}.") from None
 
 
 def _giving(subject: Subject) -> Callable[[], Subject]:

@@ -9,11 +9,14 @@ import torch
 
 import ninetoothed_spec
 from ninetoothed_spec.operators import OPERATORS
+from ninetoothed_spec.workbench import capacity
 from ninetoothed_spec.workbench.document import has_gpu
-from ninetoothed_spec.workbench.errors import CommandError
+from ninetoothed_spec.workbench.errors import CommandError, is_too_large
 from ninetoothed_spec.workbench.notation import Shape, dtype_text, shape_text
 from ninetoothed_spec.workbench.subject import Subject
 from ninetoothed_spec.workbench.tensors import laid_out
+
+_ADDRESSABLE_BYTES = 2**47
 
 
 class Example(NamedTuple):
@@ -111,16 +114,31 @@ def misfit(name: str, shape: Shape, dtype: torch.dtype) -> str | None:
         return f"`{name}` takes a shape of the form {form}, not {shape_text(shape)}"
 
     try:
-        shapes = EXAMPLES[name].inputs(*shape)
-        OPERATORS[name].prepare(*(torch.empty(each, device="meta") for each in shapes))
+        if _elements(name, shape) * dtype.itemsize < _ADDRESSABLE_BYTES:
+            return None
     except ValueError as error:
         return f"`{name}` cannot take {shape_text(shape)}: {str(error).rstrip('.')}"
+    except RuntimeError as error:
+        if not is_too_large(error):
+            raise
 
-    return None
+    return f"`{name}` cannot take {shape_text(shape)}: no machine has memory for it"
+
+
+def bytes_needed(name: str, shape: Shape, dtype: torch.dtype) -> int:
+    """For the operator's tensors and one copy of them, which is the least that any run takes."""
+    return 2 * _elements(name, shape) * dtype.itemsize
+
+
+def _elements(name: str, shape: Shape) -> int:
+    inputs = [torch.empty(each, device="meta") for each in EXAMPLES[name].inputs(*shape)]
+
+    return sum(tensor.numel() for tensor in (*inputs, OPERATORS[name].prepare(*inputs).output))
 
 
 def subject_of(name: str, shape: Shape, dtype: torch.dtype, layout: str, device: str) -> Subject:
     operator = OPERATORS[name]
+    capacity.require(bytes_needed(name, shape, dtype), device)
     torch.manual_seed(0)
     inputs = tuple(
         laid_out(torch.randn(each, dtype=dtype, device=device), layout)

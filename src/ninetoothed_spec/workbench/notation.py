@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import re
 from collections.abc import Iterable
 
@@ -41,7 +42,10 @@ def parse_shape(text: str) -> Shape:
             f"{text!r} is not a shape of positive sizes, such as 8x2048, 8,2048 or '(8, 2048)'"
         )
 
-    return tuple(map(int, sizes))
+    if math.prod(shape := tuple(map(int, sizes))) >= 2**63:
+        raise argparse.ArgumentTypeError(f"{text!r} has more elements than int64 can count")
+
+    return shape
 
 
 def parse_shape_or_word(text: str) -> Shape | str:

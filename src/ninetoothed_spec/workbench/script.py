@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import pathlib
-import runpy
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import types
+from collections.abc import Iterator, Sequence
 from unittest import mock
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 import ninetoothed_spec
 from ninetoothed_spec.operators import OPERATORS
-from ninetoothed_spec.workbench.errors import CommandError, one_line
+from ninetoothed_spec.workbench.cpu_for_cuda import cpu_for_cuda
+from ninetoothed_spec.workbench.ending import ended_as_a_program
+from ninetoothed_spec.workbench.errors import CommandError, is_too_large, one_line
 
 
 def require_script(path: str) -> None:
@@ -27,72 +27,60 @@ def require_script(path: str) -> None:
 
 
 def run_script(path: str, arguments: Sequence[str]) -> tuple[int, str | None]:
-    """The script's exit status, and how it failed. Its traceback goes to standard error."""
+    """The script's exit status, and how it failed, once its threads and exit handlers have ended.
+
+    Its traceback goes to standard error.
+    """
     folder = str(pathlib.Path(path).resolve().parent)
 
     with (
         mock.patch.object(sys, "argv", [path, *arguments]),
         mock.patch.object(sys, "path", [folder, *sys.path]),
-        contextlib.nullcontext() if torch.cuda.is_available() else _cpu_for_cuda(),
+        _as_main(path) as module,
+        contextlib.nullcontext() if torch.cuda.is_available() else cpu_for_cuda(),
         ninetoothed_spec.enable(),
+        ended_as_a_program(),
     ):
         try:
-            runpy.run_path(path, run_name="__main__")
+            code = compile(pathlib.Path(path).read_bytes(), path, "exec", dont_inherit=True)
+            exec(code, vars(module))
         except SystemExit as stop:
             if isinstance(stop.code, int | None):
                 return stop.code or 0, f"exited with status {stop.code}" if stop.code else None
 
             return 1, f"exited: {stop.code}"
         except Exception as error:
-            _print_traceback(error, path)
-
-            return 1, f"raised {one_line(error)}"
+            return 1, _reported(error, path)
 
     return 0, None
 
 
-def _print_traceback(error: Exception, path: str) -> None:
+@contextlib.contextmanager
+def _as_main(path: str) -> Iterator[types.ModuleType]:
+    """``runpy`` takes the module away before the script's threads and handlers are done with it."""
+    own, module = sys.modules["__main__"], types.ModuleType("__main__")
+    module.__file__ = path
+    sys.modules["__main__"] = module
+
+    try:
+        yield module
+    finally:
+        sys.modules["__main__"] = own
+
+
+def _reported(error: Exception, path: str) -> str:
     frames = error.__traceback__
 
     while frames is not None and frames.tb_frame.f_code.co_filename != path:
         frames = frames.tb_next
 
-    traceback.print_exception(type(error), error, frames)
+    # These are no mistakes in the script, so a line says enough.
+    if frames is not None and (is_too_large(error) or isinstance(error, BrokenPipeError)):
+        lines = [n for frame, n in traceback.walk_tb(frames) if frame.f_code.co_filename == path]
 
+        return f"stopped at line {lines[-1]} ({one_line(error)})"
 
-@contextlib.contextmanager
-def _cpu_for_cuda() -> Iterator[None]:
-    """Lets a script that names the GPU run on a machine without one."""
-    set_default = torch.set_default_device
+    with contextlib.suppress(OSError, ValueError):
+        traceback.print_exception(type(error), error, frames)
 
-    with (
-        _CpuForCuda(),
-        mock.patch.object(torch.cuda, "synchronize", lambda device=None: None),
-        mock.patch.object(torch, "set_default_device", lambda device: set_default(_on_cpu(device))),
-    ):
-        yield
-
-
-class _CpuForCuda(TorchFunctionMode):
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        if func is torch.Tensor.cuda:
-            return args[0]
-
-        if func.__name__ in ("to", "_parse_to"):
-            args = [_on_cpu(value) for value in args]
-
-        return func(
-            *args, **{k: _on_cpu(v) if k == "device" else v for k, v in (kwargs or {}).items()}
-        )
-
-
-def _on_cpu(value: Any) -> Any:
-    is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
-
-    return "cpu" if is_cuda else value
+    return f"raised {one_line(error)}"
