@@ -1,112 +1,197 @@
-"""Says, in the numbers of one call, what to change for a faster kernel."""
+"""Says what to change for a faster kernel. A change is tried on the compiler before it is given."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import torch
 
+from ninetoothed_spec.compiler.program import Descriptor, Pointer, Scalar
 from ninetoothed_spec.compiler.workload import WARP_SIZE
-from ninetoothed_spec.guards.tiles import ALIGNMENT, find_tilings
-from ninetoothed_spec.ir.expr import evaluate
-from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.memory import distinct_elements
 from ninetoothed_spec.passes.vectors import is_vectorized
+from ninetoothed_spec.runtime.handle import Handle
+from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.runtime.runner import Runner
+from ninetoothed_spec.stock.identity import identity_of
+from ninetoothed_spec.workbench import ptx
+from ninetoothed_spec.workbench.compiler import Compiler
+from ninetoothed_spec.workbench.relayout import Relayout, relayout
+from ninetoothed_spec.workbench.subject import Subject
 
 # Their misses already name something that the author can change.
-_PLAIN_SPOKEN = ("guard", "schedule", "constants", "limit")
+_PLAIN_SPOKEN = ("guard", "schedule", "limit")
+
+# A tensor below this share of the largest is a few scales or indices, not the bulk of the data.
+_LEAST_SHARE = 1 / 16
+
+# Below this, a launch's time does not depend on how it loads.
+_LEAST_BYTES = 2**14
+
+_Use = tuple[str, bool]
+"""An argument's name, and whether its stores are meant and not its loads."""
 
 
-def advise(probe: Probe, recurs: bool) -> list[str]:
-    bound, variant = probe.bound(recurs=recurs), probe.variant(recurs=recurs)
-    program, values = bound.program, probe.values(bound)
-    advice = [
-        f"{remark.reason[0].upper()}{remark.reason[1:]}"
-        + (f"; it needs {remark.needs}" if remark.needs else "")
-        for remark in program.remarks
-        if not remark.fired and remark.pass_name in _PLAIN_SPOKEN
-    ]
+def advise(subject: Subject, compiler: Compiler) -> list[str]:
+    """None of it asks for another size, since a call does not show which sizes follow the data."""
+    subject = dataclasses.replace(subject, handle=_as_on_a_gpu(subject.handle))
+    probe = subject.probe()
+    bound = probe.bound(recurs=subject.recurs)
 
-    if program.hit and variant is not None:
-        copied = {copy.pointer for copy in program.schedule.copies}
+    if bound.grid <= 0:
+        return []
 
-        for access in variant.kernel.accesses:
-            name, tensor = access.argument, values[access.pointer]
-            gain = f"would allow vector {'stores' if access.is_store else 'loads'}"
+    advice = list(_on_misses(probe, bound))
 
-            if access.pointer in copied:
-                advice += _on_strides(name, tensor, "would save a padded copy at each call")
-            elif access.shape and not access.spreads:
-                advice += _on_start(name, tensor, gain)
-                advice += _on_threads(math.prod(access.shape), program.schedule.num_warps)
-                advice += [] if is_vectorized(access, values) else _on_strides(name, tensor, gain)
-
-        advice += _on_tails(variant.original, variant.kernel, values)
+    if bound.program.hit:
+        adviser = _Adviser(subject, compiler, probe, bound)
+        advice += [*adviser.on_layouts(), *adviser.on_warps()]
 
     return list(dict.fromkeys(advice))
 
 
-def _on_start(name: str, tensor: torch.Tensor, gain: str) -> Iterator[str]:
-    if excess := tensor.data_ptr() % 16:
-        yield f"`{name}` starts {excess} bytes past a 16-byte boundary; an aligned start {gain}"
+def _as_on_a_gpu(handle: Handle) -> Handle:
+    """The interpreter keeps the order of a sum. A GPU may regroup it, and so get vector loads."""
+    stock, hint, identity, without = handle.runner.planner.made_from
+
+    if identity.may_regroup or identity == identity_of(stock, hint, exact=True):
+        return handle
+
+    return Handle(Runner(stock, hint, identity._replace(may_regroup=True), without))
 
 
-def _on_threads(elements: int, num_warps: int) -> Iterator[str]:
-    # A smaller block is a few results or scales, not the bulk of the data.
-    if WARP_SIZE < elements <= WARP_SIZE * num_warps:
-        yield (
-            f"A tile of {elements} gives each thread of {num_warps} warps one element at most; "
-            "vector loads and stores need a larger tile or fewer warps"
-        )
-
-
-def _on_strides(name: str, tensor: torch.Tensor, gain: str) -> Iterator[str]:
-    strides = {d: s for d, s in enumerate(tensor.stride()) if s and tensor.size(d) > 1}
-    odd = [(stride, dim) for dim, stride in strides.items() if stride > 1 and stride % ALIGNMENT]
-
-    if not strides:
-        return
-
-    fastest = min(strides, key=strides.__getitem__)
-
-    if 1 not in strides.values():
-        yield f"`{name}` has strides {tensor.stride()}; a dim with stride 1 {gain}"
-    elif odd:
-        stride, dim = min(odd)
-        what = f"row stride {stride}" if dim == tensor.ndim - 2 else f"stride {stride} in dim {dim}"
-
-        yield f"`{name}` has {what}; a multiple of {ALIGNMENT} {gain}"
-    elif (length := tensor.size(fastest)) % ALIGNMENT:
-        yield f"`{name}` has rows of {length} elements; a multiple of {ALIGNMENT} {gain}"
-    else:
-        yield (
-            f"`{name}` has stride 1 in dim {fastest}, but its tiles do not run along that dim in "
-            f"aligned runs; tiles that do, or a copy in the order of the tiles, {gain}"
-        )
-
-
-def _on_tails(original: Kernel, written: Kernel, values: Mapping[str, Any]) -> Iterator[str]:
-    masked = {access.argument for access in written.accesses if access.terms}
-    tails: dict[tuple[int, int], dict[str, None]] = {}
-
-    for tiling in find_tilings(original):
-        span, step = evaluate(tiling.span, values), evaluate(tiling.step, values)
-
-        if span is None or not step or span % step == 0:
+def _on_misses(probe: Probe, bound: Bound) -> Iterator[str]:
+    for remark in bound.program.remarks:
+        if remark.fired or remark.pass_name not in _PLAIN_SPOKEN:
             continue
 
-        for name in sorted({name for name, _ in tiling.dims} & masked):
-            sizes = (original.sizes[owner][dim] for owner, dim in tiling.dims if owner == name)
-            length = math.prod(evaluate(size, values) or 0 for size in sizes)
+        is_about_sizes = ".size(" in (remark.needs or "")
+        reason = f"{remark.reason[0].upper()}{remark.reason[1:]}"
 
-            # Where windows are tiled, no size of the tensor is the one to change.
-            if (length - span) % step == 0:
-                tails.setdefault((length, step), {})[f"`{name}`"] = None
+        if not is_about_sizes:
+            yield reason + (f"; it needs {remark.needs}" if remark.needs else "")
+        elif remark.pass_name == "guard" and probe.handle.hint is not None:
+            yield f"The kernel's hint asks for {remark.needs}; a hint without that fits this call"
 
-    for (length, step), names in tails.items():
-        yield (
-            f"Tiles of {step} do not divide the {length} elements of {', '.join(names)}; "
-            f"a multiple of {step} would need no mask there"
+
+class _Adviser:
+    def __init__(self, subject: Subject, compiler: Compiler, probe: Probe, bound: Bound) -> None:
+        self._subject = subject
+        self._compiler = compiler
+        self._probe = probe
+        self._bound = bound
+        self._arguments = dict(zip(probe.handle.signature.launch_names, subject.args))
+        self._copied = _copied(probe, bound)
+        variant = probe.variant(recurs=subject.recurs)
+        accesses = [a for a in (variant.kernel.accesses if variant else ()) if a.shape]
+        sizes = {
+            a.argument: distinct_elements(tensor).nbytes
+            for a in accesses
+            if isinstance(tensor := self._arguments.get(a.argument), torch.Tensor)
+            and not (tensor.is_nested or a.is_buffer)
+        }
+        self._accesses = [
+            a
+            for a in accesses
+            if not (a.spreads or a.box or a.is_buffer or a.argument in self._copied)
+            and a.argument in sizes
+            and sizes[a.argument] >= max(_LEAST_BYTES, _LEAST_SHARE * max(sizes.values()))
+        ]
+
+    def on_layouts(self) -> Iterator[str]:
+        values = self._probe.values(self._bound)
+        suspects = {
+            (a.argument, a.is_store)
+            for a in self._accesses
+            if self._arguments[a.argument].data_ptr() % 16 or not is_vectorized(a, values)
+        }
+        narrow = suspects and suspects & self._uses(self._probe, self._bound, are_wide=False)
+        wanted = narrow | {(name, False) for name in self._copied}
+
+        # The lesser change comes first.
+        for keeps_order in (True, False):
+            if not (changes := self._changes({name for name, _ in wanted}, keeps_order)):
+                continue
+
+            probe = self._changed(changes)
+            bound = probe.bound(recurs=self._subject.recurs)
+            wide = self._uses(probe, bound, are_wide=True)
+
+            for name, change in changes.items():
+                if mended := {use for use in wanted & wide if use[0] == name}:
+                    wanted = {use for use in wanted if use[0] != name}
+                    gain = "save a padded copy" if name in self._copied else _gain(mended)
+
+                    yield f"`{name}` {change.fault}; {change.remedy} would {gain}"
+
+    def on_warps(self) -> Iterator[str]:
+        """Where there is a tuner, it chooses the tiles and the warps."""
+        schedule = self._bound.program.schedule
+        tile = max((math.prod(a.shape or ()) for a in self._accesses), default=0)
+
+        if self._probe.planner.tuner or not WARP_SIZE < tile <= WARP_SIZE * schedule.num_warps:
+            return
+
+        fewer = dataclasses.replace(schedule.tuners_part(), num_warps=1)
+        narrow = self._uses(self._probe, self._bound, are_wide=False)
+        other = self._probe.bound(fewer, self._subject.recurs)
+
+        if mended := narrow and narrow & self._uses(self._probe, other, are_wide=True):
+            yield (
+                f"A tile of {tile} gives each thread of {schedule.num_warps} warps one element at "
+                f"most; `num_warps=1` would {_gain(mended)}"
+            )
+
+    def _changes(self, names: set[str], keeps_order: bool) -> dict[str, Relayout]:
+        return {
+            name: change
+            for name, tensor in self._arguments.items()
+            if name in names and (change := relayout(tensor, keeps_order))
+        }
+
+    def _changed(self, changes: Mapping[str, Relayout]) -> Probe:
+        arguments = self._arguments | {name: change.tensor for name, change in changes.items()}
+
+        return dataclasses.replace(self._subject, args=tuple(arguments.values())).probe()
+
+    def _uses(self, probe: Probe, bound: Bound, are_wide: bool) -> set[_Use]:
+        """Those that have vector accesses in the PTX, or those that have only others."""
+        assembly, parameters = (
+            self._compiler.compile(probe, bound),
+            probe.handle.signature.parameters,
         )
+        launch = bound.program.launches[-1]
+        pointers = [
+            (argument.name, value)
+            for argument, value in zip(launch.arguments, bound.arguments(probe.call))
+            if isinstance(argument, Pointer | Scalar) and isinstance(value, torch.Tensor)
+        ]
+        described = (a.pointer for a in launch.arguments if isinstance(a, Descriptor) and are_wide)
+        uses = {
+            (str(parameters[p].argument), p in probe.effects.writes)
+            for p in described
+            if p in parameters
+        }
+
+        for (place, is_store), width in ptx.widest_by_pointer(assembly.ptx, assembly.ttir).items():
+            name, tensor = pointers[place]
+
+            if name in parameters and (width > tensor.element_size()) is are_wide:
+                uses.add((str(parameters[name].argument), is_store))
+
+        return uses
+
+
+def _copied(probe: Probe, bound: Bound) -> set[str]:
+    parameters = probe.handle.signature.parameters
+
+    return {str(parameters[copy.pointer].argument) for copy in bound.program.schedule.copies}
+
+
+def _gain(uses: set[_Use]) -> str:
+    return "allow vector " + " and ".join(
+        "stores" if is_store else "loads" for _, is_store in sorted(uses)
+    )

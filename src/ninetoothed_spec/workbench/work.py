@@ -1,4 +1,4 @@
-"""How many bytes a launch has to move, and how much it multiplies."""
+"""How much work a launch is, as far as that shows without running it."""
 
 from __future__ import annotations
 
@@ -11,24 +11,57 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.flow import Step
-from ninetoothed_spec.memory import distinct_elements
+from ninetoothed_spec.memory import distinct_elements, tensors_among
 from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.tuning.cost import Cost
+from ninetoothed_spec.tuning.resources import Resources
 from ninetoothed_spec.workbench.compiler import Compiler
 from ninetoothed_spec.workbench.subject import Subject
+
+_LAUNCH_MICROSECONDS, _BYTES_PER_MICROSECOND = 2, 2.5e6
 
 _DOT = re.compile(r"tt\.dot .*: tensor<([\dx]+)x\w+> \* tensor<[\dx]*x(\d+)x\w+>")
 
 
-def bytes_moved(probe: Probe) -> int:
-    """Each distinct element once for reading, and once for writing."""
-    sides = (probe.tensors(among).values() for among in (probe.effects.reads, probe.effects.writes))
+def shapes_used(probe: Probe) -> dict[str, list[int]]:
+    """Of the tensors that the call reads or writes, in the order of the arguments."""
+    effects, parameters = probe.planner.effects_of(probe.call), probe.handle.signature.parameters
+    shapes = {
+        parameters[name].label: list(tensor.shape)
+        for name, tensor in probe.call.tensors.items()
+        if name in effects.reads | effects.writes
+    }
 
-    return sum(
-        (tensor.values() if tensor.is_nested else distinct_elements(tensor)).nbytes
-        for side in sides
-        for tensor in side
-    )
+    return {name: shapes[name] for name in probe.handle.signature.launch_names if name in shapes}
+
+
+def bytes_in_tensors(probe: Probe) -> int:
+    """As if it touched all of each tensor: once if it reads it, and once if it writes it."""
+    effects = probe.planner.effects_of(probe.call)
+    sides = (effects.reads, effects.writes)
+    used = (tensors_among(probe.call.values, side, with_meta=True) for side in sides)
+
+    return sum(distinct_elements(tensor).nbytes for side in used for tensor in side.values())
+
+
+def estimated_ms(probe: Probe) -> float:
+    """A rough time on a recent GPU, good for putting launches in order."""
+    cost = cost_of(probe, may_share=True)
+    microseconds = cost(probe.schedules[0])
+
+    # That is for the author's tiles, which the passes replace where they are poor.
+    if not cost.dots:
+        microseconds = min(microseconds, bytes_in_tensors(probe) / _BYTES_PER_MICROSECOND)
+
+    return (_LAUNCH_MICROSECONDS + microseconds) / 1000
+
+
+def cost_of(probe: Probe, may_share: bool) -> Cost:
+    """The tuner's estimate for any schedule of the call."""
+    kernel = probe.kernel and live_kernel(probe.kernel, probe.call.values)
+
+    return Cost(kernel, probe.call, Resources(kernel, probe.call.values), may_share)
 
 
 def product_flops(subject: Subject, compiler: Compiler) -> int | None:
