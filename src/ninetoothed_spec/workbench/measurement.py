@@ -20,29 +20,40 @@ from ninetoothed_spec.tuning.snapshot import Snapshot
 from ninetoothed_spec.tuning.space import Space
 from ninetoothed_spec.tuning.timing import Timer
 from ninetoothed_spec.workbench import timing, work
+from ninetoothed_spec.workbench.agreement import Check, check_result
+from ninetoothed_spec.workbench.capacity import is_gpu_lost
 from ninetoothed_spec.workbench.compiler import Compiler
 from ninetoothed_spec.workbench.errors import one_line
+from ninetoothed_spec.workbench.stock_tuner import limited_tuner
 from ninetoothed_spec.workbench.subject import Subject
 from ninetoothed_spec.workbench.tensors import copies
+from ninetoothed_spec.workbench.traffic import bytes_touched
 from ninetoothed_spec.workbench.variation import main_dtype
 
 _PRODUCT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
-def measure(subject: Subject, compiler: Compiler, sweeps: bool) -> dict[str, Any]:
+def measure(
+    subject: Subject, compiler: Compiler, sweeps: bool, stock_seconds: float
+) -> dict[str, Any]:
+    """Each side runs on copies, since a kernel may change the data that decides its work."""
     handle = subject.handle
-    runs: dict[str, Callable[[], Any]] = {
-        "stock": functools.partial(handle.stock.launch, *copies(subject.args)),
-        "specialized": functools.partial(handle, *subject.args),
-    }
+    ours = _timed(functools.partial(handle, *copies(subject.args)))
+
+    with limited_tuner(subject.probe(), stock_seconds) as tuning:
+        stock = _timed(functools.partial(handle.stock.launch, *copies(subject.args)))
+
+    times = {"stock": stock, "specialized": ours}
 
     if subject.reference is not None:
-        runs["pytorch"] = functools.partial(subject.reference, *subject.inputs)
+        times["pytorch"] = _timed(functools.partial(subject.reference, *subject.inputs))
 
-    times = {name: _timed(run) for name, run in runs.items()}
-    probe, dtype = subject.probe(), main_dtype(subject)
+    probe, dtype, has_run = subject.probe(), main_dtype(subject), "error" not in ours
     report = report_of(handle, probe.bound(recurs=True).program)
-    size, flops = work.bytes_moved(probe), work.product_flops(subject, compiler)
+    check = check_result(subject) if has_run else Check("unchecked", "the kernel did not run")
+    touched = bytes_touched(subject) if has_run else None
+    size = work.bytes_in_tensors(probe) if touched is None else touched
+    flops = work.product_flops(subject, compiler)
     is_rated = flops is not None and dtype in _PRODUCT_DTYPES
     ceilings = {
         "gb_per_s": timing.copy_ceiling(),
@@ -57,20 +68,27 @@ def measure(subject: Subject, compiler: Compiler, sweeps: bool) -> dict[str, Any
         shares = (rate / top for key, rate in rates.items() if rate and (top := ceilings[key]))
         each.update(rates, of_ceiling=max(shares, default=0.0))
 
-    stock, ours = (times[name].get("gpu_ms") for name in ("stock", "specialized"))
+    calls = subject.calls or 1
 
     return {
         "kernel": subject.name,
         "launch": subject.describe(),
+        "shapes": work.shapes_used(probe),
+        "calls": subject.calls,
         "specialization_hit": report.hit,
         "variant_name": report.variant_name,
         "config": report.config,
+        "check": dataclasses.asdict(check),
         "bytes": size,
+        "bytes_are_counted": touched is not None,
         "flops": flops,
         "ceilings": ceilings,
         "times": times,
-        "speedup": stock and ours and stock / ours,
-        "sweep": _sweep(probe) if sweeps and ours else None,
+        "total_ms": calls * ours["gpu_ms"] if has_run else None,
+        "gain_ms": calls * _gain_ms(ours) if has_run else None,
+        "speedup": stock["gpu_ms"] / ours["gpu_ms"] if has_run and "error" not in stock else None,
+        "stock_tuning": dataclasses.asdict(tuning) if tuning.tried else None,
+        "sweep": _sweep(Probe(handle, copies(subject.args), {})) if sweeps and has_run else None,
     }
 
 
@@ -82,7 +100,15 @@ def _timed(run: Callable[[], Any]) -> dict[str, Any]:
 
         return {"gpu_ms": timing.gpu_ms(run), "host_ms": timing.host_ms(run)}
     except Exception as error:
+        if is_gpu_lost():
+            raise
+
         return {"error": one_line(error)}
+
+
+def _gain_ms(times: dict[str, float]) -> float:
+    """Even at the ceiling, a launch takes as long as an empty one and then its work."""
+    return max(times["gpu_ms"] * (1 - times["of_ceiling"]) - timing.launch_floor_ms(), 0.0)
 
 
 def _sweep(probe: Probe) -> list[dict[str, Any]]:

@@ -44,6 +44,12 @@ def host_ms(run: Callable[[], Any]) -> float:
 
 
 @functools.cache
+def launch_floor_ms() -> float:
+    """What ``gpu_ms`` gives for a kernel that does next to nothing."""
+    return gpu_ms(torch.ones(1, device="cuda").neg_)
+
+
+@functools.cache
 def copy_ceiling() -> float:
     """The GB/s of a large device copy, reads and writes together."""
     source = torch.randint(256, (_COPIED_BYTES,), dtype=torch.uint8, device="cuda")
@@ -57,9 +63,14 @@ def product_ceiling(dtype: torch.dtype) -> float:
     """The TFLOP/s of a large product in PyTorch. Like Triton, it takes tf32 for float32."""
     matrix = torch.randn((_MATRIX_SIZE,) * 2, dtype=dtype, device="cuda")
     settings = torch.backends.cuda.matmul
-    precision, settings.fp32_precision = settings.fp32_precision, "tf32"
+    # PyTorch 2.9 brought the first of these, and refuses the second once a script has set it.
+    name, value = (
+        ("fp32_precision", "tf32") if hasattr(settings, "fp32_precision") else ("allow_tf32", True)
+    )
+    before = getattr(settings, name)
+    setattr(settings, name, value)
 
     try:
         return 2 * _MATRIX_SIZE**3 / gpu_ms(lambda: matrix @ matrix.T) / 1e9
     finally:
-        settings.fp32_precision = precision
+        setattr(settings, name, before)

@@ -1,0 +1,114 @@
+"""Whether the kernel that ``bench`` has timed gives the right result."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+
+from ninetoothed_spec.runtime.launch import Bound
+from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.tuning.timing import UNUSABLE
+from ninetoothed_spec.workbench.capacity import is_gpu_lost
+from ninetoothed_spec.workbench.comparison import Distance, distance, tolerance_for
+from ninetoothed_spec.workbench.errors import one_line
+from ninetoothed_spec.workbench.replay import Replay
+from ninetoothed_spec.workbench.subject import Subject
+from ninetoothed_spec.workbench.tensors import is_plain
+
+_Outputs = Mapping[str, torch.Tensor]
+
+
+@dataclass
+class Check:
+    """:param status: ``passed``, ``failed`` or ``unchecked``.
+    :param errors: MERE and MARE, against ``stock`` and ``pytorch``.
+    """
+
+    status: str = "passed"
+    detail: str | None = None
+    errors: dict[str, dict[str, float]] = field(default_factory=dict)
+
+
+def check_result(subject: Subject) -> Check:
+    """Against stock's at the same block sizes, and for an operator PyTorch's in float64."""
+    try:
+        return _compared(subject)
+    except Exception as error:
+        if is_gpu_lost():
+            raise
+
+        return Check("unchecked", one_line(error))
+
+
+def _compared(subject: Subject) -> Check:
+    kernel, check = subject.probe().kernel, Check()
+    dtypes = [value.dtype for value in subject.args if is_plain(value)]
+    tolerance = tolerance_for(dtypes, kernel is None or "dot" in kernel.flow.names)
+    ours, stock = Replay(subject, _as_called).outputs, _of_stock(subject)
+    sides = {"stock": ("stock's", stock)}
+
+    if subject.reference is not None:
+        expected = subject.reference(*(input.double() for input in subject.inputs))
+        sides["pytorch"] = ("PyTorch's", dict.fromkeys(ours, expected))
+
+    for side, (owner, outputs) in sides.items():
+        found = _distances(ours, outputs, tolerance)
+        check.errors[side] = {
+            key: max((getattr(each, key) for each in found.values()), default=0.0)
+            for key in ("mere", "mare")
+        }
+
+        for name, each in found.items():
+            if each.wrong and check.detail is None:
+                check.status = "failed"
+                check.detail = (
+                    f"{each.wrong} of {ours[name].numel()} elements of `{name}` differ from {owner}"
+                )
+
+    if check.status == "failed" and any(
+        each.wrong for each in _distances(_of_stock(subject), stock, tolerance).values()
+    ):
+        check.status, check.detail = "unchecked", "stock's own result changes from run to run"
+
+    return check
+
+
+def _as_called(probe: Probe) -> Bound:
+    return probe.handle.runner.preview(probe.call.arguments, {})[0]
+
+
+def _of_stock(subject: Subject) -> _Outputs:
+    probe = subject.probe()
+    tuned = _as_called(probe).program.schedule.tuners_part()
+    # Stock's form of the kernel may need more shared memory than the variant's.
+    schedules = [tuned, dataclasses.replace(tuned, num_stages=1), *probe.schedules]
+
+    for schedule in schedules[:-1]:
+        with contextlib.suppress(*UNUSABLE):
+            return Replay(subject, functools.partial(Probe.stock, schedule=schedule)).outputs
+
+    return Replay(subject, lambda probe: probe.stock(schedules[-1])).outputs
+
+
+def _distances(actual: _Outputs, expected: _Outputs, tolerance: float) -> dict[str, Distance]:
+    """Equal tensors are left out, since a large cache has no room for a copy in float64."""
+    return {
+        name: distance(tensor, expected[name], tolerance)
+        for name, tensor in actual.items()
+        if not _has_same_bits(tensor, expected[name])
+    }
+
+
+def _has_same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Unlike equality, it holds for the NaNs of memory that was never written."""
+    if first.dtype is not second.dtype:
+        return False
+
+    integers = getattr(torch, f"int{8 * first.element_size()}")
+
+    return torch.equal(first.view(integers), second.view(integers))
