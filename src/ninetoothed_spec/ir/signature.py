@@ -23,6 +23,7 @@ class Argument:
     :param sizes: Its sizes before the arrangement, as source text.
     :param tile: The sizes of its innermost tile, as source text.
     :param outer: The sizes of its outermost level, as source text.
+    :param is_selective: Whether its arrangement leaves elements out on purpose, as a slice does.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Argument:
     tile: tuple[str, ...]
     outer: tuple[str, ...]
     jagged_dim: int | None
+    is_selective: bool = False
 
 
 class Role(enum.Enum):

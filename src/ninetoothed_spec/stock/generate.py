@@ -24,6 +24,7 @@ from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.ir.read import find_functions
 from ninetoothed_spec.ir.signature import Argument, launch_call
 from ninetoothed_spec.mode import RequestError, no_fault
+from ninetoothed_spec.stock.arrangement import is_selective
 from ninetoothed_spec.stock.cache import cache_source
 from ninetoothed_spec.stock.naming import renamed, unused_name
 
@@ -232,6 +233,7 @@ def _describe(tensors: Mapping[str, Any]) -> Iterator[Argument]:
             tuple(map(str, tensor.innermost().shape)),
             tuple(map(str, tensor.shape)),
             source.jagged_dim,
+            is_selective(tensor),
         )
 
 
