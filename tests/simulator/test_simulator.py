@@ -5,9 +5,8 @@ import collections
 import numpy as np
 import pytest
 import torch
-from fuzz.filters import LeftOutError
 from fuzz.memory import Memory, fill_buffers
-from fuzz.oracle import expect
+from fuzz.oracle import answer
 from fuzz.programs import draw_program
 from fuzz.scripts import Script, Target, keywords_of
 
@@ -35,16 +34,16 @@ def simulated(probe, memory):
 
 def outcomes(seed, folder):
     path = folder / f"fuzzed_{seed}.py"
-    path.write_text(draw_program(seed, Target()).text())
+    # Such a kernel means the same to the interpreter and to the compiler.
+    path.write_text(draw_program(seed, Target(is_parallel=True)).text())
     script = Script(path)
 
     # The simulator has random numbers of its own.
     for call in script.calls[:CALLS_OF_A_KERNEL] if "rand" not in path.read_text() else ():
-        try:
-            expected = expect(script, call).buffers
-        except LeftOutError:
+        if isinstance(result := answer(script.path, call), str):
             continue
 
+        expected, _ = result
         memory = Memory(script, call, fill_buffers(script, call), "cpu")
         kernel = ninetoothed_spec.make(*script.parts(), num_warps=1, num_stages=1)
 

@@ -131,7 +131,7 @@ class Memory:
         if tensor.is_meta:
             numbers = scrambled(self.mark(name) << 32, places) * 4 - 2
 
-            return numbers * tensor.is_floating_point()
+            return np.asarray(numbers * tensor.is_floating_point())
 
         whole = tensor.new_empty(0).set_(tensor.untyped_storage())
 
