@@ -2,10 +2,9 @@
 
 import pathlib
 
-from data import document, over_best, rows
+from data import NOISE, ablation_ratios, document, over_best, rows
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
-from tables import NOISE, ablation_ratios
 
 from ninetoothed_spec.workbench.plot import COLOURS
 

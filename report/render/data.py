@@ -1,5 +1,6 @@
 """The committed results."""
 
+import collections
 import json
 import pathlib
 import statistics
@@ -9,6 +10,9 @@ from typing import Any
 Row = dict[str, Any]
 
 FOLDER = pathlib.Path(__file__).resolve().parents[1]
+
+# Nearly all rounds of one kernel agree within this.
+NOISE = 0.04
 
 
 def document(name: str) -> Row:
@@ -35,3 +39,18 @@ def over_best(row: Row, side: str = "submitted") -> float:
 
 def mean_speedup(results: Iterable[Row]) -> float:
     return statistics.geometric_mean(row["speedup"] for row in results)
+
+
+def ablation_ratios() -> dict[str, dict[int, tuple[float, float]]]:
+    """For what is switched off last and each case: the time and the source's size, over before."""
+    found = {(row["case"], tuple(row["without"])): row for row in rows("ablation")}
+    ratios: dict[str, dict[int, tuple[float, float]]] = collections.defaultdict(dict)
+
+    for (case, without), row in found.items():
+        if without:
+            base = found.get((case, without[:-1]), found[case, ()])
+            name = without[-1] + "".join(f", with {other} off" for other in without[:-1])
+            time, size = (row[key] / base[key] for key in ("submitted_runtime_ms", "source_bytes"))
+            ratios[name][case] = (time, size)
+
+    return ratios
