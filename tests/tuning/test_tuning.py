@@ -21,7 +21,7 @@ from ninetoothed_spec import SpecializationWarning, clear_cache, explain, make
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.operators import add as add_operator
 from ninetoothed_spec.operators import linear, rms_norm, silu
-from ninetoothed_spec.runtime import planner
+from ninetoothed_spec.runtime import fallbacks
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.stock import cpu
@@ -317,7 +317,7 @@ def test_a_capture_guesses_and_a_later_call_tunes(clock, monkeypatch):
     timed, kernel, (x, y) = clock(bowl(64)), new_copy(), pair(700)
 
     with monkeypatch.context() as patch:
-        patch.setattr(planner, "is_capturing", lambda: True)
+        patch.setattr(fallbacks, "is_capturing", lambda: True)
         kernel(x, y)
 
     assert torch.equal(x, y) and not timed

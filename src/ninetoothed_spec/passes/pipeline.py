@@ -82,7 +82,21 @@ def has_own_form(schedule: Schedule) -> bool:
 
 
 def plainer(tuned: Schedule) -> Schedule:
-    return replace(tuned, without=tuned.without | {step.name for step in FORMS})
+    return _without(tuned, *FORMS)
+
+
+def in_authors_form(tuned: Schedule) -> Schedule:
+    """Any other form of a product may need more shared memory than its tiles leave."""
+    return _without(tuned, *FORMS, Padding(), Reorder(), Stages())
+
+
+def without_buffers(tuned: Schedule) -> Schedule:
+    return _without(tuned, Padding(), Split(), Share())
+
+
+def allows_growth(without: frozenset[str]) -> bool:
+    """Whether the tuner may try several tiles a program, which ``retile`` then writes."""
+    return without.isdisjoint(("growth", Retile().name))
 
 
 def count_shared(steps: Sequence[Pass], first: Schedule, second: Schedule) -> int:
@@ -100,3 +114,7 @@ def count_shared(steps: Sequence[Pass], first: Schedule, second: Schedule) -> in
             break
 
     return count * (first.constants == second.constants)
+
+
+def _without(tuned: Schedule, *steps: Pass) -> Schedule:
+    return replace(tuned, without=tuned.without | {step.name for step in steps})

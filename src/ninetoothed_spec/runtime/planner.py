@@ -1,15 +1,12 @@
-"""The first call of a layout: recalling, selecting, tuning, and falling back after a fault."""
+"""Finds the program for a call and a schedule: from the disk, from the passes, or stock's."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
-import torch
 import triton
 
 from ninetoothed_spec.compiler.call import Call
@@ -25,16 +22,14 @@ from ninetoothed_spec.ir.read import read_kernel
 from ninetoothed_spec.ir.signature import Signature, UnsupportedKernelError
 from ninetoothed_spec.mode import (
     Mode,
-    RequestError,
-    SpecializationWarning,
     TooWideError,
     current_mode,
-    warn_of_fault,
 )
-from ninetoothed_spec.passes.pipeline import plainer
+from ninetoothed_spec.passes.pipeline import allows_growth, without_buffers
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.remarks import Remark
 from ninetoothed_spec.runtime.direct import Direct
+from ninetoothed_spec.runtime.faults import Faults
 from ninetoothed_spec.runtime.history import History
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import Layout
@@ -47,15 +42,18 @@ from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.helpers import definitions
 from ninetoothed_spec.stock.identity import Identity
-from ninetoothed_spec.stock.lifetime import is_capturing
 from ninetoothed_spec.tuning.classes import Classifier
-from ninetoothed_spec.tuning.snapshot import NoUndoError, Snapshot
 from ninetoothed_spec.tuning.store import Record
-from ninetoothed_spec.tuning.timing import UNUSABLE
 from ninetoothed_spec.tuning.tuner import Tuner
 
-_Bind = Callable[[Call, Schedule, bool], Bound]
-"""Takes the tuner's part of a schedule, and whether the layout counts as recurring."""
+
+class Recipe(NamedTuple):
+    """What another process needs to make the same runner."""
+
+    stock: Stock
+    hint: TilingHint | None
+    identity: Identity
+    without: frozenset[str]
 
 
 class Planner:
@@ -77,11 +75,11 @@ class Planner:
         self._hint = hint and resolve(hint, signature.arguments)
         self._identity = identity
         self._without = without
-        self._has_warned = False
-        self._has_guessed = False
         self._obstacle = "a fault in the library"
         self._classes: Recent[Program, str | None] = Recent(MAX_VARIANTS)
-        self.made_from = (stock, hint, identity, without)
+        self.made_from = Recipe(stock, hint, identity, without)
+        self.faults = Faults(stock.name)
+        self.boundary = self.faults.boundary
         self.history = History(signature)
         self.loader = Loader(stock, signature)
         self.stored = Stored(stock, identity.token, sorted(without))
@@ -120,12 +118,14 @@ class Planner:
 
     @cached_property
     def classifier(self) -> Classifier:
-        return Classifier(self._stock, self._signature, self.kernel, self._identity.blocks)
+        return Classifier(
+            self._stock, self._signature, self.kernel, self._identity.blocks, self.freeable
+        )
 
     @cached_property
     def tuner(self) -> Tuner | None:
         may_reorder = self._hint is None or self._hint.disjoint_outputs
-        may_grow = may_reorder and self._without.isdisjoint(("growth", "retile"))
+        may_grow = may_reorder and allows_growth(self._without)
 
         with self.boundary():
             if len(self._stock.candidates) > 1:
@@ -156,16 +156,6 @@ class Planner:
     def schedules(self) -> tuple[Schedule, ...]:
         """Those that stock's own tuner would time."""
         return self.tuner.own if self.tuner else self._stock.configs
-
-    @contextlib.contextmanager
-    def boundary(self) -> Iterator[None]:
-        """A fault within ends the block, with one warning for the kernel."""
-        try:
-            yield
-        except (TooWideError, RequestError):
-            raise
-        except Exception as error:
-            self._fault(error)
 
     def effects_of(self, call: Call) -> Effects:
         """Of the code that the call's constants leave, whatever the block sizes."""
@@ -204,13 +194,10 @@ class Planner:
         return self.specialized(call, tuned or self.schedules[0], recurs), tuned is None
 
     def bind(self, program: Program, call: Call) -> Bound:
-        def without_buffers(call: Call) -> Bound:
-            tuned = program.schedule.tuners_part()
-            off = tuned.without | {"padding", "split", "share"}
+        def unbuffered(call: Call) -> Bound:
+            return self.specialized(call, without_buffers(program.schedule.tuners_part()), False)
 
-            return self.specialized(call, replace(tuned, without=off), False)
-
-        return Bound(program, call, self.loader, self.direct, without_buffers)
+        return Bound(program, call, self.loader, self.direct, unbuffered)
 
     def select(self, call: Call, schedule: Schedule, recurs: bool, may_recall: bool) -> Found:
         """:param may_recall: Whether a stored program may save running the passes."""
@@ -235,7 +222,7 @@ class Planner:
             return program, variant
 
         if self.variants is None:
-            return self._as_stock(call, schedule, self._obstacle), None
+            return self.as_stock(call, schedule, self._obstacle), None
 
         try:
             changes, stored = self.history.changes(call.values), through if may_recall else None
@@ -244,76 +231,27 @@ class Planner:
         except TooWideError:
             raise
         except Exception as error:
-            return self._corrected(call, schedule, self._fault(error)), None
+            return self.corrected(call, schedule, self.faults.report(error)), None
 
     def specialized(self, call: Call, schedule: Schedule, recurs: bool) -> Bound:
         return self.bind(self.select(call, schedule, recurs, may_recall=True)[0], call)
 
     def reference(self, call: Call, schedule: Schedule) -> Bound:
-        """Stock's kernel with the corrections that it needs, as Triton launches it."""
-        return Bound(self._corrected(call, schedule, ""), call, self.loader)
+        """What results are compared with. Triton launches it."""
+        return Bound(self.corrected(call, schedule, ""), call, self.loader)
 
-    def run(self, call: Call, layout: Layout, recurs: bool, may_time: bool) -> tuple[Bound, bool]:
-        """Launch ``call`` once. Gives what ran, and whether its schedule is settled."""
-        self.check_tiles(call)
+    def corrected(self, call: Call, schedule: Schedule, reason: str) -> Program:
+        """Stock's kernel, with the barriers and the 64-bit indices that the call needs."""
+        with self.boundary():
+            if self.variants is not None:
+                return self.variants.fall_back(call, self._off(schedule), reason)[0]
 
-        # The interpreter can fail halfway through a kernel; a compiler fails before it.
-        snapshot = Snapshot(call.values if self._stock.is_interpreted else {}, self.effects, ())
-        failures: list[Exception] = []
+        return self.as_stock(call, schedule, reason or self._obstacle)
 
-        def after_failure(make: Callable[[Call, Schedule, str], Program]) -> _Bind:
-            def bind(call: Call, schedule: Schedule, recurs: bool) -> Bound:
-                reason = f"the variant failed ({type(failures[0]).__name__}: {failures[0]})"
-
-                return Bound(make(call, schedule, reason), call, self.loader)
-
-            return bind
-
-        def in_authors_form(call: Call, schedule: Schedule, recurs: bool) -> Bound:
-            """Another may need more shared memory than the author's tiles leave."""
-            off = replace(schedule, without=schedule.without | {"padding", "reorder", "stages"})
-
-            return self.specialized(call, plainer(off), recurs)
-
-        tune_and_run = functools.partial(self._tune_and_run, may_time=may_time)
-        # Each is the next best way, if the one before it fails.
-        ways = [
-            (bind, launch)
-            for bind in (
-                self.specialized,
-                *[in_authors_form] * bool(self.kernel and "dot" in self.kernel.flow.names),
-                after_failure(self._corrected),
-                after_failure(self._as_stock),
-            )
-            for launch in [tune_and_run] * bool(self.tuner) + [self._guess_and_run]
-        ]
-
-        for bind, launch in ways:
-            try:
-                bound, is_settled = launch(call, bind, recurs)
-            except Exception as error:
-                is_fault = not isinstance(error, UNUSABLE)
-
-                if isinstance(error, TooWideError) or (is_fault and current_mode().raises_faults):
-                    raise
-
-                failures.append(error)
-                snapshot.undo()
-            else:
-                for fault in (error for error in failures if not isinstance(error, UNUSABLE)):
-                    self._fault(fault)
-
-                if self.variants is not None:
-                    self.variants.keep_constants(bound.program)
-
-                if is_settled and not failures and not self._has_warned:
-                    with self.boundary():
-                        self._save(call, layout, bound)
-
-                return bound, is_settled
-
-        # Stock's own kernel fails too, so the error is the application's.
-        raise failures[-1]
+    def as_stock(self, call: Call, schedule: Schedule, reason: str) -> Program:
+        return as_stock(
+            self._stock.entry, call, schedule, self._hint, Remark("guard", False, reason)
+        )
 
     def launch(self, bound: Bound, call: Call) -> None:
         if bound.program.hit and current_mode() is Mode.VERIFY:
@@ -349,7 +287,8 @@ class Planner:
         if self.kernel is not None:
             check_tiles(self.kernel, call.named(self.schedules[0]), self.effects_of(call).indexed)
 
-    def _save(self, call: Call, layout: Layout, bound: Bound) -> None:
+    def save(self, call: Call, layout: Layout, bound: Bound) -> None:
+        """So that a later process can :meth:`recall` it."""
         program = bound.program
         bound.save_code(call)
 
@@ -363,91 +302,8 @@ class Planner:
             if winner or not tuner:
                 self.stored.save_layout(layout, program, winner.kind if winner else None)
 
-    def _tune_and_run(
-        self, call: Call, bind: _Bind, recurs: bool, may_time: bool
-    ) -> tuple[Bound, bool]:
-        assert self.tuner is not None
-        run = functools.partial(self._run, call, bind, recurs)
-
-        if call.programs(self.schedules[0]) <= 0:
-            return run(self.schedules[0]), True
-
-        # What suits the call's class may still be too large for this call.
-        with contextlib.suppress(*UNUSABLE):
-            if (known := self.tuner.recall(call)) is not None:
-                return run(known), True
-
-        # Timing waits for the GPU, which a graph that is being captured forbids.
-        if not may_time or is_capturing() or not self.tuner.may_time:
-            return self._guess_and_run(call, bind, recurs)[0], not self.tuner.may_time
-
-        try:
-            # A candidate is timed as it will run once the layout recurs.
-            tuned = self.tuner.tune(call, self.effects_of(call), lambda s: bind(call, s, True))
-        except NoUndoError as error:
-            cause = f"a run cannot be undone: {error}"
-        except torch.OutOfMemoryError:
-            cause = "there is no memory to time and undo its runs"
-        else:
-            # The winner is compiled already, with its constants.
-            return self._run(call, bind, True, tuned), True
-
-        reason = f"`{self._stock.name}` takes its first guess instead of tuning, since {cause}"
-
-        if not self._has_guessed:
-            self._has_guessed = True
-            warnings.warn(f"{reason}.", SpecializationWarning, stacklevel=1)
-
-        bound, _ = self._guess_and_run(call, bind, recurs)
-        bound.program = bound.program.noting(
-            Remark("tuning", False, reason, "block sizes given as integers")
-        )
-
-        return bound, True
-
-    def _guess_and_run(self, call: Call, bind: _Bind, recurs: bool) -> tuple[Bound, bool]:
-        guesses = self.schedules
-
-        with self.boundary():
-            guesses = (*self.tuner.guesses(call), *guesses) if self.tuner else guesses
-
-        *others, last = dict.fromkeys(guesses)
-
-        for guess in others:
-            with contextlib.suppress(*UNUSABLE):
-                return self._run(call, bind, recurs, guess), True
-
-        return self._run(call, bind, recurs, last), True
-
-    def _run(self, call: Call, bind: _Bind, recurs: bool, schedule: Schedule) -> Bound:
-        self.launch(bound := bind(call, schedule, recurs), call)
-
-        return bound
-
     def _off(self, schedule: Schedule) -> Schedule:
         return replace(schedule, without=schedule.without | self._without)
 
     def _breaks(self, call: Call, program: Program) -> bool:
         return program.first_broken(call.numbers(program.schedule)) is not None
-
-    def _corrected(self, call: Call, schedule: Schedule, reason: str) -> Program:
-        with self.boundary():
-            if self.variants is not None:
-                return self.variants.fall_back(call, self._off(schedule), reason)[0]
-
-        return self._as_stock(call, schedule, reason or self._obstacle)
-
-    def _as_stock(self, call: Call, schedule: Schedule, reason: str) -> Program:
-        return as_stock(
-            self._stock.entry, call, schedule, self._hint, Remark("guard", False, reason)
-        )
-
-    def _fault(self, error: Exception) -> str:
-        if current_mode().raises_faults:
-            raise error
-
-        if not self._has_warned:
-            self._has_warned = True
-            warn_of_fault(self._stock.name, error)
-
-        return f"a fault in the library ({type(error).__name__}: {error})"

@@ -46,7 +46,7 @@ class RecentPrograms:
         return self._planner.bind(program, call) if holds(call.numbers(program.schedule)) else None
 
     def add(self, call: Call, program: Program) -> None:
-        """:param program: As ``Planner.run`` has just chosen it."""
+        """:param program: As ``Fallbacks.run`` has just chosen it."""
         planner, changes = self._planner, self._planner.history.changes(call.values)
 
         if not (changes.changing and program.hit and planner.variants):

@@ -23,6 +23,7 @@ from ninetoothed_spec.mode import FrozenError, current_mode
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.runtime import selection
 from ninetoothed_spec.runtime.binder import Binder
+from ninetoothed_spec.runtime.fallbacks import Fallbacks
 from ninetoothed_spec.runtime.frozen.dispatcher import Dispatcher
 from ninetoothed_spec.runtime.frozen.state import STATE
 from ninetoothed_spec.runtime.jagged import Stores
@@ -67,6 +68,7 @@ class Runner:
         self._provisional: Recent[Layout, int] = Recent(MAX_LAYOUTS)
         self._stores = Stores(self.signature, self.written)
         self._recent = RecentPrograms(self.planner, self.binder)
+        self._fallbacks = Fallbacks(self.planner)
         self._lock = threading.RLock()
         RUNNERS.add(self)
 
@@ -261,7 +263,7 @@ class Runner:
         self.binder.check(call, effects, needs_device)
 
         try:
-            return self.planner.run(call, layout, recurs, may_time)
+            return self._fallbacks.run(call, layout, recurs, may_time)
         except TritonError:
             # A tensor passed for a scalar might have been a pointer. Now it is the likely cause.
             self.binder.check(call, replace(effects, numbers=effects.mentioned), needs_device)

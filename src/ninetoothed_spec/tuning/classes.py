@@ -15,7 +15,6 @@ from ninetoothed_spec.ir.expr import Evaluator, Expr, Param
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.memory import is_vectorizable
-from ninetoothed_spec.passes.constexprs import freeable_sizes
 from ninetoothed_spec.stock.generate import Stock
 
 # Fewer programs than this leave a GPU idle either way, and more fill it many times over.
@@ -28,10 +27,18 @@ _LONG_LOOP = 1024
 
 
 class Classifier:
-    """Sorts calls into classes for which one configuration is likely to be the best."""
+    """Sorts calls into classes for which one configuration is likely to be the best.
+
+    :param freeable: The ``constexpr`` sizes that may become run-time values.
+    """
 
     def __init__(
-        self, stock: Stock, signature: Signature, kernel: Kernel | None, blocks: Sequence[str]
+        self,
+        stock: Stock,
+        signature: Signature,
+        kernel: Kernel | None,
+        blocks: Sequence[str],
+        freeable: frozenset[str],
     ) -> None:
         order = {name: position for position, name in enumerate(signature.launch_names)}
         self._parameters = sorted(
@@ -42,7 +49,7 @@ class Classifier:
         self._bounds = {}
         self._smallest = stock.configs[0]
         self._reads_sizes = kernel is None
-        self._freeable = freeable_sizes(kernel) if kernel else frozenset()
+        self._freeable = freeable
 
         for tiling in find_tilings(kernel) if kernel else ():
             if isinstance(tiling.step, Param) and tiling.step.name in self._spans:

@@ -32,7 +32,7 @@ class Seen:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._sketches: Recent[tuple[int, Hashable], Recent[Hashable, Sketch]] = Recent(MAX_TYPINGS)
-        self._blocks = planner.made_from[2].blocks
+        self._blocks = planner.made_from.identity.blocks
         self._filed: Recent[Hashable, None] = Recent(MAX_TYPINGS * _MAX_REGIONS)
         self._saves_left = _MAX_SAVED
         self.was_loaded = False
