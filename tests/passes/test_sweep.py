@@ -24,7 +24,7 @@ import ninetoothed_spec
 from ninetoothed_spec import explain
 from ninetoothed_spec.compiler.build import build
 from ninetoothed_spec.compiler.schedule import Pace, Schedule
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.runtime.probe import Probe
 
 

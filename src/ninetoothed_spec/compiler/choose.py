@@ -10,7 +10,7 @@ from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.passes.base import Pass
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.remarks import Remark
 
 

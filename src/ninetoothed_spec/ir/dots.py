@@ -35,10 +35,6 @@ def dot_operands(loop: Step) -> list[Access]:
     return [value.access for value in loads if value.access]
 
 
-def has_chained_dots(loop: Step) -> bool:
-    return bool(fed_dots(loop))
-
-
 def fed_dots(loop: Step) -> list[Value]:
     """The products of a step that have another product of that step in an operand."""
     body = set(loop.inner)

@@ -238,20 +238,19 @@ def with_stages(loop: Statement, count: int) -> Statement:
     return replace(loop, node=node)
 
 
-def branch(test: Node, body: Block, *sites: Site) -> Statement:
-    """:param sites: Those that the holes in ``test`` are numbered among."""
-    return Statement(ast.If(test, [], []), sites, (body, ()))
+def branch(test: Node, body: Block) -> Statement:
+    return Statement(ast.If(test, [], []), (), (body, ()))
 
 
 def hole(index: int, *operands: Node) -> Node:
     return Hole(index, list(operands))
 
 
-def with_arguments(call: Value, *operands: Node | None, **options: Node) -> Node:
-    """A call of the same operation, as a function. It keeps the keywords that are not given."""
+def with_arguments(call: Value, *operands: Node | None) -> Node:
+    """A call of the same operation, as a function. It keeps the options."""
     assert isinstance(call.node, ast.Call)
     kept = {k.arg: k.value for k in call.node.keywords if k.arg in call.options}
-    keywords = [ast.keyword(key, value) for key, value in (kept | options).items()]
+    keywords = [ast.keyword(key, value) for key, value in kept.items()]
 
     return ast.Call(code(f"tl.{call.name}"), [node for node in operands if node], keywords)
 

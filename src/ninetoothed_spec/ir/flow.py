@@ -150,6 +150,16 @@ class Step:
     def is_loop(self) -> bool:
         return self.form in (Form.FOR, Form.WHILE)
 
+    @property
+    def is_static(self) -> bool:
+        """Whether it is a loop over ``static_range``, which Triton unrolls."""
+        return bool(self.statement.counter and self.statement.counter.is_static)
+
+    @property
+    def may_jump(self) -> bool:
+        """Whether its blocks hold a jump, an exit or a statement that is not understood."""
+        return any(inner.form in (Form.JUMP, Form.EXIT, Form.OTHER) for inner in self.inner)
+
     @cached_property
     def ancestors(self) -> tuple[Step, ...]:
         """Outermost first."""

@@ -16,18 +16,11 @@ from ninetoothed_spec.ir.lower import shape_of
 from ninetoothed_spec.ir.statements import Access, Bound, Site, Test, rewrite_sites
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.batch_rules import Batching
-from ninetoothed_spec.passes.lattice import ravel
-from ninetoothed_spec.passes.moves import (
-    depends_on,
-    lane_along,
-    lanes_of,
-    moved,
-    program_of,
-    site_shape,
-)
+from ninetoothed_spec.passes.moves import lane_along, moved
 from ninetoothed_spec.passes.programs import independent
-from ninetoothed_spec.passes.radices import below, count_tiles, unravel
+from ninetoothed_spec.passes.radices import below, count_tiles, ravel, unravel
 from ninetoothed_spec.passes.scoping import with_private_locals
+from ninetoothed_spec.passes.sites import depends_on, lanes_of, program_of, site_shape
 from ninetoothed_spec.passes.tilings import choose_tiling
 from ninetoothed_spec.remarks import Remark
 

@@ -43,7 +43,7 @@ from ninetoothed_spec.ir.operations import (
 )
 from ninetoothed_spec.ir.shapes import integer, reduced_axes
 from ninetoothed_spec.ir.statements import Block, Site, Statement
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 
 _MAKERS = ("zeros", "full", "arange", "broadcast_to")
 

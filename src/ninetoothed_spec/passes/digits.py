@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 
 def recast(lattice: Lattice, facts: Facts) -> Lattice:
-    while max(map(len, cuts := _cuts(lattice)), default=1) > 1:
+    while max(map(len, cuts := _factors(lattice)), default=1) > 1:
         lattice = _finer(lattice, cuts, facts)
 
     return _forwards(lattice, facts)
 
 
-def _cuts(lattice: Lattice) -> list[list[Polynomial]]:
+def _factors(lattice: Lattice) -> list[list[Polynomial]]:
     """Each extent, or two factors of it that would spare an address a division."""
     offsets = walk(access.offset for access in lattice.accesses.values())
     atoms = (atom for part in offsets if isinstance(part, Normal) for atom in part.value.walk())

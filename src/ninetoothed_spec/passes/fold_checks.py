@@ -14,12 +14,13 @@ from ninetoothed_spec.ir.flow import (
 from ninetoothed_spec.ir.operations import is_type
 from ninetoothed_spec.ir.shapes import reduced_axes
 from ninetoothed_spec.passes.folds import Body, Fold, choice_of
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 
 
 def check_fold(body: Body, fold: Fold) -> None:
-    for check in (_check_uses, _check_types, _check_start):
-        check(body, fold)
+    _check_uses(body, fold)
+    _check_types(body, fold)
+    _check_start(fold)
 
 
 def _check_uses(body: Body, fold: Fold) -> None:
@@ -64,11 +65,11 @@ def _check_uses(body: Body, fold: Fold) -> None:
 
 def _check_types(body: Body, fold: Fold) -> None:
     """Each term will be cast to the fold's type alone, before anything is done with it."""
-    name, dtypes, counter = fold.merge.name, body.dtypes, body.loop.statement.counter
+    name, dtypes = fold.merge.name, body.dtypes
     terms = [dtypes(addend.tile) for addend in fold.addends]
 
     # Only a run-time loop makes Triton insist that a local keeps its type.
-    if counter and counter.is_static:
+    if body.loop.is_static:
         used = {dtypes(each) for v in values_of(body.loop.blocks[0]) for each in v.inputs}
         own = {fold.dtype, *([fold.companion.dtype] if fold.companion else [])}
         widest = torch.float64 if torch.float64 in used else torch.float32
@@ -98,7 +99,7 @@ def _check_types(body: Body, fold: Fold) -> None:
             raise ObstacleError(f"sums of integers may wrap before they reach `{name}`")
 
 
-def _check_start(body: Body, fold: Fold) -> None:
+def _check_start(fold: Fold) -> None:
     """No comparison with a NaN holds, whereas ``maximum`` drops one."""
     if not (fold.dtype.is_floating_point and any(map(choice_of, fold.values))):
         return

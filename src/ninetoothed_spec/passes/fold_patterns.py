@@ -18,7 +18,7 @@ from ninetoothed_spec.ir.operations import REDUCTIONS
 from ninetoothed_spec.passes.companions import position_of, rescaled_sum_of
 from ninetoothed_spec.passes.fold_checks import check_fold
 from ninetoothed_spec.passes.folds import Addend, Body, Fold, choice_of
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 
 _PAIRWISE = {"maximum": "max", "minimum": "min"}
 

@@ -13,7 +13,7 @@ from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.numbers import Numbers
 from ninetoothed_spec.ir.statements import Statement
 from ninetoothed_spec.passes.dependences import Dependences
-from ninetoothed_spec.passes.moves import offset_of, slacks_of
+from ninetoothed_spec.passes.sites import offset_of, slacks_of
 
 
 def with_loads_held(kernel: Kernel, facts: Facts) -> Kernel:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from ninetoothed_spec.arith.polynomial import ONE, ZERO, Level, Polynomial, Variable, product
+from ninetoothed_spec.arith.polynomial import ONE, ZERO, Level, Polynomial, Variable
 from ninetoothed_spec.arith.prover import Prover
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import (
@@ -31,7 +31,7 @@ from ninetoothed_spec.ir.statements import Access, Bound, Comparison, Index, Sit
 from ninetoothed_spec.passes.contiguous import normalize
 from ninetoothed_spec.passes.digits import recast
 from ninetoothed_spec.passes.divisible import pruned
-from ninetoothed_spec.passes.radices import below
+from ninetoothed_spec.passes.radices import below, ravel
 
 _STOCKS = (ProgramId, Lane, Counter)
 """What places an element in stock's launch."""
@@ -270,10 +270,6 @@ def _is_inside(load: Access, prover: Prover, facts: Facts) -> bool:
     span = facts.last_offset(load.argument) + 1
 
     return isinstance(load.offset, Normal) and masked.within(load.offset.value, span)
-
-
-def ravel(digits: list[Polynomial], radices: list[Polynomial]) -> Polynomial:
-    return sum((digit * product(radices[i + 1 :]) for i, digit in enumerate(digits)), ZERO)
 
 
 def _block(kernel: Kernel, lower: Lowering) -> dict[int, int]:

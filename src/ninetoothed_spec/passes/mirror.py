@@ -18,7 +18,8 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.ir.statements import Access, Statement
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.moves import lanes_of, mirrored, offset_of
+from ninetoothed_spec.passes.moves import mirrored
+from ninetoothed_spec.passes.sites import lanes_of, offset_of
 from ninetoothed_spec.passes.substitution import is_normal
 from ninetoothed_spec.passes.vectors import is_vectorized
 from ninetoothed_spec.remarks import Remark

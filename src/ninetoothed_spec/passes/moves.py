@@ -2,75 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from ninetoothed_spec.arith.polynomial import Atom, Polynomial, Variable
+from ninetoothed_spec.arith.polynomial import Atom, Polynomial
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Const, Lane, Normal, Shape
 from ninetoothed_spec.ir.lower import LaneVariable
-from ninetoothed_spec.ir.statements import Access, Bound, Index, Site, Test
+from ninetoothed_spec.ir.statements import Access, Bound, Site, Test
 from ninetoothed_spec.passes.divisible import pruned
+from ninetoothed_spec.passes.sites import (
+    site_shape,
+)
 from ninetoothed_spec.passes.substitution import substituted, with_moved_parts
-
-
-class ObstacleError(Exception):
-    """Says why a rewrite cannot be shown to be right."""
-
-
-def require_at_most(value: Polynomial, limit: int, facts: Facts) -> None:
-    if not facts.require(Polynomial.of(limit) - value):
-        raise ObstacleError(f"a row or a grid is longer than {limit}")
-
-
-def polynomials_of(site: Site) -> Iterator[Polynomial]:
-    """Those that are written into the kernel."""
-    if isinstance(site, Test):
-        yield from (bound.slack for bound in site.bounds)
-    elif isinstance(site, Access):
-        yield offset_of(site)
-        yield from slacks_of(site)
-    elif isinstance(site.value, Normal):
-        yield site.value.value
-
-
-def offset_of(access: Access) -> Polynomial:
-    assert isinstance(access.offset, Normal)
-
-    return access.offset.value
-
-
-def slacks_of(access: Access) -> list[Polynomial]:
-    return [term.slack for term in access.terms if isinstance(term, Bound)]
-
-
-def coordinates_of(access: Access) -> list[Polynomial | None]:
-    return [index.value if isinstance(index, Normal) else None for index in access.coordinates]
-
-
-def variables_of(sites: Iterable[Site]) -> list[Variable]:
-    """The program, the loop steps and the lanes that ``sites`` depend on."""
-    values: list[Polynomial] = []
-
-    for site in sites:
-        values += polynomials_of(site)
-        values += filter(None, coordinates_of(site)) if isinstance(site, Access) else ()
-
-    atoms = dict.fromkeys(atom for value in values for atom in value.walk())
-
-    return [atom for atom in atoms if isinstance(atom, Variable) and atom.level]
-
-
-def program_of(sites: Iterable[Site]) -> Variable | None:
-    return next((atom for atom in variables_of(sites) if type(atom) is Variable), None)
-
-
-def lanes_of(sites: Iterable[Site]) -> list[LaneVariable]:
-    return [atom for atom in variables_of(sites) if isinstance(atom, LaneVariable)]
-
-
-def depends_on(site: Site, *atoms: Atom | None) -> bool:
-    return any(atom in atoms for value in polynomials_of(site) for atom in value.walk())
 
 
 def lane_along(shape: Shape, axis: int, facts: Facts) -> Polynomial:
@@ -78,13 +22,6 @@ def lane_along(shape: Shape, axis: int, facts: Facts) -> Polynomial:
     assert lane is not None
 
     return lane
-
-
-def site_shape(site: Access | Index) -> Shape:
-    if isinstance(site, Access):
-        return site.shape or ()
-
-    return site.value.shape if isinstance(site.value, Normal) else ()
 
 
 def moved(

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from ninetoothed_spec.arith.polynomial import ONE, Atom, Polynomial, Variable
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.statements import Access
-from ninetoothed_spec.passes.lattice import ravel
-from ninetoothed_spec.passes.moves import ObstacleError, coordinates_of, slacks_of
-from ninetoothed_spec.passes.radices import below, radices_of
+from ninetoothed_spec.passes.obstacles import ObstacleError
+from ninetoothed_spec.passes.radices import below, radices_of, ravel
+from ninetoothed_spec.passes.sites import coordinates_of, slacks_of
 
 _Keys = set[tuple[int, Polynomial, Polynomial]]
 """``(dim, tile, size)`` where only the owner moves ``tile``, which is ``coordinate // size``."""

@@ -19,7 +19,7 @@ from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.statements import Access, Bound, Statement, sites_of
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.divisible import prune_masks, pruned
-from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
+from ninetoothed_spec.passes.spans import Span, simple_span, with_limits
 from ninetoothed_spec.passes.substitution import is_normal, substituted
 from ninetoothed_spec.passes.vectors import by_alignment, scalar_accesses
 from ninetoothed_spec.remarks import Remark

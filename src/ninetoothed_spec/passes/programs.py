@@ -10,9 +10,10 @@ from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.flow import Form, values_of
 from ninetoothed_spec.ir.kernel import Kernel
-from ninetoothed_spec.passes.moves import ObstacleError, polynomials_of, program_of
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.passes.ownership import require_owners, require_untouched
 from ninetoothed_spec.passes.radices import radices_of
+from ninetoothed_spec.passes.sites import polynomials_of, program_of
 from ninetoothed_spec.passes.tidy import tidied
 
 MAX_PROGRAMS = 2**31 - 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ninetoothed_spec.arith.polynomial import (
     ONE,
@@ -12,9 +12,7 @@ from ninetoothed_spec.arith.polynomial import (
     Level,
     Polynomial,
     Quotient,
-    Remainder,
     Variable,
-    evaluate_atom,
     product,
 )
 from ninetoothed_spec.guards.facts import Facts
@@ -68,32 +66,10 @@ def count_tiles(extent: Polynomial, size: int, facts: Facts) -> Polynomial:
     return simplifier.extent(simplifier.quotient(extent + size - 1, Polynomial.of(size)))
 
 
-def value_at(value: Polynomial, numbers: Mapping[str, int], point: Mapping[Atom, int]) -> int:
-    """:param point: The programs, loop steps and lanes that are not 0."""
-    total = 0
-
-    for monomial, term in value.terms.items():
-        for atom in monomial:
-            if not atom.level:
-                term *= evaluate_atom(atom, numbers)
-            elif isinstance(atom, Division):
-                pair = divmod(
-                    value_at(atom.numerator, numbers, point), atom.divisor.evaluate(numbers)
-                )
-                term *= pair[isinstance(atom, Remainder)]
-            else:
-                term *= point.get(atom, 0)
-
-        total += term
-
-    return total
-
-
-def step_of(value: Polynomial, numbers: Mapping[str, int], atom: Atom | None, by: int = 1) -> int:
-    """How far ``value`` moves when ``atom`` goes from 0 to ``by``."""
-    return value_at(value, numbers, {atom: by} if atom else {}) - value_at(value, numbers, {})
-
-
 def power_of_2(number: int) -> int:
     """The least that is no smaller."""
     return 1 << (number - 1).bit_length()
+
+
+def ravel(digits: list[Polynomial], radices: list[Polynomial]) -> Polynomial:
+    return sum((digit * product(radices[i + 1 :]) for i, digit in enumerate(digits)), ZERO)

@@ -25,8 +25,8 @@ from ninetoothed_spec.ir.statements import (
 )
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.divisible import prune_masks
-from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
-from ninetoothed_spec.passes.moves import offset_of
+from ninetoothed_spec.passes.sites import offset_of
+from ninetoothed_spec.passes.spans import Span, simple_span, with_limits
 from ninetoothed_spec.passes.substitution import is_normal, substituted
 from ninetoothed_spec.passes.vectors import by_alignment, scalar_accesses
 from ninetoothed_spec.remarks import Remark

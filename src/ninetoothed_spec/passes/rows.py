@@ -15,22 +15,21 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.numbers import Numbers
 from ninetoothed_spec.ir.operations import SLACKS, TRUTH_TESTS, is_lanewise, is_type
 from ninetoothed_spec.ir.statements import Access, Index, Site, sites_of
+from ninetoothed_spec.passes.counters import counter_obstacle
 from ninetoothed_spec.passes.fold_patterns import find_folds
 from ninetoothed_spec.passes.folds import Body, Fold
-from ninetoothed_spec.passes.lattice import ravel
-from ninetoothed_spec.passes.moves import (
-    ObstacleError,
+from ninetoothed_spec.passes.moves import moved
+from ninetoothed_spec.passes.obstacles import ObstacleError
+from ninetoothed_spec.passes.ownership import require_owners
+from ninetoothed_spec.passes.radices import below, radices_of, ravel
+from ninetoothed_spec.passes.sites import (
     coordinates_of,
     depends_on,
     lanes_of,
-    moved,
     polynomials_of,
     program_of,
     slacks_of,
 )
-from ninetoothed_spec.passes.ownership import require_owners
-from ninetoothed_spec.passes.radices import below, radices_of
-from ninetoothed_spec.passes.scoping import counter_obstacle
 from ninetoothed_spec.passes.tidy import constant_of
 
 _FORMS = (Form.ASSIGNMENT, Form.EXPRESSION, Form.BRANCH)
@@ -229,7 +228,7 @@ class _Reader:
         parts = [addend.tile for fold in folds for addend in fold.addends]
 
         for value in (v for v in varying if v not in body.chain and v not in counters):
-            if obstacle := self._obstacle(value, varying, body.chain):
+            if obstacle := self._obstacle(value, varying):
                 raise ObstacleError(obstacle)
 
             parts += [] if value.calls("zeros", "full") else value.inputs
@@ -245,9 +244,7 @@ class _Reader:
 
         return folds
 
-    def _obstacle(
-        self, value: Value, varying: Mapping[Value, None], chain: Mapping[Value, None]
-    ) -> str | None:
+    def _obstacle(self, value: Value, varying: Mapping[Value, None]) -> str | None:
         match value:
             case Value(Kind.SITE, "load", [fill]) if fill in varying:
                 return "a fill varies"

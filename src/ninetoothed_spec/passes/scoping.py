@@ -5,20 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.dtypes import Dtypes
 from ninetoothed_spec.ir.edit import assignment, constant_named_by, local, renamed
-from ninetoothed_spec.ir.flow import Dims, Kind, Step, Value, behind, reachable, walk_steps
+from ninetoothed_spec.ir.flow import Dims, Step, behind, walk_steps
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names, temporary_label
-from ninetoothed_spec.ir.operations import COMPARISONS, REDUCTIONS
 from ninetoothed_spec.ir.scopes import names_bound_by
-from ninetoothed_spec.ir.statements import Block, Index, Statement, statements_of
-from ninetoothed_spec.passes.tidy import constant_of
-
-_RING = ("add", "sub", "mul", "neg")
-
-_MIXING = (*_RING, "truediv", "floordiv", "mod", "maximum", "minimum", "where")
+from ninetoothed_spec.ir.statements import Block, Statement, statements_of
 
 
 def with_private_locals(kernel: Kernel) -> Kernel:
@@ -106,82 +98,5 @@ def _clashes(
             yield from _clashes(block, live)
 
         # What a run-time loop binds first ends with it, except for its variable.
-        ended = bound if step.is_loop and not _is_static(step) else own
+        ended = bound if step.is_loop and not step.is_static else own
         live |= dict.fromkeys(bound - ended) | shapes
-
-
-def _is_static(loop: Step) -> bool:
-    return bool(loop.statement.counter and loop.statement.counter.is_static)
-
-
-def counter_obstacle(loop: Step, facts: Facts) -> str | None:
-    """Why an int32 tensor cannot stand for the loop's variable.
-
-    In a ``static_range``, and in any loop on the interpreter, that is one of Python's integers.
-    """
-    dtypes = Dtypes(facts.premises.dtype)
-    counters = [binding.value for binding in loop.bindings]
-
-    def is_integer(value: Value) -> bool:
-        is_size = isinstance(value.site, Index) and value.shape == ()
-
-        return is_size or value.kind is Kind.COUNTER or constant_of(value, facts) is not None
-
-    def is_integral(value: Value) -> bool:
-        if value.calls("floordiv", "mod"):
-            # Python floors, and Triton truncates.
-            numerator, divisor = value.operands
-            counter = loop.statement.counter
-            first = facts.lower(counter.start) if counter else None
-
-            return (
-                numerator in counters
-                and (constant_of(divisor, facts) or 0) > 0
-                and first is not None
-                and facts.prover.nonnegative(first)
-            )
-
-        return is_integer(value) or (value.calls(*_RING) and all(map(is_integral, value.operands)))
-
-    def is_alike(user: Value) -> bool:
-        # A branch on a constant compiles one side alone.
-        if user.calls(*COMPARISONS) or user.kind in (Kind.CONTROL, Kind.MERGE):
-            return not _is_static(loop)
-
-        if user.access or user.calls("cast") or is_integral(user):
-            return True
-
-        others = [v for v in user.operands[user.calls("where") :] if not is_integral(v)]
-
-        if user.calls("where", "maximum", "minimum") or user.kind is Kind.BUILTIN:
-            return user.name in ("where", "maximum", "minimum", "max", "min") and not any(
-                _may_be_narrow(other, dtypes) for other in others
-            )
-
-        return (
-            user.calls(*_MIXING)
-            and bool(others)
-            and not any(other.is_fixed or _may_be_narrow(other, dtypes) for other in others)
-        )
-
-    numbers = reachable(counters, lambda value: filter(is_integral, value.users))
-
-    if all(is_alike(user) for number in numbers for user in number.users):
-        return None
-
-    return f"it computes with `{loop.bindings[0].name}` as with a constant"
-
-
-def _may_be_narrow(value: Value, dtypes: Dtypes) -> bool:
-    """Whether it may be an integer of under 32 bits, whose type a constant would take."""
-
-    def is_open(each: Value) -> bool:
-        return not (dtypes(each) or dtypes.is_floating(each) or each.calls(*REDUCTIONS))
-
-    def is_narrow(each: Value) -> bool:
-        if (dtype := dtypes(each)) is None:
-            return each.calls("cast", "zeros", "full")
-
-        return dtype.itemsize < 4 and not (dtype.is_floating_point or each.calls(*COMPARISONS))
-
-    return any(map(is_narrow, reachable([value], lambda v: v.operands * is_open(v))))

@@ -13,7 +13,7 @@ from ninetoothed_spec.ir.expr import Expr, Normal, evaluate
 from ninetoothed_spec.ir.flow import Step
 from ninetoothed_spec.ir.lower import CounterVariable, LaneVariable
 from ninetoothed_spec.ir.statements import Access, Bound, Index
-from ninetoothed_spec.passes.lattice import ravel
+from ninetoothed_spec.passes.radices import ravel
 
 _MAX_PERMUTED_DIMS = 3
 

@@ -8,7 +8,7 @@ from ninetoothed_spec.arith.polynomial import Atom
 from ninetoothed_spec.ir.expr import HOST_OPERATIONS, Binary, Expr, Normal, evaluate
 from ninetoothed_spec.ir.statements import Access
 from ninetoothed_spec.passes.lattice import Lattice
-from ninetoothed_spec.passes.radices import value_at
+from ninetoothed_spec.passes.samples import value_at
 
 
 def slopes_of(access: Access, lattice: Lattice, values: Mapping[str, int]) -> list[int]:

@@ -23,17 +23,13 @@ from ninetoothed_spec.ir.flow import Step, Touch
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, Bound, Site, Statement, rewrite_sites
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.lattice import ravel
-from ninetoothed_spec.passes.moves import (
-    lane_along,
-    moved,
-    program_of,
-    require_at_most,
-)
+from ninetoothed_spec.passes.moves import lane_along, moved
+from ninetoothed_spec.passes.obstacles import require_at_most
 from ninetoothed_spec.passes.partials import partial_access, with_partials
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of, independent, require_stages
-from ninetoothed_spec.passes.radices import below, unravel
+from ninetoothed_spec.passes.radices import below, ravel, unravel
 from ninetoothed_spec.passes.scoping import with_private_locals
+from ninetoothed_spec.passes.sites import program_of
 from ninetoothed_spec.passes.sweep import Swept, needed_steps, sweeps_of
 from ninetoothed_spec.passes.tilings import choose_tiling
 from ninetoothed_spec.remarks import Remark

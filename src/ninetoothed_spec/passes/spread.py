@@ -16,13 +16,16 @@ from ninetoothed_spec.ir.flow import Step, values_of
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, sites_of
 from ninetoothed_spec.passes.base import Options, Pass, per_variant
+from ninetoothed_spec.passes.counters import counter_obstacle
 from ninetoothed_spec.passes.lattice import Lattice
-from ninetoothed_spec.passes.moves import ObstacleError, moved, program_of, require_at_most
+from ninetoothed_spec.passes.moves import moved
+from ninetoothed_spec.passes.obstacles import ObstacleError, require_at_most
 from ninetoothed_spec.passes.ownership import require_owners, require_untouched
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of, independent
 from ninetoothed_spec.passes.radices import below, unravel
 from ninetoothed_spec.passes.rows import find_row
-from ninetoothed_spec.passes.scoping import counter_obstacle, with_private_locals
+from ninetoothed_spec.passes.scoping import with_private_locals
+from ninetoothed_spec.passes.sites import program_of
 from ninetoothed_spec.passes.tidy import tidied
 from ninetoothed_spec.remarks import Remark
 

@@ -14,9 +14,10 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, Site
 from ninetoothed_spec.passes.base import per_variant
 from ninetoothed_spec.passes.batch_rules import Batching
-from ninetoothed_spec.passes.moves import ObstacleError, depends_on, program_of
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.passes.programs import grid_of, independent, require_stages
 from ninetoothed_spec.passes.rows import Row, find_row
+from ninetoothed_spec.passes.sites import depends_on, program_of
 from ninetoothed_spec.passes.tidy import tidied
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ def _row(loop: Step, kernel: Kernel, facts: Facts) -> Row | str:
 
 
 def _try_batch(kernel: Kernel) -> None:
+    """Before any digit is chosen, so all that depends on the program gets the new axis."""
     program, tiles = program_of(kernel.sites), {v.site for v in kernel.flow.values if v.shape != ()}
 
     def is_batched(site: Site) -> bool:

@@ -21,18 +21,13 @@ from ninetoothed_spec.ir.statements import Access, Bound, Site, Statement, Test,
 from ninetoothed_spec.passes.accumulators import Accumulator
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.held import with_loads_held
-from ninetoothed_spec.passes.moves import (
-    ObstacleError,
-    lane_along,
-    lanes_of,
-    moved,
-    require_at_most,
-    site_shape,
-)
+from ninetoothed_spec.passes.moves import lane_along, moved
+from ninetoothed_spec.passes.obstacles import ObstacleError, require_at_most
 from ninetoothed_spec.passes.programs import independent
 from ninetoothed_spec.passes.radices import count_tiles, unravel
 from ninetoothed_spec.passes.rows import Row, adds_nothing, find_row
 from ninetoothed_spec.passes.scoping import with_private_locals
+from ninetoothed_spec.passes.sites import lanes_of, site_shape
 from ninetoothed_spec.passes.tidy import tidied
 from ninetoothed_spec.passes.tilings import choose_tiling
 from ninetoothed_spec.remarks import Remark

@@ -15,7 +15,9 @@ from ninetoothed_spec.ir.shapes import integer
 from ninetoothed_spec.ir.statements import Access, Index, Site, Statement
 from ninetoothed_spec.passes.cleanup import Cleanup
 from ninetoothed_spec.passes.forward import Forward
-from ninetoothed_spec.passes.moves import ObstacleError, lanes_of, mirrored, moved, slacks_of
+from ninetoothed_spec.passes.moves import mirrored, moved
+from ninetoothed_spec.passes.obstacles import ObstacleError
+from ninetoothed_spec.passes.sites import lanes_of, slacks_of
 from ninetoothed_spec.passes.substitution import is_normal
 
 _PLACES = frozenset(("program_id", "num_programs"))

@@ -13,9 +13,10 @@ from ninetoothed_spec.compiler.schedule import EVERY_STEP, Group, Pace
 from ninetoothed_spec.compiler.workload import WARP_SIZE, Workload
 from ninetoothed_spec.ir.flow import Step, Value, values_of
 from ninetoothed_spec.ir.statements import Access
-from ninetoothed_spec.passes.moves import lanes_of, offset_of
-from ninetoothed_spec.passes.radices import power_of_2, step_of
+from ninetoothed_spec.passes.radices import power_of_2
 from ninetoothed_spec.passes.rows import Row
+from ninetoothed_spec.passes.samples import step_of
+from ninetoothed_spec.passes.sites import lanes_of, offset_of
 from ninetoothed_spec.passes.survey import Survey, survey_of
 from ninetoothed_spec.remarks import Remark
 

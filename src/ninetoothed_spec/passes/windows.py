@@ -38,8 +38,9 @@ from ninetoothed_spec.ir.statements import (
     map_expressions,
 )
 from ninetoothed_spec.passes.base import Options, Pass, per_variant
-from ninetoothed_spec.passes.moves import ObstacleError, lanes_of
-from ninetoothed_spec.passes.radices import step_of
+from ninetoothed_spec.passes.obstacles import ObstacleError
+from ninetoothed_spec.passes.samples import step_of
+from ninetoothed_spec.passes.sites import lanes_of
 from ninetoothed_spec.passes.window_counts import equal_counts, with_output_sizes
 from ninetoothed_spec.remarks import Remark
 

@@ -11,7 +11,7 @@ from ninetoothed_spec.ir.dtypes import Dtypes
 from ninetoothed_spec.ir.flow import Flow, Kind, Step, Value, reachable
 from ninetoothed_spec.ir.numbers import Numbers
 from ninetoothed_spec.ir.operations import is_type
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.passes.products.axes import rows_of
 from ninetoothed_spec.passes.products.carried import (
     VIEWS,

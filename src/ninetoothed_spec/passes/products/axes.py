@@ -23,8 +23,10 @@ from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.ir.operations import REDUCTIONS, is_lanewise, is_type
 from ninetoothed_spec.ir.shapes import reduced_axes
 from ninetoothed_spec.ir.statements import Access, Index, Site, Statement
-from ninetoothed_spec.passes.moves import ObstacleError, lane_along, lanes_of
+from ninetoothed_spec.passes.moves import lane_along
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.passes.scoping import with_private_locals
+from ninetoothed_spec.passes.sites import lanes_of
 from ninetoothed_spec.passes.substitution import is_normal
 
 _Axis = tuple[Value, int]

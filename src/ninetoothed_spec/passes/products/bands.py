@@ -17,13 +17,15 @@ from ninetoothed_spec.ir.dots import dot_operands
 from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.kernel import Kernel, Turns
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.moves import require_at_most
+from ninetoothed_spec.passes.obstacles import require_at_most
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
-from ninetoothed_spec.passes.products.form import product_loops, program_in, readable, with_radices
+from ninetoothed_spec.passes.products.form import product_loops
+from ninetoothed_spec.passes.products.independence import program_in, with_radices
 from ninetoothed_spec.passes.products.masks import last_steps
+from ninetoothed_spec.passes.products.readable import readable
 from ninetoothed_spec.passes.products.sizes import count_steps, step_bytes
 from ninetoothed_spec.passes.programs import grid_of
-from ninetoothed_spec.passes.radices import step_of
+from ninetoothed_spec.passes.samples import step_of
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:

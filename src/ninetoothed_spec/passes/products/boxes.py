@@ -11,7 +11,8 @@ from ninetoothed_spec.arith.polynomial import ONE, ZERO, Level, Polynomial
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.ir.statements import Access, Box
-from ninetoothed_spec.passes.moves import ObstacleError, coordinates_of, slacks_of
+from ninetoothed_spec.passes.obstacles import ObstacleError
+from ninetoothed_spec.passes.sites import coordinates_of, slacks_of
 from ninetoothed_spec.passes.substitution import is_normal
 
 # What the hardware asks of a descriptor.

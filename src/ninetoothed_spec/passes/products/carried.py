@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ninetoothed_spec.ir.flow import Step, Value
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 
 VIEWS = ("getitem", "expand_dims", "to_tensor")
 """The operations that change no element."""

@@ -23,13 +23,16 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names, temporary_label
 from ninetoothed_spec.ir.statements import Statement, expressions_of, rewrite_sites
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.moves import ObstacleError, moved
+from ninetoothed_spec.passes.counters import counter_obstacle
+from ninetoothed_spec.passes.moves import moved
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
-from ninetoothed_spec.passes.products.form import dots_of, product_loops, readable, require_range
+from ninetoothed_spec.passes.products.form import dots_of, product_loops, require_range
 from ninetoothed_spec.passes.products.limits import named_limits
 from ninetoothed_spec.passes.products.masks import step_atom
+from ninetoothed_spec.passes.products.readable import readable
 from ninetoothed_spec.passes.products.sizes import count_steps
-from ninetoothed_spec.passes.scoping import counter_obstacle, with_private_locals
+from ninetoothed_spec.passes.scoping import with_private_locals
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:

@@ -13,19 +13,15 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.numbers import Numbers
 from ninetoothed_spec.ir.operations import is_lanewise, is_type
 from ninetoothed_spec.ir.statements import Access, Index
-from ninetoothed_spec.passes.lattice import ravel
-from ninetoothed_spec.passes.moves import (
-    ObstacleError,
-    coordinates_of,
-    moved,
-    polynomials_of,
-    slacks_of,
-)
+from ninetoothed_spec.passes.moves import moved
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.passes.products.accumulations import accumulations_of
 from ninetoothed_spec.passes.products.axes import row_lanes
-from ninetoothed_spec.passes.products.form import dots_of, only_loop, readable, require_range
+from ninetoothed_spec.passes.products.form import dots_of, only_loop, require_range
 from ninetoothed_spec.passes.products.masks import step_atom
-from ninetoothed_spec.passes.radices import below, radices_of
+from ninetoothed_spec.passes.products.readable import readable
+from ninetoothed_spec.passes.radices import below, radices_of, ravel
+from ninetoothed_spec.passes.sites import coordinates_of, polynomials_of, slacks_of
 from ninetoothed_spec.passes.substitution import is_normal
 
 

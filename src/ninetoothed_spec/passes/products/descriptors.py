@@ -14,11 +14,13 @@ from ninetoothed_spec.ir.flow import Kind, Value
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, Site
 from ninetoothed_spec.passes.base import Options, Pass, per_variant
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.passes.products.boxes import ALIGNED_BYTES, box_of
 from ninetoothed_spec.passes.products.findings import Finding, is_large_product, missed
-from ninetoothed_spec.passes.products.form import product_loops, readable, require_unwritten
+from ninetoothed_spec.passes.products.form import product_loops
+from ninetoothed_spec.passes.products.independence import require_unwritten
 from ninetoothed_spec.passes.products.persist import count_residents, epilogue_bytes
+from ninetoothed_spec.passes.products.readable import readable
 from ninetoothed_spec.passes.products.sizes import count_stages, spills, step_bytes
 from ninetoothed_spec.remarks import Remark
 

@@ -11,7 +11,7 @@ from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.predicates import Predicate, first_broken
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.passes.base import Options, per_variant
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.passes.products.form import product_loops
 from ninetoothed_spec.remarks import Remark
 

@@ -9,14 +9,15 @@ from ninetoothed_spec.arith.polynomial import Atom, Polynomial
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.dtypes import Dtypes
 from ninetoothed_spec.ir.edit import Edits, assignment, edit, local, node_of
-from ninetoothed_spec.ir.flow import Flow, Form, Kind, Step, Touch, Value, reachable, values_of
+from ninetoothed_spec.ir.flow import Flow, Kind, Step, Touch, Value, reachable, values_of
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.statements import Statement
-from ninetoothed_spec.passes.moves import polynomials_of
 from ninetoothed_spec.passes.products.comparisons import INDEX_TYPES, Comparisons, Given, Slack
-from ninetoothed_spec.passes.products.form import product_loops, readable
+from ninetoothed_spec.passes.products.form import product_loops
+from ninetoothed_spec.passes.products.readable import readable
+from ninetoothed_spec.passes.sites import polynomials_of
 from ninetoothed_spec.passes.substitution import is_normal
 
 
@@ -145,9 +146,7 @@ def _steady_loads(loop: Step, facts: Facts) -> list[Value]:
     if not (step and step.lower is not None and step.upper and counter and counter.reaches_stop):
         return []
 
-    if any(value.touch & Touch.WRITE for value in values_of([loop])) or any(
-        inner.form in (Form.JUMP, Form.EXIT, Form.OTHER) for inner in loop.inner
-    ):
+    if any(value.touch & Touch.WRITE for value in values_of([loop])) or loop.may_jump:
         return []
 
     loads = list(filter(is_steady, _compared(loop)))

@@ -11,10 +11,10 @@ from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.flow import Value
 from ninetoothed_spec.ir.lower import CounterVariable
 from ninetoothed_spec.ir.statements import Access
-from ninetoothed_spec.passes.moves import coordinates_of
 from ninetoothed_spec.passes.products.form import dots_of
 from ninetoothed_spec.passes.products.reorder import find_depths, long_digits
 from ninetoothed_spec.passes.products.sizes import has_flattened_depth
+from ninetoothed_spec.passes.sites import coordinates_of
 from ninetoothed_spec.passes.vectors import divisors_of, is_vectorized
 
 if TYPE_CHECKING:

@@ -28,12 +28,12 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.numbers import Numbers
 from ninetoothed_spec.ir.statements import Access, Statement
-from ninetoothed_spec.passes.lattice import ravel
 from ninetoothed_spec.passes.moves import lane_along
 from ninetoothed_spec.passes.partials import partial_access
 from ninetoothed_spec.passes.products.accumulations import Accumulations
 from ninetoothed_spec.passes.products.carried import Carried
 from ninetoothed_spec.passes.products.limits import named_limits
+from ninetoothed_spec.passes.radices import ravel
 
 LOWEST = torch.finfo(torch.float32).min
 """A later part's maximum starts here. From -inf, a step without keys may give it NaN."""

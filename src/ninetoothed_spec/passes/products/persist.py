@@ -9,17 +9,20 @@ from typing import TYPE_CHECKING, NamedTuple
 from ninetoothed_spec.arith.polynomial import Polynomial
 from ninetoothed_spec.compiler.workload import Workload
 from ninetoothed_spec.guards.facts import Facts
-from ninetoothed_spec.ir.dots import dot_operands, has_chained_dots
+from ninetoothed_spec.ir.dots import dot_operands, fed_dots
 from ninetoothed_spec.ir.flow import Form, Step, Touch, values_of
 from ninetoothed_spec.ir.helpers import helper_flow
 from ninetoothed_spec.ir.kernel import Kernel, Turns
 from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.moves import ObstacleError, offset_of, require_at_most
+from ninetoothed_spec.passes.obstacles import ObstacleError, require_at_most
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
-from ninetoothed_spec.passes.products.form import only_loop, readable, require_range, with_radices
+from ninetoothed_spec.passes.products.form import only_loop, require_range
+from ninetoothed_spec.passes.products.independence import with_radices
+from ninetoothed_spec.passes.products.readable import readable
 from ninetoothed_spec.passes.products.sizes import count_stages, step_bytes, tile_elements
 from ninetoothed_spec.passes.programs import grid_of
+from ninetoothed_spec.passes.sites import offset_of
 from ninetoothed_spec.passes.substitution import is_normal
 from ninetoothed_spec.passes.vectors import is_vectorized
 from ninetoothed_spec.remarks import Remark
@@ -143,7 +146,7 @@ def _checked(kernel: Kernel, facts: Facts) -> _Checked:
     if not facts.require((steps := ends[1] - ends[0]) - 1):
         raise ObstacleError("its loop has no step")
 
-    if has_chained_dots(loop):
+    if fed_dots(loop):
         raise ObstacleError("one product feeds another")
 
     return _Checked(kernel, grid, loop, steps)

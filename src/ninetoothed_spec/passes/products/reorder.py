@@ -16,11 +16,13 @@ from ninetoothed_spec.ir.flow import Step
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, Bound, Statement
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.moves import lane_along, moved, offset_of
+from ninetoothed_spec.passes.moves import lane_along, moved
 from ninetoothed_spec.passes.products.depths import Depths, depths_of
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
 from ninetoothed_spec.passes.products.sizes import has_flattened_depth
-from ninetoothed_spec.passes.radices import count_tiles, step_of, unravel
+from ninetoothed_spec.passes.radices import count_tiles, unravel
+from ninetoothed_spec.passes.samples import step_of
+from ninetoothed_spec.passes.sites import offset_of
 from ninetoothed_spec.remarks import Remark
 
 if TYPE_CHECKING:

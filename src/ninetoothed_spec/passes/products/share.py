@@ -25,7 +25,8 @@ from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.ir.statements import Site, Statement
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.cleanup import unread_among, without_steps
-from ninetoothed_spec.passes.moves import ObstacleError, moved, require_at_most
+from ninetoothed_spec.passes.moves import moved
+from ninetoothed_spec.passes.obstacles import ObstacleError, require_at_most
 from ninetoothed_spec.passes.partials import with_partials
 from ninetoothed_spec.passes.products.accumulations import (
     Accumulations,
@@ -35,16 +36,15 @@ from ninetoothed_spec.passes.products.accumulations import (
 from ninetoothed_spec.passes.products.axes import Rows, rows_of, with_height
 from ninetoothed_spec.passes.products.carried import Carried, carried_by, unviewed
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
-from ninetoothed_spec.passes.products.form import (
-    only_loop,
+from ninetoothed_spec.passes.products.form import only_loop, require_range
+from ninetoothed_spec.passes.products.independence import (
     program_in,
-    readable,
     require_movable,
-    require_range,
     require_unwritten,
     with_radices,
 )
 from ninetoothed_spec.passes.products.parts import Parts
+from ninetoothed_spec.passes.products.readable import readable
 from ninetoothed_spec.passes.products.sizes import count_steps, pipeline_bytes, step_bytes
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of
 from ninetoothed_spec.passes.radices import below, unravel

@@ -13,9 +13,9 @@ from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.flow import Kind, Step
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.passes.base import per_variant
-from ninetoothed_spec.passes.moves import polynomials_of
 from ninetoothed_spec.passes.products.form import product_loops
 from ninetoothed_spec.passes.products.masks import step_atom
+from ninetoothed_spec.passes.sites import polynomials_of
 from ninetoothed_spec.passes.substitution import is_normal
 
 if TYPE_CHECKING:

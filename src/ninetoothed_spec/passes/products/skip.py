@@ -16,7 +16,7 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.statements import Statement
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.passes.products.comparisons import wild, written
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
 from ninetoothed_spec.passes.products.form import product_loops, require_range

@@ -15,18 +15,16 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lower import LaneVariable
 from ninetoothed_spec.ir.statements import Bound, Site, expressions_of
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.lattice import ravel
-from ninetoothed_spec.passes.moves import ObstacleError, lanes_of, moved, slacks_of
+from ninetoothed_spec.passes.moves import moved
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.passes.products.axes import Rows, row_lanes, rows_of, with_height
 from ninetoothed_spec.passes.products.findings import finder, is_large_product, missed
-from ninetoothed_spec.passes.products.form import (
-    dots_of,
-    product_loops,
-    program_in,
-    readable,
-    with_radices,
-)
-from ninetoothed_spec.passes.radices import below, power_of_2, unravel, value_at
+from ninetoothed_spec.passes.products.form import dots_of, product_loops
+from ninetoothed_spec.passes.products.independence import program_in, with_radices
+from ninetoothed_spec.passes.products.readable import readable
+from ninetoothed_spec.passes.radices import below, power_of_2, ravel, unravel
+from ninetoothed_spec.passes.samples import value_at
+from ninetoothed_spec.passes.sites import lanes_of, slacks_of
 from ninetoothed_spec.passes.substitution import is_normal
 from ninetoothed_spec.remarks import Remark
 
