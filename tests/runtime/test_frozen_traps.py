@@ -59,6 +59,18 @@ def test_a_hash_of_offsets_from_data_wraps_after_a_wide_warm_up(tmp_path, hint):
     assert explain(pair.kernel, far, y, 1).hit
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_an_index_that_wraps_only_in_a_longer_call_still_wraps(tmp_path):
+    """The prover makes 0 of the index, so only the check on stock's numerator sees it wrap."""
+    lines = [f"seed = x.shape[0] * {3 * 2**24}", "y = x[seed % 3]"]
+    pair = Pair(tiles_of(4), application_of(tmp_path, "x, y", *lines), tensors(1, 1, other=0))
+    pair(counting(36), strided((4,)))
+    freeze(background=False)
+
+    assert pair(counting(45), strided((4,))).hit
+    assert not pair(counting(4 * 43 + 1), strided((4,))).hit
+
+
 def test_a_tuned_kernel_that_cannot_be_rewritten_is_served():
     kernel = make(tiled(block_size(16, 32)), copy, tensors(1, 1), num_warps=1)
     kernel.runner.planner.variants = None
