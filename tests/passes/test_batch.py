@@ -71,7 +71,7 @@ def test_neighbours_are_taken_along_the_dim_that_memory_runs_along():
     y = reduced(x, 1)
     report = Pair(along(1), row_sum, pair_of(3), num_warps=1)(x, y)
 
-    assert "a program does the work of 8" in str(report.remarks)
+    assert "one program does the work of 8" in str(report.remarks)
     assert "// " not in body_of(report.source).replace("pid // ", "")
     assert torch.equal(y, x.sum(1, keepdim=True))
 
@@ -88,7 +88,7 @@ def test_a_loop_that_keeps_its_tiles_carries_a_local_for_each_program(tmp_path):
 @pytest.mark.parametrize(
     ("lines", "reason"),
     [
-        (["y = x + ntl.max(x) + ntl.program_id(0)"], "which program it is"),
+        (["y = x + ntl.max(x) + ntl.program_id(0)"], "`program_id`"),
         (["if ntl.max(x) > 7:", "    y = x"], "does more than assign"),
         (["v = x", "y = y if ntl.max(v) > 7 else v"], "may skip a load"),
         (["y = ntl.reshape(ntl.trans(ntl.reshape(x, (2, 4))), (8,))"], "is not known"),

@@ -43,7 +43,7 @@ def test_new_axes_become_those_of_the_new_tile(x):
     [
         (["y = x + x.offsets(0)"], "where its tile begins"),
         (["y = x + x.offsets(0)[None, :]"], "where its tile begins"),
-        (["rows = y.offsets(0)", "y = rows[:, None] - rows[None, :]"], "two axes"),
+        (["rows = y.offsets(0)", "y = rows[:, None] - rows[None, :]"], "two different axes"),
         (["y = x + ntl.max(x.offsets(1))"], "`max`"),
     ],
 )

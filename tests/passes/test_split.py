@@ -156,7 +156,7 @@ def test_a_result_that_is_added_to_memory_is_not_split(tmp_path):
     report = pair(along(1), application, pair_of())(x, y)
 
     assert "split" not in fired(report)
-    assert "must keep its place" in misses(report)
+    assert "cannot move past another access" in misses(report)
 
 
 def test_the_steps_of_a_loop_that_only_stores_are_programs():

@@ -119,8 +119,8 @@ def test_a_flipped_load_becomes_a_load_from_the_other_end(tmp_path):
 @pytest.mark.parametrize(
     ("lines", "reason"),
     [
-        (["total = total * 2 + ntl.sum(x[i])"], "`total` is more than a sum"),
-        (["total += ntl.max(x[i])"], "`total` is more than a sum"),
+        (["total = total * 2 + ntl.sum(x[i])"], "`total` is not just a sum"),
+        (["total += ntl.max(x[i])"], "`total` is not just a sum"),
         (["total += ntl.sum(x[i])", "y[i] = x[i] + total"], "uses a running result"),
         (["y[i] = ntl.cumsum(x[i], 0)"], "it uses `cumsum`"),
         (["total += ntl.sum(x[i])", "y[i + 1] = y[i] + x[i]"], "one element of `y`"),

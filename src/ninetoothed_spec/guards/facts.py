@@ -31,7 +31,7 @@ class Facts(StatedHint):
         self._apart: dict[frozenset[str], Apart] = {}
 
     def guard(self, rewritten: Kernel, width: int) -> tuple[Predicate, ...]:
-        """The facts, and that what the prover took for integers does not overflow.
+        """The facts, and that no index overflows, since the prover's integers are unbounded.
 
         Sums and products may wrap on the way. What must fit is whatever is divided or
         compared, and the offset of each element of a tensor.
@@ -80,7 +80,7 @@ class Facts(StatedHint):
         return [predicate for predicate in self._predicates if predicate not in origin._predicates]
 
     def require_narrow(self, values: tuple[Polynomial, ...]) -> None:
-        """The application's own arithmetic has 32 bits, whatever the indices have."""
+        """That they fit int32, as the application's own arithmetic must at any index width."""
         if values:
             self._check(Fit(values, 32))
 
@@ -119,7 +119,7 @@ class Facts(StatedHint):
 
     @property
     def spacing(self) -> tuple[Predicate, ...]:
-        """Where the tensors must lie for the barriers to be enough."""
+        """Which tensors must not overlap, since the kernel has no barriers for that."""
         return (*self._distinct, *self._apart.values())
 
     def rely_on_distinct(self, tensor: str) -> bool:

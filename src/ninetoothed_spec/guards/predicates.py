@@ -143,7 +143,7 @@ class Apart(Predicate):
     """Two tensors share no byte, or each lane has the same addresses in both.
 
     :param differences: All are 0 if the latter follows from equal pointers. ``None`` if
-        it never does.
+        equal pointers never imply it.
     """
 
     first: Region

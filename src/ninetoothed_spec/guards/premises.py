@@ -34,8 +34,8 @@ class Premises:
     :param constants: Each ``constexpr`` integer, and whether it is a ``bool``: ``1`` and
         ``True`` are one key, but not one type.
     :param dtypes: PyTorch's name for each pointer's.
-    :param overlaps: Those to allow for. The guard rules out any other that would need a
-        barrier. ``None`` allows for all.
+    :param overlaps: Those that the kernel must have barriers for. The guard rules out any
+        other that would need one. ``None`` stands for every possible overlap.
     :param integers: The run-time scalars that are int32.
     """
 

@@ -1,4 +1,4 @@
-"""Sizes that are multiples of one another, since a flattened window spans one tensor's dim."""
+"""Infers that one size is a multiple of another, as the heights in pixel_unshuffle are."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finds a loop over gathers whose steps are to a lattice what programs are."""
+"""Finds a last loop over gathers, whose steps ``retile`` may treat as further programs."""
 
 from __future__ import annotations
 

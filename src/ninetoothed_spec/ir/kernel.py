@@ -31,7 +31,7 @@ from ninetoothed_spec.ir.uniforms import Uniforms, compile_uniforms
 
 @dataclass(frozen=True)
 class Turns:
-    """The order in which the tiles are taken. A tile's number is stock's number of its program.
+    """The order in which programs take the tiles. Tile ``n`` is the work of stock's program ``n``.
 
     :param count: Of the tiles.
     :param columns: How many values the digit has that ``bands`` names.

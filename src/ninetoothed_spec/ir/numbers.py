@@ -1,4 +1,4 @@
-"""The number that a value has in every lane, where a few constants decide it."""
+"""Folds constants: the number that a value has in every lane, if that is known."""
 
 from __future__ import annotations
 

@@ -114,8 +114,8 @@ class Index:
     """An index that the application sees: ``.offsets()``, ``.shape`` or a loop limit.
 
     :param original: As stock wrote it.
-    :param is_limit: Whether it is the start or stop of a run-time loop, where it is
-        all one whether Triton holds it as a constant or a tensor.
+    :param is_limit: Whether it is the start or stop of a run-time loop, where it does
+        not matter whether Triton holds it as a constant or a tensor.
     """
 
     value: Expr

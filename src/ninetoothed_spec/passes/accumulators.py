@@ -88,7 +88,7 @@ class Accumulator:
             self._parts["exp"] = code(f"tl.{companion.function or 'exp'}")
 
     def keeps_steps(self, is_whole: bool) -> bool:
-        """In one step, the author's exponentials serve the loops that follow too."""
+        """Whether to keep the author's code. In a single step, later loops reuse its ``exp``."""
         return is_whole and self._is_rescaled
 
     def save(self) -> list[Statement]:

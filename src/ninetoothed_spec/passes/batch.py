@@ -93,7 +93,7 @@ class Batch(Pass):
         kernel = replace(
             kernel.with_body(body), grid=Normal(product(counts)), radices=tuple(counts)
         )
-        reason = f"a program does the work of {group.size}"
+        reason = f"one program does the work of {group.size} programs"
 
         return with_private_locals(kernel), [Remark(self.name, True, reason)]
 

@@ -62,7 +62,7 @@ def rounding_guard(kernel: Kernel, sizes: frozenset[str]) -> tuple[Check, ...]:
 
 
 def floored(kernel: Kernel, sizes: frozenset[str]) -> Kernel:
-    """It rounds as stock does for any value of the freed ``sizes``, but no pass can read it."""
+    """Floors each division of the freed ``sizes``, as stock does. No pass can simplify these."""
     parameters = kernel.signature.parameters
     constants = sizes | {name for name, p in parameters.items() if p.is_constexpr}
     new: dict[Expr, Expr] = {}

@@ -69,7 +69,7 @@ def counter_obstacle(loop: Step, facts: Facts) -> str | None:
     if all(is_alike(user) for number in numbers for user in number.users):
         return None
 
-    return f"it computes with `{loop.bindings[0].name}` as with a constant"
+    return f"it needs `{loop.bindings[0].name}` to be a Python integer, not a tensor"
 
 
 def _may_be_narrow(value: Value, dtypes: Dtypes) -> bool:

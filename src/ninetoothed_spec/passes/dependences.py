@@ -24,7 +24,7 @@ MAX_PAIRS = 256
 
 
 def may_depend(earlier: Value, later: Value, across: Step | None) -> bool:
-    """The answer that needs no fact."""
+    """The cautious answer, which needs no guard: they may, if either of them writes."""
     return bool((earlier.touch | later.touch) & Touch.WRITE)
 
 

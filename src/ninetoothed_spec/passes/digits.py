@@ -1,4 +1,4 @@
-"""Gives a lattice other digits for the same points, in which its addresses are simpler."""
+"""Splits and reverses a lattice's dims, so that its addresses divide less and run forwards."""
 
 from __future__ import annotations
 

@@ -44,7 +44,10 @@ class Fills(Pass):
             yield edit(statement, edits) if edits else statement
 
         body = kernel.flow.rebuilt(rewrite) if bits else kernel.body
-        reasons = (f"the fill of `{label}` is kept from being a constant" for label in hidden)
+        reasons = (
+            f"Triton would mispack the `other` of `{label}`, so it is no constant"
+            for label in hidden
+        )
 
         return replace(kernel, body=body) if hidden else kernel, [
             Remark(self.name, True, reason) for reason in reasons

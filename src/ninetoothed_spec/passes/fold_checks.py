@@ -60,7 +60,7 @@ def _check_uses(body: Body, fold: Fold) -> None:
         later = (u for u in fold.merge.value.users if u.step not in body.inside)
 
         if fold.companion or not all(u.calls(fold.kind) and body.is_across(u) for u in later):
-            raise ObstacleError(f"the lanes of `{name}` are used one by one")
+            raise ObstacleError(f"the lanes of `{name}` are used without a reduction")
 
 
 def _check_types(body: Body, fold: Fold) -> None:
@@ -86,7 +86,7 @@ def _check_types(body: Body, fold: Fold) -> None:
     is_held = all(holds(fold.dtype, term) for term in terms)
 
     if is_cast and not (fold.dtype.is_floating_point or is_held):
-        raise ObstacleError(f"a cast may cut `{name}` short")
+        raise ObstacleError(f"a cast may truncate `{name}`")
 
     # Triton sums narrow integers in 32 bits, and booleans without a sign.
     if fold.reduction and not all(

@@ -30,7 +30,7 @@ def find_folds(body: Body) -> list[Fold]:
     known = [merge for fold in folds for merge in fold.merges]
 
     if merge := next((m for m in body.loop.merges if m not in known), None):
-        raise ObstacleError(f"`{merge.name}` is more than a sum, a maximum or a minimum")
+        raise ObstacleError(f"`{merge.name}` is not just a sum, a maximum or a minimum")
 
     rest = [v for v in body.chain if v not in found and v.kind is not Kind.CONTROL]
 

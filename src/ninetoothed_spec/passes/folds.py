@@ -1,4 +1,4 @@
-"""What a loop accumulates, and the view of its body in which that is looked for."""
+"""A *fold* is a sum, maximum or minimum that a loop accumulates. ``Body`` is that loop."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Addend(NamedTuple):
 
 
 class Companion(NamedTuple):
-    """A local that follows a running extreme.
+    """A local that is updated with a running extreme: its position, or a softmax's sum.
 
     :param function: ``exp`` or ``exp2`` for a sum that is rescaled. Empty for a position.
     """

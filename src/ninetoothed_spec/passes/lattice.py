@@ -1,4 +1,8 @@
-"""A lane-wise kernel as a function of the points of a box, free of programs and lanes."""
+"""Describes a lane-wise kernel by its elements, so that it can be cut into other tiles.
+
+The elements are the points of a box. Each address becomes a function of a point's coordinates,
+its *digits*, in which no program or lane appears.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,7 @@ from ninetoothed_spec.passes.divisible import pruned
 from ninetoothed_spec.passes.radices import below, ravel
 
 _STOCKS = (ProgramId, Lane, Counter)
-"""What places an element in stock's launch."""
+"""The expressions that tie an element to stock's tiles."""
 
 
 class NoLatticeError(Exception):
@@ -94,7 +98,7 @@ def find_lattice(kernel: Kernel, facts: Facts) -> Lattice:
     kernel, counter = without_gather_loop(kernel)
 
     if (laid := placed(kernel)) is None:
-        raise NoLatticeError("a value lies along two axes of the tile")
+        raise NoLatticeError("one value is broadcast along two different axes")
 
     lifted = lift(laid) if facts.premises.widths.index == 32 else Lifted(laid)
 
@@ -292,10 +296,10 @@ def _block(kernel: Kernel, lower: Lowering) -> dict[int, int]:
         raise NoLatticeError("it stores nothing")
 
     for store in (store for store in stores if not block or shapes[store] != block):
-        raise NoLatticeError(f"{store.description} does not span the tile")
+        raise NoLatticeError(f"{store.description} has a smaller tile than the other accesses")
 
     if any(math.prod(shape) == 1 for shape in shapes.values()) and takes_truth_values(kernel):
-        raise NoLatticeError("the application may test a tile of one element")
+        raise NoLatticeError("the application may use a tile of one element as a condition")
 
     # Triton gives a local one shape on both paths, and one of them may hold a true scalar.
     if () in shapes.values() and kernel.flow.choices:

@@ -43,7 +43,9 @@ def require_owners(
             _determine(keys[pointer], owner, count, facts)
             and facts.require_own_addresses(store.argument)
         ):
-            raise ObstacleError(f"several may touch one element of `{store.argument}`")
+            raise ObstacleError(
+                f"several programs or steps may touch one element of `{store.argument}`"
+            )
 
         for other in (other for other in keys if other != pointer):
             if _determine(keys[pointer] & keys[other], owner, count, facts):
@@ -60,7 +62,7 @@ def require_untouched(some: Iterable[Access], accesses: Sequence[Access], facts:
 
         for other in (other for other in others if one.is_store or other.is_store):
             if one.pointer == other.pointer:
-                raise ObstacleError(f"{one.description} must keep its place")
+                raise ObstacleError(f"{one.description} cannot move past another access to it")
 
             facts.require_apart(
                 min(one.pointer, other.pointer), max(one.pointer, other.pointer), None

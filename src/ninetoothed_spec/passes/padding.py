@@ -1,4 +1,4 @@
-"""Gives a product copies of its operands, in aligned rows along the dim that its tiles want."""
+"""Copies a product's operands into buffers whose rows are aligned and suit its tiles."""
 
 from __future__ import annotations
 
@@ -144,7 +144,7 @@ def after_copies(plain: Variant, schedule: Schedule, call: Workload) -> Workload
 
 
 def _staged(kernel: Kernel, copies: Sequence[Copy], dtypes: Mapping[str, str]) -> Staging:
-    """The kernel cannot tell a copy from its tensor if zeros stand where it would mask."""
+    """The copies, and the guard that they only put zeros where the kernel would have masked."""
     parts = [staging_of(kernel, copy, dtypes[copy.pointer]) for copy in copies]
     buffers, launches, guard, replacements = (
         sum((vars(part)[field] for part in parts), ()) for field in vars(Staging())
@@ -157,7 +157,7 @@ def _staged(kernel: Kernel, copies: Sequence[Copy], dtypes: Mapping[str, str]) -
     used = (v.name for v in kernel.flow.values if v.kind is Kind.PARAMETER and v.users)
     is_known = all(expr.is_uniform for expr in seen) and set(used).isdisjoint(dict(replacements))
     unseen = Check(
-        "the kernel cannot tell the new rows of its copies",
+        "the copies change no size or stride that the kernel uses",
         call("&&", is_defined(formulas), *same) if is_known else 0,
     )
 
@@ -224,7 +224,7 @@ def _copy(
     if not (may_grow or may_stay):
         return "its size is a constant, or its `other` is not 0"
 
-    return "the kernel would see its new rows"
+    return "the kernel uses a size or a stride that the copy would change"
 
 
 def _waste(

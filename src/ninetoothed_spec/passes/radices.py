@@ -1,4 +1,8 @@
-"""Cuts a program's number, or a column, into the digits that addresses are linear in."""
+"""Writes a program's number, or a column, as digits in which addresses are linear.
+
+For ``pid // n * stride + pid % n``, the digits are ``pid // n`` and ``pid % n``. The number of
+values that a digit takes is its *radix*.
+"""
 
 from __future__ import annotations
 
@@ -67,7 +71,7 @@ def count_tiles(extent: Polynomial, size: int, facts: Facts) -> Polynomial:
 
 
 def power_of_2(number: int) -> int:
-    """The least that is no smaller."""
+    """The least power of 2 that is at least ``number``."""
     return 1 << (number - 1).bit_length()
 
 

@@ -96,7 +96,7 @@ def _realigned(position: int, kernel: Kernel, facts: Facts) -> Block | str:
     stores = [access for access in accesses if access.is_store]
 
     if any(isinstance(site, Test) for site in sites_of(body)):
-        return "it tests where its lanes are"
+        return "it has a condition on the positions of its lanes"
 
     if span is None or span.start or len(stores) != 1 or not all(map(is_normal, accesses)):
         return "it is not a plain loop with one store"

@@ -180,7 +180,7 @@ def _separate_points(lattice: Lattice, facts: Facts) -> None:
 
     for pointer, store in written.items():
         if (pattern := patterns[pointer]) is None:
-            raise NoLatticeError(f"{store.description} does not step evenly")
+            raise NoLatticeError(f"{store.description} has addresses that are not evenly spaced")
 
         steps, starts = pattern
         dims = (*zip(steps, lattice.extents), *_as_dims(starts, store))

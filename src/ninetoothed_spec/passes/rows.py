@@ -1,4 +1,4 @@
-"""A loop as a function of the columns of a row, free of its steps and lanes."""
+"""Describes a loop by the columns of the row that it walks, so that it can get other tiles."""
 
 from __future__ import annotations
 
@@ -199,7 +199,7 @@ class _Reader:
         )
 
     def _is_long(self, value: Value) -> bool:
-        """Whether it may have several lanes along the row."""
+        """Whether the value may have several lanes along the row."""
         if value.shape is None or len(value.shape) > len(self._tile):
             return True
 
@@ -247,7 +247,7 @@ class _Reader:
     def _obstacle(self, value: Value, varying: Mapping[Value, None]) -> str | None:
         match value:
             case Value(Kind.SITE, "load", [fill]) if fill in varying:
-                return "a fill varies"
+                return "the `other` of a load differs from column to column"
             case Value(Kind.SITE):
                 return None
             case Value(Kind.CONTROL, _, [test]) | Value(Kind.CALL, "select", [test, *_]) if (
@@ -262,7 +262,11 @@ class _Reader:
             case Value(Kind.CALL, "zeros" | "full", [_, *others]):
                 is_plain = value.shape and None not in value.shape and value.operand_nodes[0]
 
-                return None if is_plain and varying.keys().isdisjoint(others) else "it makes a tile"
+                return (
+                    None
+                    if is_plain and varying.keys().isdisjoint(others)
+                    else "it uses `zeros` or `full`"
+                )
             case Value(Kind.CALL, name) if is_lanewise(value) and name not in TRUTH_TESTS:
                 return None
 
@@ -355,7 +359,7 @@ def adds_nothing(
     is_masked: Callable[[Value], bool],
     is_false: Callable[[Value], bool] = lambda value: False,
 ) -> bool:
-    """In a lane in which these loads give their fills, and these comparisons fail."""
+    """Whether a lane leaves the fold as it is, if these loads are masked and these tests fail."""
 
     def given(value: Value) -> float | None:
         if value.access:

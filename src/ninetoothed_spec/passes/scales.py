@@ -1,4 +1,4 @@
-"""Tells the numbers that grow with a tensor from those that may be meant to wrap."""
+"""Tells addresses, which must be widened to 64 bits, from hashes, which must keep wrapping."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Deals the steps of each loop out to several programs, where there are too few.
+"""Divides the steps of each loop among several programs, where a call has too few programs.
 
 Each program leaves its part of a fold in a buffer. The next launch merges the parts in a fixed
 order, so every run gives the same bits.
@@ -50,7 +50,7 @@ class Split(Pass):
         return [tiling.parts] * bool(tiling.parts), tiling.misses(self.name)
 
     def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
-        """It goes off with ``sweep``."""
+        """The tuner switches it off together with ``sweep``."""
         return []
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:

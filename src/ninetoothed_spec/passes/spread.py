@@ -1,4 +1,4 @@
-"""Makes programs of the steps of an outer loop, if they do not depend on one another."""
+"""Runs each step of an outer loop as a program of its own, if the steps are independent."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Spread(Pass):
         if isinstance(outcome, str):
             reason = f"the steps of a loop stay in one program, since {outcome}"
 
-            return (), [Remark(self.name, False, reason, "steps that write apart")]
+            return (), [Remark(self.name, False, reason, "steps that write different elements")]
 
         return [True] * outcome, ()
 
@@ -103,7 +103,7 @@ def _may_spread(kernel: Kernel, facts: Facts) -> bool:
 
 
 def _only_loop(kernel: Kernel) -> Step | None:
-    """The outermost loop, if there is one alone and it hands nothing on."""
+    """The outermost loop, if it is the only one and carries no value between steps."""
     loops = [step for step in kernel.flow.steps if step.is_loop]
 
     return loops[0] if len(loops) == 1 and not loops[0].merges else None

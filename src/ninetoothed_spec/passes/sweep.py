@@ -48,7 +48,7 @@ class Sweep(Pass):
         return [tiling.paces] * bool(tiling.paces), tiling.misses(self.name)
 
     def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
-        """Tiles, batch and split were chosen together, so they go off together."""
+        """Tiles, batch and split were chosen together, so they are switched off together."""
         off = tuned.without | {self.name, "batch"}
 
         return [replace(tuned, without=off)] * bool(filled.paces)
@@ -81,7 +81,7 @@ def _reason(pace: Pace) -> str:
 
     order = " in memory order" * bool(pace.order or pace.is_reversed)
 
-    return f"a loop takes {pace.size} columns a step{order}, and keeps its lanes apart to the end"
+    return f"a loop takes {pace.size} columns a step{order}, and reduces its lanes only at the end"
 
 
 class Swept:

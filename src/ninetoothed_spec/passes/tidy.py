@@ -1,4 +1,4 @@
-"""Brings a kernel into the plain form that the passes which move its programs and loops read."""
+"""Normalizes a kernel for the passes that move work between programs, steps and lanes."""
 
 from __future__ import annotations
 
@@ -41,14 +41,14 @@ def tidied(kernel: Kernel, facts: Facts) -> Kernel:
 
 
 def require_plain(kernel: Kernel) -> None:
-    """That only sites know of the program and of memory, and that every statement is known."""
+    """That only sites use the program's number or memory, and that every statement is known."""
     flow = kernel.flow
 
     if kernel.rebinds:
         raise ObstacleError("a tensor is jagged, or a parameter is assigned to")
 
     if _PLACES & {name.rpartition(".")[2] for name in flow.names}:
-        raise ObstacleError("it asks which program it is")
+        raise ObstacleError("it calls `program_id` or `num_programs`")
 
     bound = {binding.name for step in flow.all_steps for binding in step.bindings}
 
@@ -56,7 +56,7 @@ def require_plain(kernel: Kernel) -> None:
         raise ObstacleError(f"it hides the builtin `{name}`")
 
     if any(value.access is None for value in flow.touches):
-        raise ObstacleError("it accesses memory itself")
+        raise ObstacleError("it has its own `load`, `store` or atomic")
 
     for step in (s for s in flow.all_steps if s.form in (Form.OTHER, Form.JUMP, Form.EXIT)):
         raise ObstacleError(f"it has a `{type(step.statement.node).__name__.lower()}` statement")
@@ -83,7 +83,7 @@ def _in_normal_form(site: Site, facts: Facts) -> Site:
 
     # Such an index has a loop variable's type, which is plain to see only in a narrow kernel.
     if value is None or shape is None or facts.premises.widths.index == 64:
-        raise ObstacleError("the application sees an index that has no normal form")
+        raise ObstacleError("the application uses an index that the prover cannot simplify")
 
     return Index(Normal(value, shape), ProgramId())
 

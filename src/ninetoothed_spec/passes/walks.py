@@ -1,4 +1,4 @@
-"""Chooses new tiles for a lane-wise kernel, where stock's cross memory or are too small."""
+"""Chooses new tiles for a lane-wise kernel, where stock's are too small or against memory order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Takes an output's size for the number of windows along a dim, so that both unravel alike."""
+"""Replaces a number of windows by the output's equal size, so that both share their divisions."""
 
 from __future__ import annotations
 

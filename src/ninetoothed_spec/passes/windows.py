@@ -1,4 +1,4 @@
-"""Opens a reduction over a small window into a chain of loads, which leaves a lane-wise kernel."""
+"""Unrolls a reduction over a small window into single loads, so that the kernel is lane-wise."""
 
 from __future__ import annotations
 
@@ -73,7 +73,10 @@ class Windows(Pass):
         if outcome is True:
             return [Opening(tuple(equal_counts(variant.received[self.name], call)))], ()
 
-        reason, needs = f"a window stays a tile, since {outcome}", "a reduction of a load alone"
+        reason, needs = (
+            f"a small reduction stays as written, since {outcome}",
+            "a reduction of a load alone",
+        )
 
         return (), [Remark(self.name, False, reason, needs)]
 
@@ -83,7 +86,9 @@ class Windows(Pass):
 
         kernel = with_output_sizes(kernel, opening.counts, facts)
 
-        return _opened(kernel, facts), [Remark(self.name, True, "a window is a chain of loads")]
+        return _opened(kernel, facts), [
+            Remark(self.name, True, "a small reduction becomes one load for each of its elements")
+        ]
 
 
 @per_variant
@@ -180,7 +185,7 @@ class _Window:
             raise ObstacleError(f"it has more than {MAX_WINDOW} lanes")
 
         if self._dtype not in REALS:
-            raise ObstacleError("its elements are not plainly floating-point")
+            raise ObstacleError("its elements are not known to be floating-point")
 
     def chain(self, total: str, item: str, statement: Statement) -> Iterator[Statement]:
         kind, tile = self._reduction.name, self._reduction.operand_nodes[0]

@@ -158,7 +158,7 @@ class Planner:
         return self.tuner.own if self.tuner else self._stock.configs
 
     def effects_of(self, call: Call) -> Effects:
-        """Of the code that the call's constants leave, whatever the block sizes."""
+        """Without the branches that the call's constants rule out, whatever the block sizes."""
         with self.boundary():
             if self.variants is not None:
                 return self.variants.live(call.values).effects

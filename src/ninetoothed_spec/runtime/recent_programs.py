@@ -24,7 +24,7 @@ _LARGEST_TILE = 1024
 
 
 class RecentPrograms:
-    """It waits for a size that keeps changing, as a decoder's length does at each step."""
+    """It keeps a program only once a size keeps changing, as a decoder's length does."""
 
     def __init__(self, planner: Planner, binder: Binder) -> None:
         self._planner, self._binder = planner, binder
@@ -32,6 +32,7 @@ class RecentPrograms:
         self._known = Recent(_MAX_KEYS)
 
     def like(self, call: Call, is_preview: bool = False) -> Bound | None:
+        """:param is_preview: Whether nothing will run, so that the tensors may be on the CPU."""
         if not self._known or has_far_scalar(call):
             return None
 

@@ -60,7 +60,7 @@ class Classifier:
             self._bounds[name] = (min(sizes), 2 * max(sizes))
 
     def spans(self, values: Mapping[str, Any]) -> dict[str, int]:
-        """For each block size, the longest stretch that it cuts into tiles."""
+        """For each block size, the largest size that it cuts into tiles."""
         evaluate = Evaluator(values)
 
         return {
@@ -108,7 +108,7 @@ def family_of(kind: tuple[Any, ...]) -> tuple[str, ...]:
 
 
 def point_of(call: Call) -> tuple[float, ...]:
-    """Calls whose points lie close are likely to want one schedule."""
+    """Its sizes on a logarithmic scale. Calls that lie close are likely to want one schedule."""
     logarithms = [math.log2(max(size, 1)) for size in call.sizes]
 
     # Sizes below the smallest tile differ far less.

@@ -112,9 +112,9 @@ def _is_within(part: torch.Tensor, whole: torch.Tensor) -> bool:
 def _settled(effects: Effects, changing: set[str]) -> set[str]:
     """The tensors that are complete before the kernel reads any of ``changing``.
 
-    Every run stores the same values there, so finding them stored is one outcome of a
-    single run. Kernels that append to a cache and then read all of it depend on that
-    outcome, since nothing orders their programs, and stock's tuner gives it to them.
+    Every run stores the same values there, so they need no undoing: in a single run, too, a
+    program may read them after another has stored them. A kernel that appends to a cache and
+    then reads all of it is right only in that order, which stock's tuner happens to give it.
     """
     early = list(
         itertools.takewhile(

@@ -73,7 +73,7 @@ def test_a_kernel_that_asks_for_its_number_keeps_its_programs():
     with on_a_gpu_of(FEW):
         report = matmul(numbered)(whole(48, 32), whole(32, 48), result(48, 48))
 
-    assert fired(report).isdisjoint(("bands", "persist")) and "which program" in misses(report)
+    assert fired(report).isdisjoint(("bands", "persist")) and "`program_id`" in misses(report)
 
 
 @pytest.mark.interpreter

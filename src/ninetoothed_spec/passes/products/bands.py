@@ -54,7 +54,7 @@ class Bands(Pass):
             return (), ()
 
         if isinstance(found := _find(variant, call), str):
-            needs = "programs that write apart"
+            needs = "programs that write different elements"
 
             return missed(self.name, "the programs keep their order", found, needs)
 

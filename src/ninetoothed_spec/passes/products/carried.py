@@ -1,4 +1,4 @@
-"""The locals that a product's loop hands from step to step."""
+"""The locals that a product's loop carries from step to step."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ VIEWS = ("getitem", "expand_dims", "to_tensor")
 
 
 class Carried(NamedTuple):
-    """A local that each step hands to the next."""
+    """A local that each step leaves for the next."""
 
     name: str
     value: Value

@@ -19,7 +19,7 @@ from ninetoothed_spec.ir.statements import Index, Statement
 from ninetoothed_spec.passes.products.carried import VIEWS, is_conversion
 
 _TAME, _FEW = 2**28, 3
-"""So few run-time numbers within this of 0 cannot make a sum of indices wrap."""
+"""A sum of indices cannot wrap with up to ``_FEW`` run-time numbers within ``_TAME`` of 0."""
 
 INDEX_TYPES = (torch.int32, torch.int64)
 

@@ -1,4 +1,4 @@
-"""Reads a product's loop as a sum over K, and cuts a flattened K into its digits."""
+"""Reads a product's loop as a sum over K, and splits a flattened K into its dims, or digits."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ def _operands(loop: Step, kernel: Kernel, facts: Facts) -> tuple[dict[Value, int
     size = sizes.pop() if len(sizes) == 1 else None
 
     if found.peak or not size or any(t not in dots for ts in found.sums.values() for t in ts):
-        raise ObstacleError("the loop does more than to add up products")
+        raise ObstacleError("the loop does more than add up products")
 
     def loads(value: Value, axis: int) -> Iterator[tuple[Value, int]]:
         shape = value.shape
@@ -146,7 +146,7 @@ def _operands(loop: Step, kernel: Kernel, facts: Facts) -> tuple[dict[Value, int
         or not all(v.access and is_normal(v.access) if v in axes else is_steady(v) for v in sites)
         or any(value.users for value in loop.values if value.kind is Kind.COUNTER)
     ):
-        raise ObstacleError("the application sees where in K it is")
+        raise ObstacleError("the application uses the loop variable, or offsets along K")
 
     def masked(value: Value) -> float | None:
         if value.calls("trans"):

@@ -1,4 +1,4 @@
-"""Runs a ``where`` on offsets only in the steps that its edge passes through."""
+"""Runs a ``where`` on offsets only in the steps in which some lane fails its condition."""
 
 from __future__ import annotations
 

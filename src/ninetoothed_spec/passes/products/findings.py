@@ -39,7 +39,7 @@ class Finding(Generic[_T]):
         """A string says what stands in the way."""
         broken = None if call.is_example else first_broken(self._guard, call.values)
 
-        return f"it is not so that {broken.text(self._spell)}" if broken else self._answer
+        return f"this call fails the check `{broken.text(self._spell)}`" if broken else self._answer
 
 
 def finder(

@@ -25,7 +25,7 @@ def require_movable(kernel: Kernel) -> None:
     require_plain(kernel)
 
     if not isinstance(kernel.grid, Normal) or any(isinstance(e, ProgramId) for e in kernel.parts):
-        raise ObstacleError("an index has no normal form")
+        raise ObstacleError("the prover cannot simplify an index")
 
 
 def program_in(kernel: Kernel) -> Variable | None:

@@ -80,7 +80,7 @@ def needs_first_step(loop: Step, mask: Mask, flow: Flow, facts: Facts) -> bool:
         or not all(isinstance(result, float) and each.value in rows for each, result in changed)
         or not all(map(_is_same, empty, after(dict.fromkeys(lowest, -math.inf), None)))
     ):
-        raise ObstacleError("a masked step may change a row that has no key yet")
+        raise ObstacleError("a masked step may change a row whose maximum is still -inf")
 
     return any(result != start(each.first) for each, result in changed)
 

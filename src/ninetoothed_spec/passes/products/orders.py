@@ -1,4 +1,4 @@
-"""The dim of each operand that its tiles would best find contiguous."""
+"""Finds the dim that should be contiguous in each operand of a product."""
 
 from __future__ import annotations
 

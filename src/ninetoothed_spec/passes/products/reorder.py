@@ -1,4 +1,4 @@
-"""Lays a product's tiles along the digit of a flattened K that runs through memory."""
+"""Reorders a convolution's flattened K, so that its tiles run along the dim with stride 1."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Reorder(Pass):
         if not has_flattened_depth(variant):
             return (), ()
 
-        needs = "a digit of K with stride 1 in both operands, and zeros for `other`"
+        needs = "that one dim within K has stride 1 in both operands, and that `other` is 0"
 
         if isinstance(found := find_depths(variant, call), str):
             return missed(self.name, "K keeps its order", found, needs)
@@ -60,7 +60,12 @@ class Reorder(Pass):
         ]
 
         if not choices:
-            return missed(self.name, "K keeps its order", "no digit runs through memory", needs)
+            return missed(
+                self.name,
+                "K keeps its order",
+                "none of its dims has stride 1 in both operands",
+                needs,
+            )
 
         return choices, ()
 
@@ -73,7 +78,7 @@ class Reorder(Pass):
             return kernel, []
 
         return _reordered(depths_of(kernel, facts), depth.digit, facts), [
-            Remark(self.name, True, "the tiles along K run through memory in both operands")
+            Remark(self.name, True, "K is reordered, so that both operands load contiguous rows")
         ]
 
 

@@ -1,4 +1,4 @@
-"""Deals the steps of a product's loop out to several programs, where there are too few.
+"""Split-K: divides the steps of a product's loop among programs, where a call has too few.
 
 Each leaves what it has accumulated in a buffer. The next launch merges those parts in a fixed
 order, and runs the rest of the application.
@@ -141,12 +141,14 @@ def _read(kernel: Kernel, facts: Facts) -> _Found:
             or None in shape
             or len(shape) > 2
         ):
-            raise ObstacleError(f"`{each.name}` is not plainly a matrix or a row of 32 bits")
+            raise ObstacleError(
+                f"`{each.name}` is not known to be a 1-D or 2-D tile of 32 bits or more"
+            )
 
         dtypes[each] = dtype
 
     if found.may_give_nan and shows_peak(found, loop):
-        raise ObstacleError("the maximum of a row without keys is used, and a part's is not -inf")
+        raise ObstacleError("the result uses a fully masked row's maximum, which would change")
 
     if not dtypes:
         raise ObstacleError("the loop has no result")

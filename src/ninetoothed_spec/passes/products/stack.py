@@ -1,4 +1,4 @@
-"""Gives a product with few rows a tile of their height, shared where operands are."""
+"""Shortens a tile that has few rows, and merges programs that load the same other operands."""
 
 from __future__ import annotations
 

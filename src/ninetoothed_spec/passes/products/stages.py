@@ -1,4 +1,4 @@
-"""Gives a product's loop the number of stages that its new form wants."""
+"""Chooses the pipeline stages of a product's loop, after the other passes have changed it."""
 
 from __future__ import annotations
 
@@ -32,10 +32,10 @@ if TYPE_CHECKING:
 _WARP_GROUP = 4
 
 _PROGRAMS, _OTHER_BYTES = 3, 2**13
-"""So many programs of one warp group hide one another's exponentials. Each has its queries too."""
+"""Programs to fit on a multiprocessor, and the shared memory that each needs for its queries."""
 
 _IN_FLIGHT_BYTES = 2**16
-"""What a program must load ahead if no other program hides its waits."""
+"""What a program must load ahead if no other program runs while it waits for memory."""
 
 
 @dataclass(frozen=True)

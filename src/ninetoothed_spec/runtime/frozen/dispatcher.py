@@ -25,7 +25,7 @@ from ninetoothed_spec.runtime.planner import Planner
 from ninetoothed_spec.tuning.classes import point_of
 
 MAX_REGIONS = 256
-"""Those of one typing that get a program of their own. Further ones take the nearest."""
+"""Ranges of sizes, for one typing, that get a program of their own. Others take the nearest."""
 
 
 class Dispatcher:
@@ -67,6 +67,7 @@ class Dispatcher:
         """The nearest program whose guard holds.
 
         :param background: Is asked for a better one, if the call's region has none of its own.
+        :param is_preview: Whether nothing will run, so that the tensors may be on the CPU.
         """
         device = triton.runtime.driver.active.get_current_device()
         cover = self._covers.get((device, typing_of(call, self._planner.freeable)))
