@@ -1,4 +1,4 @@
-"""A loop as a function of the columns of a row, free of its steps and lanes."""
+"""Describes a loop by the columns of the row that it walks, so that it can get other tiles."""
 
 from __future__ import annotations
 
@@ -15,22 +15,21 @@ from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.numbers import Numbers
 from ninetoothed_spec.ir.operations import SLACKS, TRUTH_TESTS, is_lanewise, is_type
 from ninetoothed_spec.ir.statements import Access, Index, Site, sites_of
+from ninetoothed_spec.passes.counters import counter_obstacle
 from ninetoothed_spec.passes.fold_patterns import find_folds
 from ninetoothed_spec.passes.folds import Body, Fold
-from ninetoothed_spec.passes.lattice import ravel
-from ninetoothed_spec.passes.moves import (
-    ObstacleError,
+from ninetoothed_spec.passes.moves import moved
+from ninetoothed_spec.passes.obstacles import ObstacleError
+from ninetoothed_spec.passes.ownership import require_owners
+from ninetoothed_spec.passes.radices import below, radices_of, ravel
+from ninetoothed_spec.passes.sites import (
     coordinates_of,
     depends_on,
     lanes_of,
-    moved,
     polynomials_of,
     program_of,
     slacks_of,
 )
-from ninetoothed_spec.passes.ownership import require_owners
-from ninetoothed_spec.passes.radices import below, radices_of
-from ninetoothed_spec.passes.scoping import counter_obstacle
 from ninetoothed_spec.passes.tidy import constant_of
 
 _FORMS = (Form.ASSIGNMENT, Form.EXPRESSION, Form.BRANCH)
@@ -200,7 +199,7 @@ class _Reader:
         )
 
     def _is_long(self, value: Value) -> bool:
-        """Whether it may have several lanes along the row."""
+        """Whether the value may have several lanes along the row."""
         if value.shape is None or len(value.shape) > len(self._tile):
             return True
 
@@ -229,7 +228,7 @@ class _Reader:
         parts = [addend.tile for fold in folds for addend in fold.addends]
 
         for value in (v for v in varying if v not in body.chain and v not in counters):
-            if obstacle := self._obstacle(value, varying, body.chain):
+            if obstacle := self._obstacle(value, varying):
                 raise ObstacleError(obstacle)
 
             parts += [] if value.calls("zeros", "full") else value.inputs
@@ -245,12 +244,10 @@ class _Reader:
 
         return folds
 
-    def _obstacle(
-        self, value: Value, varying: Mapping[Value, None], chain: Mapping[Value, None]
-    ) -> str | None:
+    def _obstacle(self, value: Value, varying: Mapping[Value, None]) -> str | None:
         match value:
             case Value(Kind.SITE, "load", [fill]) if fill in varying:
-                return "a fill varies"
+                return "the `other` of a load differs from column to column"
             case Value(Kind.SITE):
                 return None
             case Value(Kind.CONTROL, _, [test]) | Value(Kind.CALL, "select", [test, *_]) if (
@@ -265,7 +262,11 @@ class _Reader:
             case Value(Kind.CALL, "zeros" | "full", [_, *others]):
                 is_plain = value.shape and None not in value.shape and value.operand_nodes[0]
 
-                return None if is_plain and varying.keys().isdisjoint(others) else "it makes a tile"
+                return (
+                    None
+                    if is_plain and varying.keys().isdisjoint(others)
+                    else "it uses `zeros` or `full`"
+                )
             case Value(Kind.CALL, name) if is_lanewise(value) and name not in TRUTH_TESTS:
                 return None
 
@@ -358,7 +359,7 @@ def adds_nothing(
     is_masked: Callable[[Value], bool],
     is_false: Callable[[Value], bool] = lambda value: False,
 ) -> bool:
-    """In a lane in which these loads give their fills, and these comparisons fail."""
+    """Whether a lane leaves the fold as it is, if these loads are masked and these tests fail."""
 
     def given(value: Value) -> float | None:
         if value.access:

@@ -1,4 +1,4 @@
-"""Deals the steps of each loop out to several programs, where there are too few.
+"""Divides the steps of each loop among several programs, where a call has too few programs.
 
 Each program leaves its part of a fold in a buffer. The next launch merges the parts in a fixed
 order, so every run gives the same bits.
@@ -23,17 +23,13 @@ from ninetoothed_spec.ir.flow import Step, Touch
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, Bound, Site, Statement, rewrite_sites
 from ninetoothed_spec.passes.base import Options, Pass
-from ninetoothed_spec.passes.lattice import ravel
-from ninetoothed_spec.passes.moves import (
-    lane_along,
-    moved,
-    program_of,
-    require_at_most,
-)
+from ninetoothed_spec.passes.moves import lane_along, moved
+from ninetoothed_spec.passes.obstacles import require_at_most
 from ninetoothed_spec.passes.partials import partial_access, with_partials
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of, independent, require_stages
-from ninetoothed_spec.passes.radices import below, unravel
+from ninetoothed_spec.passes.radices import below, ravel, unravel
 from ninetoothed_spec.passes.scoping import with_private_locals
+from ninetoothed_spec.passes.sites import program_of
 from ninetoothed_spec.passes.sweep import Swept, needed_steps, sweeps_of
 from ninetoothed_spec.passes.tilings import choose_tiling
 from ninetoothed_spec.remarks import Remark
@@ -54,7 +50,7 @@ class Split(Pass):
         return [tiling.parts] * bool(tiling.parts), tiling.misses(self.name)
 
     def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
-        """It goes off with ``sweep``."""
+        """The tuner switches it off together with ``sweep``."""
         return []
 
     def apply(self, kernel: Kernel, facts: Facts) -> tuple[Kernel, list[Remark]]:

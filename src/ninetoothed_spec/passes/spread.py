@@ -1,4 +1,4 @@
-"""Makes programs of the steps of an outer loop, if they do not depend on one another."""
+"""Runs each step of an outer loop as a program of its own, if the steps are independent."""
 
 from __future__ import annotations
 
@@ -16,13 +16,16 @@ from ninetoothed_spec.ir.flow import Step, values_of
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.statements import Access, sites_of
 from ninetoothed_spec.passes.base import Options, Pass, per_variant
+from ninetoothed_spec.passes.counters import counter_obstacle
 from ninetoothed_spec.passes.lattice import Lattice
-from ninetoothed_spec.passes.moves import ObstacleError, moved, program_of, require_at_most
+from ninetoothed_spec.passes.moves import moved
+from ninetoothed_spec.passes.obstacles import ObstacleError, require_at_most
 from ninetoothed_spec.passes.ownership import require_owners, require_untouched
 from ninetoothed_spec.passes.programs import MAX_PROGRAMS, grid_of, independent
 from ninetoothed_spec.passes.radices import below, unravel
 from ninetoothed_spec.passes.rows import find_row
-from ninetoothed_spec.passes.scoping import counter_obstacle, with_private_locals
+from ninetoothed_spec.passes.scoping import with_private_locals
+from ninetoothed_spec.passes.sites import program_of
 from ninetoothed_spec.passes.tidy import tidied
 from ninetoothed_spec.remarks import Remark
 
@@ -43,7 +46,7 @@ class Spread(Pass):
         if isinstance(outcome, str):
             reason = f"the steps of a loop stay in one program, since {outcome}"
 
-            return (), [Remark(self.name, False, reason, "steps that write apart")]
+            return (), [Remark(self.name, False, reason, "steps that write different elements")]
 
         return [True] * outcome, ()
 
@@ -100,7 +103,7 @@ def _may_spread(kernel: Kernel, facts: Facts) -> bool:
 
 
 def _only_loop(kernel: Kernel) -> Step | None:
-    """The outermost loop, if there is one alone and it hands nothing on."""
+    """The outermost loop, if it is the only one and carries no value between steps."""
     loops = [step for step in kernel.flow.steps if step.is_loop]
 
     return loops[0] if len(loops) == 1 and not loops[0].merges else None

@@ -21,18 +21,13 @@ from ninetoothed_spec.ir.statements import Access, Bound, Site, Statement, Test,
 from ninetoothed_spec.passes.accumulators import Accumulator
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.held import with_loads_held
-from ninetoothed_spec.passes.moves import (
-    ObstacleError,
-    lane_along,
-    lanes_of,
-    moved,
-    require_at_most,
-    site_shape,
-)
+from ninetoothed_spec.passes.moves import lane_along, moved
+from ninetoothed_spec.passes.obstacles import ObstacleError, require_at_most
 from ninetoothed_spec.passes.programs import independent
 from ninetoothed_spec.passes.radices import count_tiles, unravel
 from ninetoothed_spec.passes.rows import Row, adds_nothing, find_row
 from ninetoothed_spec.passes.scoping import with_private_locals
+from ninetoothed_spec.passes.sites import lanes_of, site_shape
 from ninetoothed_spec.passes.tidy import tidied
 from ninetoothed_spec.passes.tilings import choose_tiling
 from ninetoothed_spec.remarks import Remark
@@ -53,7 +48,7 @@ class Sweep(Pass):
         return [tiling.paces] * bool(tiling.paces), tiling.misses(self.name)
 
     def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
-        """Tiles, batch and split were chosen together, so they go off together."""
+        """Tiles, batch and split were chosen together, so they are switched off together."""
         off = tuned.without | {self.name, "batch"}
 
         return [replace(tuned, without=off)] * bool(filled.paces)
@@ -86,7 +81,7 @@ def _reason(pace: Pace) -> str:
 
     order = " in memory order" * bool(pace.order or pace.is_reversed)
 
-    return f"a loop takes {pace.size} columns a step{order}, and keeps its lanes apart to the end"
+    return f"a loop takes {pace.size} columns a step{order}, and reduces its lanes only at the end"
 
 
 class Swept:

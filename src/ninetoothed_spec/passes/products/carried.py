@@ -1,18 +1,18 @@
-"""The locals that a product's loop hands from step to step."""
+"""The locals that a product's loop carries from step to step."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from ninetoothed_spec.ir.flow import Step, Value
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 
 VIEWS = ("getitem", "expand_dims", "to_tensor")
 """The operations that change no element."""
 
 
 class Carried(NamedTuple):
-    """A local that each step hands to the next."""
+    """A local that each step leaves for the next."""
 
     name: str
     value: Value
