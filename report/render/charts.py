@@ -2,7 +2,7 @@
 
 import pathlib
 
-from data import NOISE, ablation_ratios, document, over_best, rows
+from data import NOISE, Row, ablation_ratios, document, of_ntops, over_best, timed
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
@@ -12,14 +12,17 @@ _DPI = 110
 
 
 def draw_all(folder: pathlib.Path) -> None:
-    for name in ("suite", "shapes", "ntops"):
-        _against_pytorch(name).savefig(folder / f"{name}.png", dpi=_DPI)
+    charts = {name: timed(name) for name in ("suite", "shapes", "ntops")}
+    charts["headline"] = [row for row in of_ntops() if row.get("set") == "main"]
+
+    for name, results in charts.items():
+        _against_pytorch(results).savefig(folder / f"{name}.png", dpi=_DPI)
 
     _ablation().savefig(folder / "ablation.png", dpi=_DPI)
 
 
-def _against_pytorch(name: str) -> Figure:
-    results = rows(name)
+def _against_pytorch(results: list[Row]) -> Figure:
+    gpus = " and ".join(sorted({document(row["benchmark"])["hardware"]["gpu"] for row in results}))
     figure = Figure((8.5, 1.2 + 0.22 * len(results)), layout="constrained")
     panel, places = figure.subplots(), range(len(results))
     stock, plugin = (
@@ -32,14 +35,13 @@ def _against_pytorch(name: str) -> Figure:
     panel.scatter(plugin, places, 24, COLOURS["specialized"], label="With the plugin", zorder=3)
 
     panel.set_xscale("log")
-    ticks = [
-        tick for tick in (0.5, 1, 2, 4, 8, 16, 32) if min(plugin) / 1.5 < tick < max(stock) * 1.5
-    ]
+    powers = range(-4, 14, 1 if max(stock) < 64 else 2)
+    ticks = [2**power for power in powers if min(plugin) / 1.5 < 2**power < max(stock) * 1.5]
     panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     panel.xaxis.set_minor_locator(NullLocator())
     panel.set_yticks(places, [row["name"] for row in results], fontsize=9)
     panel.set_ylim(len(results) - 0.4, -0.6)
-    panel.set_xlabel(f"Time over PyTorch's best, {document(name)['hardware']['gpu']}", fontsize=9)
+    panel.set_xlabel(f"Time over PyTorch's best, {gpus}", fontsize=9)
     panel.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=3, frameon=False, fontsize=9)
 

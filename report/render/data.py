@@ -3,6 +3,7 @@
 import collections
 import json
 import pathlib
+import re
 import statistics
 from collections.abc import Iterable
 from typing import Any
@@ -23,6 +24,25 @@ def document(name: str) -> Row:
 
 def rows(name: str) -> list[Row]:
     return list(document(name)["results"])
+
+
+def timed(*names: str) -> list[Row]:
+    """Each with its file in ``benchmark``, and with its dtype in its name unless that is fp16."""
+
+    def named(name: str, row: Row) -> Row:
+        dtype = row.get("dtype", "fp16")
+
+        return row | {"benchmark": name, "name": row["name"] + f", {dtype}" * (dtype != "fp16")}
+
+    return [named(name, row) for name in names for row in rows(name)]
+
+
+def of_ntops() -> list[Row]:
+    """Every timed case whose kernel is ntops' own."""
+    pattern = r"[RP]\d+|rot180|dropout"
+    labelled = timed("memory", "products", "products_other")
+
+    return [*timed("ntops"), *(row for row in labelled if re.fullmatch(pattern, row["label"]))]
 
 
 def micros(row: Row, side: str) -> float:

@@ -3,9 +3,11 @@
 import statistics
 from collections.abc import Iterable
 
-from data import NOISE, Row, mean_speedup, micros, over_best, rows
+from data import NOISE, Row, mean_speedup, micros, of_ntops, over_best, rows, timed
 
 from tables.markdown import paragraph, table, times, with_source
+
+_SHORTFALL = 1.1
 
 
 def kernel_times(name: str) -> str:
@@ -32,31 +34,35 @@ def kernel_times(name: str) -> str:
 
 
 def headline() -> str:
-    suite, (launch, *_) = rows("suite"), rows("launch")
-    level = sum(over_best(row) <= 1.1 for row in suite)
+    cases, (launch, *_) = of_ntops(), rows("launch")
+    mean = statistics.geometric_mean(map(over_best, cases))
+    worst, least = max(cases, key=over_best), min(cases, key=lambda row: row["speedup"])
 
     return paragraph(
-        f"On an H100 the {len(suite)} cases above run {mean_speedup(suite):.2f} times as fast as "
-        f"stock in the geometric mean, and {level} of them are within 10% of PyTorch's best or "
-        f"faster. A small add costs the host {micros(launch, 'submitted'):.1f} µs instead of "
-        f"{micros(launch, 'baseline'):.0f}. The [report](report/README.md) has the method."
+        f"Over all {len(cases)} timed cases of the operator library "
+        "[ntops](https://github.com/InfiniTensor/ntops), unchanged, the plugin takes "
+        f"{mean:.2f} times as long as PyTorch's best in the geometric mean, and runs "
+        f"{mean_speedup(cases):.1f} times as fast as stock. The worst case takes "
+        f"{over_best(worst):.2f} times as long as PyTorch's best ({worst['name']}), and the "
+        f"smallest speed-up is {least['speedup']:.2f}. A small add costs the host "
+        f"{micros(launch, 'submitted'):.1f} µs instead of {micros(launch, 'baseline'):.0f}. The "
+        "[report](report/README.md) has the hardware and the method."
     )
 
 
 def shortfalls() -> str:
     head = ["Benchmark", "Case", "Speed-up", "Over best"]
+    everything = timed("suite", "shapes", "ntops", "memory", "products", "products_other")
     lines = (
-        [name, row["name"], f"{row['speedup']:.2f}", f"{over_best(row):.2f}"]
-        for name in ("suite", "shapes", "ntops")
-        for row in rows(name)
-        if row["speedup"] < 1 - NOISE or over_best(row) > 1.1
+        [row["benchmark"], row["name"], f"{row['speedup']:.2f}", f"{over_best(row):.2f}"]
+        for row in everything
+        if row["speedup"] < 1 - NOISE or over_best(row) > _SHORTFALL
     )
-    everything = [row for name in ("suite", "shapes", "ntops") for row in rows(name)]
     worst = min(everything, key=lambda row: row["speedup"])
     summary = (
         f"Of all {len(everything)} cases, the worst against stock is {worst['name']}, with a "
-        f"speed-up of {worst['speedup']:.2f}. These take over 1.1 times as long as PyTorch's best, "
-        "or are slower than stock beyond the noise:"
+        f"speed-up of {worst['speedup']:.2f}. These take over {_SHORTFALL} times as long as "
+        "PyTorch's best, or are slower than stock beyond the noise:"
     )
 
     return f"{paragraph(summary)}\n\n{table(head, lines, (0, 1))}"
