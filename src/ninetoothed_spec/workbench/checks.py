@@ -23,8 +23,9 @@ from ninetoothed_spec.workbench.errors import one_line
 from ninetoothed_spec.workbench.matrix import Cell
 from ninetoothed_spec.workbench.notation import LAUNCHED
 from ninetoothed_spec.workbench.replay import Replay
-from ninetoothed_spec.workbench.tensors import is_plain
-from ninetoothed_spec.workbench.variation import UnfitError, contiguous_twin
+from ninetoothed_spec.workbench.subject import UnfitError
+from ninetoothed_spec.workbench.tensors import holds_data
+from ninetoothed_spec.workbench.variation import contiguous_twin
 
 STATUSES = ("generated", "compiled", "ran", "passed", "failed", "skipped")
 
@@ -108,7 +109,9 @@ class _Check:
             }
             outcome.status = "compiled"
 
-        is_varied = self._cell.shape in (LAUNCHED, "ragged") and self._cell.layout != LAUNCHED
+        is_varied = (
+            self._cell.shape in (LAUNCHED, "ragged", "aligned") and self._cell.layout != LAUNCHED
+        )
         budget = _MAX_VARIED_SECONDS if is_varied else interpreter.MAX_SECONDS
 
         if obstacle := interpreter.obstacle(probe, probe.stock(schedule), budget):
@@ -182,7 +185,7 @@ class _Check:
         except Exception as error:
             raise _StopError("ran", f"stock fails on this call ({one_line(error)})") from None
 
-        dtypes = [value.dtype for value in subject.args if is_plain(value)]
+        dtypes = [value.dtype for value in subject.args if holds_data(value)]
         has_products = probe.kernel is None or "dot" in probe.kernel.flow.names
         tolerance = tolerance_for(dtypes, has_products and has_gpu())
         # The interpreter neither reorders nor fuses.

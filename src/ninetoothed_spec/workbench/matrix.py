@@ -13,18 +13,20 @@ import torch
 from ninetoothed_spec.workbench import examples
 from ninetoothed_spec.workbench.document import has_gpu
 from ninetoothed_spec.workbench.errors import CommandError
+from ninetoothed_spec.workbench.jagged import is_jagged
 from ninetoothed_spec.workbench.notation import (
     LAUNCHED,
     LAYOUTS,
-    SHAPE_WORDS,
     Shape,
     dtype_text,
     shape_text,
 )
-from ninetoothed_spec.workbench.subject import Subject
-from ninetoothed_spec.workbench.variation import UnfitError, main_dtype, varied
+from ninetoothed_spec.workbench.subject import Subject, UnfitError
+from ninetoothed_spec.workbench.variation import main_dtype, varied
 
 _FLOATS = ("float32", "float16", "bfloat16")
+
+_SHAPES = (LAUNCHED, "ragged", "small")
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def _cells_of_launch(subject: Subject, launch: str, axes: Axes) -> Iterator[Cell
     own = main_dtype(subject)
     asked = [d for d in axes.dtypes if own.is_floating_point or "float" not in d]
     dtypes = asked or [dtype_text(own), *_FLOATS * own.is_floating_point]
-    grid = Axes(axes.shapes or SHAPE_WORDS, dtypes, axes.layouts or (LAUNCHED, *LAYOUTS))
+    grid = Axes(axes.shapes or _SHAPES, dtypes, axes.layouts or (LAUNCHED, *LAYOUTS))
 
     for shape, dtype, layout in grid.points():
         if layout != LAUNCHED or (shape, dtype) == (LAUNCHED, dtype_text(own)):
@@ -98,8 +100,11 @@ def cells_of_operator(name: str, axes: Axes) -> Iterator[Cell]:
 
 
 def _derived(subject: Subject, shape: Shape | str, dtype: torch.dtype, layout: str) -> Subject:
-    if any(isinstance(value, torch.Tensor) and value.is_nested for value in subject.args):
-        raise UnfitError("a jagged tensor is not copied; NINETOOTHED_SPEC=verify checks it")
+    for argument, value in zip(subject.handle.signature.arguments.values(), subject.args):
+        if argument.jagged_dim is not None and not is_jagged(value):
+            raise UnfitError(
+                f"`{argument.name}` is no jagged tensor of PyTorch's, so it has no copy"
+            )
 
     return subject if layout == LAUNCHED else varied(subject, shape, dtype, layout)
 

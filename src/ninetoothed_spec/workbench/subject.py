@@ -11,7 +11,12 @@ import torch
 from ninetoothed_spec.runtime.handle import Handle
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
+from ninetoothed_spec.workbench.jagged import is_jagged, padded_shape, values_of
 from ninetoothed_spec.workbench.notation import dtype_text, shape_text
+
+
+class UnfitError(Exception):
+    """A call that was derived or made up would be no valid call of the kernel."""
 
 
 @dataclass
@@ -50,10 +55,9 @@ def _described(value: Any, shows_scalar: bool) -> str:
     if not isinstance(value, torch.Tensor):
         return str(value) if shows_scalar else type(value).__name__
 
-    if value.is_nested:
-        return f"jagged {dtype_text(value.dtype)}"
-
-    text = f"{dtype_text(value.dtype)}[{shape_text(value.shape)}]"
+    text = "jagged " * is_jagged(value)
+    text += f"{dtype_text(value.dtype)}[{shape_text(padded_shape(value))}]"
+    value = values_of(value)
 
     if not value.is_contiguous():
         text += f" strides {value.stride()}"

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ninetoothed_spec.memory import bytes_around, last_offset
+from ninetoothed_spec.workbench.jagged import is_jagged, jagged_dim, values_of
 
 # A store that misses its tensor lands here, where a comparison finds it.
 _MARGIN_BYTES = 4096
@@ -21,11 +22,35 @@ def is_plain(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and not value.is_meta and not value.is_nested
 
 
+def holds_data(value: Any) -> bool:
+    """Whether it is a tensor with memory, dense or jagged."""
+    return is_plain(values_of(value))
+
+
+def is_same(a: Any, b: Any) -> bool:
+    """Whether two tensors that hold data are one."""
+    if is_jagged(a) and is_jagged(b):
+        return is_same(values_of(a), values_of(b)) and is_same(a.offsets(), b.offsets())
+
+    return is_plain(a) and is_plain(b) and a.dtype is b.dtype and bool(a.is_set_to(b))
+
+
 def copies(args: Iterable[Any]) -> tuple[Any, ...]:
     """With the same strides, alignment and sharing of memory, and a margin on each side."""
     buffers: dict[int, torch.Tensor] = {}
+    rows: dict[int, Any] = {}
 
     def copy(value: Any) -> Any:
+        if is_jagged(value):
+            # PyTorch takes two jagged dims for equal only if their offsets are one object.
+            offsets, lengths = (
+                rows.setdefault(id(each), copy(each)) for each in (value.offsets(), value.lengths())
+            )
+
+            return torch.nested.nested_tensor_from_jagged(
+                copy(values_of(value)), offsets, lengths, jagged_dim(value)
+            )
+
         if not is_plain(value):
             return value
 
