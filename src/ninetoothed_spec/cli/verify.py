@@ -16,12 +16,13 @@ from unittest import mock
 
 import torch
 
-from ninetoothed_spec.cli import output, targets, verify_view
+from ninetoothed_spec.cli import output, targets, verify_script, verify_view
 from ninetoothed_spec.workbench import examples, history, matrix
-from ninetoothed_spec.workbench.checks import STATUSES, Outcome, check
+from ninetoothed_spec.workbench.checks import check
 from ninetoothed_spec.workbench.compiler import Compiler
 from ninetoothed_spec.workbench.document import has_gpu, header
 from ninetoothed_spec.workbench.errors import CommandError
+from ninetoothed_spec.workbench.outcome import STATUSES, Outcome
 
 
 def run(options: argparse.Namespace) -> int:
@@ -36,11 +37,15 @@ def run(options: argparse.Namespace) -> int:
     axes = matrix.Axes(options.shape, options.dtype, options.layout)
 
     if options.script is None:
-        found, names = targets.Targets([], []), examples.operator_names(options.op)
+        if options.reference is not None:
+            raise CommandError("--reference is for a script. An operator has a reference already.")
+
+        found, launches = targets.Targets([], []), verify_script.Launches()
+        names = examples.operator_names(options.op)
         cells = [cell for name in names for cell in matrix.cells_of_operator(name, axes)]
     else:
-        found = targets.of_script(options)
-        cells = list(matrix.cells_of_script((build() for build in found.builders), axes))
+        found, launches = verify_script.record(options)
+        cells = list(matrix.cells_of_script(launches, axes))
 
     rows = _checked(cells, options)
     counts = collections.Counter(row["status"] for row in rows)
@@ -54,6 +59,7 @@ def run(options: argparse.Namespace) -> int:
         "failure": found.failure,
         "summary": {status: counts[status] for status in STATUSES},
         "changes": None if old is None else history.changes(old, rows),
+        "unreached_variants": verify_script.unreached_variants(launches, rows),
         "results": rows,
     }
     output.print_json(document) if options.json else verify_view.show(document)
@@ -99,11 +105,13 @@ def _row(cell: matrix.Cell, outcome: Outcome, options: argparse.Namespace) -> di
         command += [f"--op={cell.kernel}"]
     else:
         command += [f"--kernel={cell.kernel}", f"--limit={options.limit}"]
+        command += [f"--reference={options.reference}"] * (options.reference is not None)
         command += [options.script, *options.arguments]
 
     return {
         **{field: getattr(cell, field) for field in history.KEY},
         **{name: value for name, value in vars(outcome).items() if name != "code"},
+        "aot": cell.aot,
         "reproducer": shlex.join(command),
         "files": _keep(options.keep, cell, outcome) if options.keep else [],
     }

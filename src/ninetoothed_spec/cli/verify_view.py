@@ -14,7 +14,9 @@ from ninetoothed_spec.cli import output
 
 _Row = dict[str, Any]
 
-_COLOURS = {"passed": "green", "failed": "bold red", "skipped": "dim"}
+_COLOURS = {"passed": "green", "interpreted": "green", "failed": "bold red", "skipped": "dim"}
+
+_JUDGES = {"reference": "the reference", "pytorch": "PyTorch", "stock": "stock"}
 
 
 def show(document: dict[str, Any]) -> None:
@@ -23,6 +25,10 @@ def show(document: dict[str, Any]) -> None:
     for (kernel, launch), cells in _grouped(rows, "kernel", "launch").items():
         console.print(f"\n{kernel}({launch})" if launch else f"\n{kernel}", style="bold")
         console.print(_matrix(cells))
+
+    for name, variants in document["unreached_variants"].items():
+        if variants:
+            console.print(f"\nNo cell ran these variants of {name}: {', '.join(variants)}.")
 
     # Failures come last, where a reader of a log looks first.
     unfinished = sorted((r for r in rows if r["cause"]), key=lambda r: r["status"] == "failed")
@@ -61,8 +67,9 @@ def _matrix(cells: Sequence[_Row]) -> Table:
     """A line for each shape and layout, so that it fits 80 columns."""
     dtypes = [dtype for (dtype,) in _grouped(cells, "dtype")]
     against = "stock" if cells[0]["launch"] else "pytorch"
+    against = "reference" if any("reference" in cell["errors"] for cell in cells) else against
     table = Table("Shape", "Layout", *dtypes, box=None, padding=(0, 0, 0, 2))
-    table.caption = f"MERE/MARE against {'stock' if against == 'stock' else 'PyTorch'}"
+    table.caption = f"MERE/MARE against {_JUDGES[against]}"
     table.caption_justify = "right"
 
     for (shape, layout), line in _grouped(cells, "shape", "layout").items():
@@ -89,7 +96,8 @@ def _show_cause(console: Console, status: str, cause: str, cells: Sequence[_Row]
     console.print(f"\n{len(cells)} {status}: {cause}", style=_COLOURS.get(status), soft_wrap=True)
 
     if status != "failed":
-        console.print(f"  in {kernels}")
+        detail = f"; {_name(cells[0])}: {cells[0]['detail']}" if cells[0]["detail"] else ""
+        console.print(f"  in {kernels}{detail}", soft_wrap=True)
 
         return
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
-import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,46 +12,29 @@ import torch
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.runtime.launch import Bound
+from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.tuning.timing import UNUSABLE
 from ninetoothed_spec.workbench import interpreter
-from ninetoothed_spec.workbench.comparison import distance, tolerance_for
+from ninetoothed_spec.workbench.aot.built import Built
 from ninetoothed_spec.workbench.compiler import Compiler
 from ninetoothed_spec.workbench.document import has_gpu
 from ninetoothed_spec.workbench.errors import one_line
+from ninetoothed_spec.workbench.judge import Judge
 from ninetoothed_spec.workbench.matrix import Cell
 from ninetoothed_spec.workbench.notation import LAUNCHED
-from ninetoothed_spec.workbench.replay import Replay
+from ninetoothed_spec.workbench.outcome import Outcome, StopError
+from ninetoothed_spec.workbench.replay import Bind, Replay
 from ninetoothed_spec.workbench.subject import UnfitError
-from ninetoothed_spec.workbench.tensors import holds_data
-from ninetoothed_spec.workbench.variation import contiguous_twin
-
-STATUSES = ("generated", "compiled", "ran", "passed", "failed", "skipped")
 
 _DOES_NOT_RUN = "does not run"
 
 # For one run of stock, in each of the many variations at a script's own size.
 _MAX_VARIED_SECONDS = 1
 
-
-@dataclass
-class Outcome:
-    """:param status: The last stage that was reached, or ``failed`` or ``skipped``.
-    :param cause: Why it is not ``passed``. It has no numbers, so that cells group by it.
-    :param errors: MERE and MARE, against ``stock`` and ``pytorch``.
-    :param code: The PTX, if any, for the source of each variant.
-    """
-
-    status: str = "skipped"
-    cause: str | None = None
-    detail: str | None = None
-    variant_name: str | None = None
-    errors: dict[str, dict[str, float]] = field(default_factory=dict)
-    code: dict[str, str] = field(default_factory=dict)
-
-
-class _StopError(Exception):
-    def __init__(self, status: str, cause: str, detail: str | None = None) -> None:
-        super().__init__(status, cause, detail)
+_NO_LIBRARY = (
+    "without a GPU the library cannot run, so the interpreter ran the variant that its "
+    "dispatcher would choose"
+)
 
 
 def check(cell: Cell, compiler: Compiler | None) -> Outcome:
@@ -63,8 +44,9 @@ def check(cell: Cell, compiler: Compiler | None) -> Outcome:
         _Check(cell, compiler, outcome).run()
     except UnfitError as error:
         outcome.status, outcome.cause = "skipped", str(error)
-    except _StopError as stop:
-        outcome.status, outcome.cause, outcome.detail = stop.args
+    except StopError as stop:
+        outcome.status, outcome.cause, detail = stop.args
+        outcome.detail = detail or outcome.detail
     except Exception as error:
         outcome.status, outcome.cause = "failed", one_line(error)
 
@@ -83,6 +65,9 @@ class _Check:
 
     def run(self) -> None:
         """The estimate of what fits the GPU can be wrong, so a configuration may give way."""
+        if self._subject.aot:
+            return self._run_built(self._subject.aot)
+
         for schedule in self._probe.schedules[:-1]:
             with contextlib.suppress(*UNUSABLE):
                 return self._run_at(schedule)
@@ -109,18 +94,44 @@ class _Check:
             }
             outcome.status = "compiled"
 
-        is_varied = (
-            self._cell.shape in (LAUNCHED, "ragged", "aligned") and self._cell.layout != LAUNCHED
+        self._reject_if_uninterpretable(schedule)
+
+        binds = [functools.partial(Probe.bound, schedule=schedule, recurs=r) for r in (False, True)]
+        # The interpreter neither reorders nor fuses.
+        self._compare(schedule, binds[: len(distinct)], is_exact=not has_gpu())
+        outcome.status = "passed"
+
+    def _run_built(self, built: Built) -> None:
+        probe, outcome, schedule = self._probe, self._outcome, self._probe.schedules[0]
+
+        try:
+            chosen = built.chosen(probe)
+        except OverflowError as error:
+            raise UnfitError("the library refuses so large a call") from error
+
+        outcome.status = "compiled" if built.is_compiled else "generated"
+        outcome.variant_name = chosen.program.name if chosen else "empty"
+        outcome.code = {self._source(chosen): ""} if chosen else {}
+        self._reject_missing_tiles(probe.stock(schedule))
+        self._reject_if_uninterpretable(schedule)
+
+        if built.obstacle:
+            raise StopError(outcome.status, built.obstacle)
+
+        self._compare(
+            schedule, [built.bind], is_exact=not (has_gpu() or built.blueprint.may_regroup)
         )
+        outcome.status, outcome.cause = (
+            ("passed", None) if has_gpu() else ("interpreted", _NO_LIBRARY)
+        )
+
+    def _reject_if_uninterpretable(self, schedule: Schedule) -> None:
+        cell = self._cell
+        is_varied = cell.shape in (LAUNCHED, "ragged", "aligned") and cell.layout != LAUNCHED
         budget = _MAX_VARIED_SECONDS if is_varied else interpreter.MAX_SECONDS
 
-        if obstacle := interpreter.obstacle(probe, probe.stock(schedule), budget):
-            raise _StopError(outcome.status, obstacle)
-
-        for recurs in (False, True)[: len(distinct)]:
-            self._compare(schedule, recurs)
-
-        outcome.status = "passed"
+        if obstacle := interpreter.obstacle(self._probe, self._probe.stock(schedule), budget):
+            raise StopError(self._outcome.status, obstacle)
 
     def _source(self, bound: Bound) -> str:
         return bound.program.listing or self._probe.handle.stock.text
@@ -141,7 +152,7 @@ class _Check:
         if compiler.compile(self._probe, self._probe.stock(schedule)).error:
             raise self._rejection("does not compile", assembly.error)
 
-        raise _StopError("failed", f"the variant does not compile ({assembly.error})")
+        raise StopError("failed", f"the variant does not compile ({assembly.error})")
 
     @contextlib.contextmanager
     def _blaming(self, problem: str, with_stock: Callable[[], Any]) -> Iterator[None]:
@@ -159,99 +170,26 @@ class _Check:
             except Exception:
                 raise self._rejection(problem, one_line(error)) from None
 
-            raise _StopError("failed", f"the variant {problem} ({one_line(error)})") from None
+            raise StopError("failed", f"the variant {problem} ({one_line(error)})") from None
 
-    def _rejection(self, problem: str, error: str) -> _StopError:
+    def _rejection(self, problem: str, error: str) -> StopError:
         cause = f"the kernel {problem}, with stock too ({error})"
 
         if problem == _DOES_NOT_RUN and not has_gpu():
-            return _StopError(self._outcome.status, f"the interpreter cannot run it ({error})")
+            return StopError(self._outcome.status, f"the interpreter cannot run it ({error})")
 
-        return _StopError("failed" if self._cell.is_required else "skipped", cause)
+        return StopError("failed" if self._cell.is_required else "skipped", cause)
 
-    def _compare(self, schedule: Schedule, recurs: bool) -> None:
-        subject, probe = self._subject, self._probe
+    def _compare(self, schedule: Schedule, binds: Sequence[Bind], is_exact: bool) -> None:
+        """:param binds: What a first call runs, and what a recurring one does if that differs."""
+        stock, doubts = functools.partial(Probe.stock, schedule=schedule), []
+        judge = Judge(self._cell, self._subject, self._probe, self._outcome)
 
-        def with_stock() -> Replay:
-            return Replay(subject, lambda probe: probe.stock(schedule))
+        for bind in binds:
+            with self._blaming(_DOES_NOT_RUN, lambda: Replay(self._subject, stock)):
+                ours = Replay(self._subject, bind)
 
-        with self._blaming(_DOES_NOT_RUN, with_stock):
-            ours = Replay(subject, lambda probe: probe.bound(schedule, recurs))
+            doubts.append(judge.doubt(ours, stock, binds[0], is_exact))
 
-        try:
-            stock = with_stock()
-        except UNUSABLE:
-            raise
-        except Exception as error:
-            raise _StopError("ran", f"stock fails on this call ({one_line(error)})") from None
-
-        dtypes = [value.dtype for value in subject.args if holds_data(value)]
-        has_products = probe.kernel is None or "dot" in probe.kernel.flow.names
-        tolerance = tolerance_for(dtypes, has_products and has_gpu())
-        # The interpreter neither reorders nor fuses.
-        exact = tolerance * has_gpu()
-
-        if difference := self._difference(ours, stock.outputs, exact, "stock"):
-            if self._difference(with_stock(), stock.outputs, exact):
-                raise _StopError("ran", "stock's own result changes from run to run")
-
-            raise _StopError("failed", "the variant differs from stock", difference)
-
-        if subject.reference is not None:
-            expected = subject.reference(*(input.double() for input in subject.inputs))
-            outputs = dict.fromkeys(ours.outputs, expected)
-
-            if difference := self._difference(ours, outputs, tolerance, "pytorch"):
-                raise _StopError("failed", "the result differs from PyTorch's", difference)
-        elif self._cell.layout not in (LAUNCHED, "contiguous") and not self._draws_at_random():
-            plain = Replay(contiguous_twin(subject), lambda probe: probe.bound(schedule))
-
-            if difference := self._difference(ours, plain.outputs, tolerance):
-                cause = "the result depends on the layout"
-
-                raise _StopError("failed", cause, f"{difference} differ from a contiguous call's")
-
-        results = [tensor for tensor in ours.outputs.values() if tensor.numel()]
-        says_nothing = bool(results) and not any(t.double().isfinite().any() for t in results)
-        # The script's own call may rightly reach past a view, through a raw pointer.
-        baseline = stock if self._cell.layout == LAUNCHED else Replay(subject, None)
-
-        for (name, around), untouched in zip(
-            ours.surroundings().items(), baseline.surroundings().values()
-        ):
-            if not torch.equal(around, untouched):
-                raise _StopError("failed", "it writes outside its outputs", f"in or by `{name}`")
-
-        if says_nothing:
-            raise _StopError("ran", "no element of the result is finite")
-
-    def _difference(
-        self,
-        result: Replay,
-        expected: Mapping[str, torch.Tensor],
-        tolerance: float,
-        against: str | None = None,
-    ) -> str | None:
-        """:param against: The name under which to keep the worst errors."""
-        found = {n: distance(t, expected[n], tolerance) for n, t in result.outputs.items()}
-
-        if against is not None:
-            kept = self._outcome.errors.setdefault(against, {"mere": 0.0, "mare": 0.0})
-
-            for key in kept:
-                kept[key] = max([kept[key], *(getattr(each, key) for each in found.values())])
-
-        wrong = (
-            f"{each.wrong} of {expected[name].numel()} elements of `{name}`"
-            for name, each in found.items()
-            if each.wrong
-        )
-
-        return next(wrong, None)
-
-    def _draws_at_random(self) -> bool:
-        """Random numbers follow memory offsets, so they rightly change with the layout."""
-        stock = self._probe.handle.stock
-        sources = [stock.text, *(inspect.getsource(h.fn) for h in stock.helpers.values())]
-
-        return any(re.search(r"\b(rand\w*|philox)\(", source) for source in sources)
+        if any(doubts):
+            raise StopError("ran", next(filter(None, doubts)))

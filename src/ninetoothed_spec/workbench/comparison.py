@@ -41,18 +41,31 @@ def distance(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> 
     """An error counts against the element plus a typical one, since sums cancel."""
     ours, theirs = actual.double(), expected.double()
     is_finite = ours.isfinite() & theirs.isfinite()
-    sizes = theirs[is_finite].abs()
-    errors = (ours - theirs)[is_finite].abs() / (sizes + _FLOOR)
-
-    if actual.is_floating_point():
-        typical = max(_typical(sizes[sizes > 0]), torch.finfo(actual.dtype).smallest_normal)
-        close = torch.isclose(ours, theirs, tolerance, tolerance * typical, equal_nan=True)
-    else:
-        close = actual == expected
-
+    errors = (ours - theirs)[is_finite].abs() / (theirs[is_finite].abs() + _FLOOR)
     mere, mare = (float(errors.mean()), float(errors.max())) if len(errors) else (0.0, 0.0)
 
-    return Distance(mere, mare, int(close.logical_not().sum()))
+    return Distance(mere, mare, int(_is_wrong(actual, expected, tolerance).sum()))
+
+
+def worst_element(
+    actual: torch.Tensor, expected: torch.Tensor, tolerance: float
+) -> tuple[int, ...]:
+    """The index of the wrong element that is furthest off."""
+    gaps = (actual.double() - expected.double()).abs().nan_to_num(torch.inf, torch.inf)
+    place = torch.where(_is_wrong(actual, expected, tolerance), gaps, -1).argmax()
+
+    return tuple(map(int, torch.unravel_index(place, actual.shape)))
+
+
+def _is_wrong(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> torch.Tensor:
+    if not actual.is_floating_point():
+        return actual != expected
+
+    ours, theirs = actual.double(), expected.double()
+    sizes = theirs[ours.isfinite() & theirs.isfinite()].abs()
+    typical = max(_typical(sizes[sizes > 0]), torch.finfo(actual.dtype).smallest_normal)
+
+    return ~torch.isclose(ours, theirs, tolerance, tolerance * typical, equal_nan=True)
 
 
 def _typical(sizes: torch.Tensor) -> float:

@@ -12,6 +12,8 @@ from ninetoothed_spec.workbench.errors import CommandError, one_line
 
 KEY = ("kernel", "launch", "shape", "dtype", "layout")
 
+_PASSING = ("passed", "interpreted")
+
 _Statuses = dict[tuple[Any, ...], str]
 
 
@@ -46,9 +48,9 @@ def changes(old: _Statuses, rows: Iterable[Mapping[str, Any]]) -> dict[str, list
 
         if status == "failed" and was != "failed":
             found["newly_failing"].append(change)
-        elif status == "passed" and was not in ("passed", "absent"):
+        elif status in _PASSING and was not in (*_PASSING, "absent"):
             found["newly_passing"].append(change)
-        elif was == "passed" and status != "passed":
+        elif was in _PASSING and status not in _PASSING:
             found["no_longer_compared"].append(change)
 
     return found

@@ -21,6 +21,8 @@ from ninetoothed_spec.workbench.notation import (
     dtype_text,
     shape_text,
 )
+from ninetoothed_spec.workbench.reference.function import Reference
+from ninetoothed_spec.workbench.resizing import changes_sizes
 from ninetoothed_spec.workbench.subject import Subject, UnfitError
 from ninetoothed_spec.workbench.variation import main_dtype, varied
 
@@ -46,6 +48,8 @@ class Cell:
     """:param launch: The script's call that the cell is derived from.
     :param build: Makes the call, or raises ``UnfitError``.
     :param is_required: Whether it is a failure if stock rejects the call too.
+    :param reference: The user's function for the outputs.
+    :param aot: The name of the AOT kernel, or of the configuration of a ``build``.
     """
 
     kernel: str
@@ -55,26 +59,35 @@ class Cell:
     layout: str
     build: Callable[[], Subject]
     is_required: bool
+    reference: Reference | None = None
+    aot: str | None = None
 
 
-def cells_of_script(subjects: Iterable[Subject], axes: Axes) -> Iterator[Cell]:
+def cells_of_script(
+    launches: Iterable[tuple[Subject, Reference | None]], axes: Axes
+) -> Iterator[Cell]:
     seen: collections.Counter[tuple[str, str]] = collections.Counter()
 
-    for subject in subjects:
+    for subject, reference in launches:
         # A seed or a step count must not keep a cell from matching that of another run.
         launch = subject.describe(shows_scalars=False)
+        launch += f"; AOT {subject.aot.blueprint.name}" if subject.aot else ""
         seen[subject.name, launch] += 1
         count = seen[subject.name, launch]
 
-        yield from _cells_of_launch(subject, launch + f" #{count}" * (count > 1), axes)
+        yield from _cells_of_launch(subject, launch + f" #{count}" * (count > 1), axes, reference)
 
 
-def _cells_of_launch(subject: Subject, launch: str, axes: Axes) -> Iterator[Cell]:
+def _cells_of_launch(
+    subject: Subject, launch: str, axes: Axes, reference: Reference | None
+) -> Iterator[Cell]:
     """The call itself, on the script's own values, and then its variations."""
     own = main_dtype(subject)
     asked = [d for d in axes.dtypes if own.is_floating_point or "float" not in d]
-    dtypes = asked or [dtype_text(own), *_FLOATS * own.is_floating_point]
-    grid = Axes(axes.shapes or _SHAPES, dtypes, axes.layouts or (LAUNCHED, *LAYOUTS))
+    dtypes = asked or [dtype_text(own), *_FLOATS * (own.is_floating_point and not subject.aot)]
+    shapes = axes.shapes or _default_shapes(subject)
+    aot = subject.aot.blueprint.name if subject.aot else None
+    grid = Axes(shapes, dtypes, axes.layouts or (LAUNCHED, *LAYOUTS))
 
     for shape, dtype, layout in grid.points():
         if layout != LAUNCHED or (shape, dtype) == (LAUNCHED, dtype_text(own)):
@@ -82,7 +95,16 @@ def _cells_of_launch(subject: Subject, launch: str, axes: Axes) -> Iterator[Cell
             is_required = layout == LAUNCHED or (bool(asked) and dtype != dtype_text(own))
             label = shape if isinstance(shape, str) else shape_text(shape)
 
-            yield Cell(subject.name, launch, label, dtype, layout, build, is_required)
+            yield Cell(
+                subject.name, launch, label, dtype, layout, build, is_required, reference, aot
+            )
+
+
+def _default_shapes(subject: Subject) -> list[str]:
+    """An AOT kernel is shipped with variants for aligned and for large calls."""
+    more = ["aligned", *["large"] * has_gpu()] if subject.aot else []
+
+    return [*_SHAPES, *(shape for shape in more if changes_sizes(subject, shape))]
 
 
 def cells_of_operator(name: str, axes: Axes) -> Iterator[Cell]:
@@ -105,6 +127,9 @@ def _derived(subject: Subject, shape: Shape | str, dtype: torch.dtype, layout: s
             raise UnfitError(
                 f"`{argument.name}` is no jagged tensor of PyTorch's, so it has no copy"
             )
+
+    if subject.aot and dtype is not main_dtype(subject):
+        raise UnfitError(f"the kernel was built for {dtype_text(main_dtype(subject))}")
 
     return subject if layout == LAUNCHED else varied(subject, shape, dtype, layout)
 

@@ -11,7 +11,7 @@ Shape = tuple[int, ...]
 LAUNCHED = "launched"
 """As the script passed it."""
 
-SHAPE_WORDS = (LAUNCHED, "ragged", "small", "aligned")
+SHAPE_WORDS = (LAUNCHED, "ragged", "small", "aligned", "large")
 
 LAYOUTS = ("contiguous", "transposed", "sliced", "offset", "expanded")
 

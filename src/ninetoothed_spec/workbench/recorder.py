@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
+import sys
 from collections.abc import Hashable, Iterator
 from typing import Any
 from unittest import mock
@@ -13,6 +15,7 @@ from triton.runtime.errors import InterpreterError
 
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.runtime.handle import Handle
+from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import layout_of
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.stock.lifetime import is_capturing
@@ -25,15 +28,17 @@ from ninetoothed_spec.workbench.tensors import copies
 class Recorder:
     """:param wanted: Text that a kernel's name must contain.
     :param limit: Layouts to keep for each kernel.
+    :ivar script_globals: Those of the script, once it has used a kernel.
     """
 
     def __init__(self, wanted: str, limit: int) -> None:
         self._wanted = wanted
         self._limit = limit
-        self._kept: dict[str, dict[Hashable, Subject]] = collections.defaultdict(dict)
+        self._kept: dict[Hashable, dict[Hashable, Subject]] = collections.defaultdict(dict)
         self._notes: dict[str, None] = {}
         self._schedules: dict[Hashable, Schedule] = {}
         self.names: dict[str, None] = {}
+        self.script_globals: dict[str, Any] = {}
 
     @property
     def subjects(self) -> list[Subject]:
@@ -49,15 +54,19 @@ class Recorder:
 
         def record_and_launch(handle: Handle, args: tuple[Any, ...], kwargs: Any) -> None:
             try:
-                hash(layout := layout_of(handle.runner.binder.bind(args, kwargs)))
+                hash(layout := layout_of(given := handle.runner.binder.bind(args, kwargs)))
             except Exception:
                 # The launch itself says what is wrong with the call, or hands it to stock.
                 return launch(handle, args, kwargs)
 
-            self._record(handle, layout, args, kwargs)
+            name = _name_of(handle)
+            self._record(
+                handle.runner.identity.token, layout, Subject(name, handle, given.arguments)
+            )
 
             if handle.stock.is_interpreted:
-                self._interpret(Probe(handle, args, kwargs), layout)
+                probe = Probe(handle, args, kwargs)
+                self._interpret(name, probe, self._likely(probe, layout))
             else:
                 launch(handle, args, kwargs)
 
@@ -70,30 +79,38 @@ class Recorder:
         with mock.patch.multiple(Handle, launch=record_and_launch, __call__=call_through_launch):
             yield
 
-    def _record(
-        self, handle: Handle, layout: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
-        self.names[name := _name_of(handle)] = None
+    def _wants(self, name: str) -> bool:
+        return self._wanted in name
 
-        if self._wanted not in name:
+    def _note(self, text: str) -> None:
+        self._notes[text] = None
+
+    def _record(self, kernel: Hashable, layout: Hashable, live: Subject) -> None:
+        """:param live: With the script's own tensors."""
+        self.names[live.name] = None
+        self.script_globals = vars(sys.modules["__main__"])
+
+        if not self._wants(live.name):
             return
 
-        layouts = self._kept[handle.runner.identity.token]
+        layouts = self._kept[kernel]
 
         if layout in layouts:
             layouts[layout].calls = (layouts[layout].calls or 0) + 1
         elif len(layouts) >= self._limit:
-            self._notes[f"`{name}` has over {self._limit} layouts; --limit takes more."] = None
+            self._note(f"`{live.name}` has over {self._limit} layouts; --limit takes more.")
         elif not is_capturing():
-            arguments = copies(handle.runner.check(args, kwargs).arguments)
-            layouts[layout] = Subject(name, handle, arguments, calls=1)
+            arguments = copies(live.probe().call.arguments)
+            layouts[layout] = dataclasses.replace(live, args=arguments, calls=1)
 
-    def _interpret(self, probe: Probe, layout: Hashable) -> None:
+    def _likely(self, probe: Probe, layout: Hashable) -> Bound:
         """At a likely configuration: the first one has many times as many programs."""
         key = (probe.handle, layout)
         self._schedules[key] = self._schedules.get(key) or probe.schedules[0]
-        bound = probe.bound(self._schedules[key])
 
+        return probe.bound(self._schedules[key])
+
+    def _interpret(self, name: str, probe: Probe, bound: Bound) -> None:
         obstacle = interpreter.obstacle(probe, bound, interpreter.MAX_SECONDS)
 
         try:
@@ -105,8 +122,7 @@ class Recorder:
 
             obstacle = f"the interpreter cannot run it ({one_line(error)})"
 
-        name = _name_of(probe.handle)
-        self._notes[f"The script got no result from `{name}`, since {obstacle}."] = None
+        self._note(f"The script got no result from `{name}`, since {obstacle}.")
 
 
 def _name_of(handle: Handle) -> str:

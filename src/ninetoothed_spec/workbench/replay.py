@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
+from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.memory import bytes_around, distinct_elements
-from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.workbench.document import has_gpu
 from ninetoothed_spec.workbench.subject import Subject
 from ninetoothed_spec.workbench.tensors import copies
 
 
+class Runnable(Protocol):
+    def run(self, call: Call) -> None: ...
+
+
+Bind = Callable[[Probe], Runnable]
+
+
 class Replay:
     """Copies of a call's tensors, after a run of ``bind`` if there is one."""
 
-    def __init__(self, subject: Subject, bind: Callable[[Probe], Bound] | None) -> None:
+    def __init__(self, subject: Subject, bind: Bind | None) -> None:
         args = copies(subject.args if has_gpu() else map(_off_meta, subject.args))
         self._probe = probe = dataclasses.replace(subject, args=args).probe()
         self.outputs = probe.tensors(probe.effects.writes)

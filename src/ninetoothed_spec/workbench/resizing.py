@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from ninetoothed_spec.compiler.workload import LARGE_CALL
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.workbench import jagged
 from ninetoothed_spec.workbench.notation import LAUNCHED, Shape, shape_text
 from ninetoothed_spec.workbench.subject import Subject, UnfitError
+from ninetoothed_spec.workbench.tensors import holds_data
 
 # For the largest size, the next one, and so on. Stock is slow on the interpreter.
 _SMALL_SIZES = (67, 7, 3, 2)
@@ -29,7 +32,7 @@ class Resizer:
 
     def __init__(self, subject: Subject, tensors: Sequence[Any], shape: Shape | str) -> None:
         shapes = list(map(jagged.padded_shape, tensors))
-        fixed = {0, 1} | _fixed_sizes(subject)
+        fixed = _fixed_sizes(subject)
         self._shape = shape
         self._first = shapes[0] if shapes else ()
         self._sizes = _new_sizes(shapes, fixed, shape)
@@ -76,6 +79,12 @@ class Resizer:
         return tuple(self._sizes.get(size, size) for size in sizes)
 
 
+def changes_sizes(subject: Subject, shape: str) -> bool:
+    shapes = [jagged.padded_shape(value) for value in subject.args if holds_data(value)]
+
+    return any(old != new for old, new in _new_sizes(shapes, _fixed_sizes(subject), shape).items())
+
+
 def _new_sizes(shapes: Sequence[Shape], fixed: set[int], shape: Shape | str) -> dict[int, int]:
     free = sorted({size for sizes in shapes for size in sizes} - fixed, reverse=True)
 
@@ -87,11 +96,12 @@ def _new_sizes(shapes: Sequence[Shape], fixed: set[int], shape: Shape | str) -> 
 
         return {size: min(size, target) for size, target in zip(free, targets)}
 
-    if shape == "aligned":
+    if shape in ("aligned", "large"):
         innermost = {sizes[-1] for sizes in shapes if sizes}
         grown = (size for size in free if size in innermost or size >= _SHORTEST_ALIGNED)
+        aligned = {size: size + -size % _ALIGNED_MULTIPLE for size in grown}
 
-        return {size: size + -size % _ALIGNED_MULTIPLE for size in grown}
+        return aligned if shape == "aligned" else _enlarged(shapes, aligned)
 
     if isinstance(shape, str):
         return {}
@@ -104,13 +114,23 @@ def _new_sizes(shapes: Sequence[Shape], fixed: set[int], shape: Shape | str) -> 
     return dict(zip(first, shape))
 
 
+def _enlarged(shapes: Sequence[Shape], sizes: dict[int, int]) -> dict[int, int]:
+    """Doubles ``sizes`` until the call is a large one."""
+    growing = [shape for shape in shapes if 0 not in shape and sizes.keys() & shape]
+
+    while growing and all(math.prod(sizes.get(n, n) for n in s) < LARGE_CALL for s in growing):
+        sizes = {old: 2 * new for old, new in sizes.items()}
+
+    return sizes
+
+
 def _fixed_sizes(subject: Subject) -> set[int]:
     """Those that are integers or ``constexpr`` in the kernel, where tiles may depend on them."""
     signature, values = subject.handle.signature, subject.probe().call.values
     declared = (size for argument in signature.arguments.values() for size in argument.sizes)
     pairs = zip(signature.parameters.values(), values.values())
 
-    return {int(size) for size in declared if size.isdigit()} | {
+    return {0, 1, *(int(size) for size in declared if size.isdigit())} | {
         value
         for parameter, value in pairs
         if parameter.role is Role.SIZE and parameter.is_constexpr

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -13,6 +13,9 @@ from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
 from ninetoothed_spec.workbench.jagged import is_jagged, padded_shape, values_of
 from ninetoothed_spec.workbench.notation import dtype_text, shape_text
+
+if TYPE_CHECKING:
+    from ninetoothed_spec.workbench.aot.built import Built
 
 
 class UnfitError(Exception):
@@ -24,6 +27,7 @@ class Subject:
     """:param args: All of the call's arguments, keywords too, in order.
     :param calls: How often a script made this launch. ``None`` for an operator.
     :param reference: For an operator, PyTorch's function of ``inputs``.
+    :param aot: For a call of an AOT kernel, that kernel. ``handle`` is then its JIT twin.
     """
 
     name: str
@@ -32,6 +36,7 @@ class Subject:
     calls: int | None = None
     reference: Callable[..., torch.Tensor] | None = None
     inputs: tuple[torch.Tensor, ...] = ()
+    aot: Built | None = None
 
     def probe(self) -> Probe:
         return Probe(self.handle, self.args, {})

@@ -36,8 +36,10 @@ def varied(subject: Subject, shape: Shape | str, dtype: torch.dtype, layout: str
     resizer = Resizer(subject, list(tensors.values()), shape)
     has_raw_pointers = handles_pointers(probe)
 
-    if has_raw_pointers and shape == "small":
-        raise UnfitError("the kernel handles pointers itself, so smaller sizes may be unsafe")
+    if has_raw_pointers and shape in ("small", "aligned", "large"):
+        raise UnfitError(
+            "the kernel handles pointers itself, so very different sizes may be unsafe"
+        )
 
     torch.manual_seed(0)
     made: dict[str, torch.Tensor] = {}

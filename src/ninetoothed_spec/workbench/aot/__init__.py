@@ -1,0 +1,1 @@
+"""How ``verify`` reaches the kernels that a script builds ahead of time."""

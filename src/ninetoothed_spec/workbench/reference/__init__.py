@@ -1,0 +1,1 @@
+"""``verify --reference``: the user's own function of a kernel's inputs."""
