@@ -69,8 +69,8 @@ def of_options(options: argparse.Namespace, device: str) -> Targets:
     return of_script(options)
 
 
-def of_script(options: argparse.Namespace) -> Targets:
-    recorder = Recorder(options.kernel, options.limit)
+def of_script(options: argparse.Namespace, recorder: Recorder | None = None) -> Targets:
+    recorder = recorder or Recorder(options.kernel, options.limit)
 
     with recorder.recording(), stdout_to_stderr():
         _, how = run_script(options.script, options.arguments)
@@ -98,6 +98,9 @@ def _giving(subject: Subject) -> Callable[[], Subject]:
 
 
 def _why_none(options: argparse.Namespace, recorder: Recorder) -> str:
+    if any(options.kernel in name for name in recorder.names):
+        return f"{options.script} made no call that can be replayed."
+
     if recorder.names:
         return (
             f"No kernel has {options.kernel!r} in its name. "
@@ -106,7 +109,7 @@ def _why_none(options: argparse.Namespace, recorder: Recorder) -> str:
 
     return (
         f"{options.script} launched no NineToothed JIT kernel. If it only defines one, add a "
-        "call. AOT kernels and plain Triton kernels are not covered."
+        "call. Only `verify` covers AOT kernels, and no command covers plain Triton kernels."
     )
 
 
