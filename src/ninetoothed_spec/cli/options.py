@@ -7,6 +7,7 @@ import pathlib
 import sys
 from collections.abc import Sequence
 
+from ninetoothed_spec.findings.finding import Acceptance, Kind
 from ninetoothed_spec.workbench import notation
 
 _COMMANDS = {
@@ -55,6 +56,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             "--accept",
             action="append",
             default=[],
+            type=_acceptance,
             metavar="FINDING",
             help="a finding that is intended, as KIND, KIND:ARGUMENT or KIND:ARGUMENT:KERNEL",
         )
@@ -126,6 +128,15 @@ def _add_subjects(command: argparse.ArgumentParser, is_matrix: bool) -> None:
     command.add_argument(
         "--limit", type=_positive, default=8, metavar="N", help="layouts a kernel (default: 8)"
     )
+
+
+def _acceptance(text: str) -> Acceptance:
+    kind, *names = text.split(":", 2)
+
+    if kind not in (kinds := [each.value for each in Kind]):
+        raise argparse.ArgumentTypeError(f"{kind!r} is no kind of finding: {', '.join(kinds)}")
+
+    return Acceptance(Kind(kind), *names)
 
 
 def _positive(text: str) -> int:

@@ -16,13 +16,14 @@ from unittest import mock
 
 import torch
 
-from ninetoothed_spec.cli import output, targets, verify_script, verify_view
+from ninetoothed_spec.cli import findings, output, targets, verify_script, verify_view
 from ninetoothed_spec.workbench import examples, history, matrix
 from ninetoothed_spec.workbench.checks import check
 from ninetoothed_spec.workbench.compiler import Compiler
 from ninetoothed_spec.workbench.document import has_gpu, header
 from ninetoothed_spec.workbench.errors import CommandError
 from ninetoothed_spec.workbench.outcome import STATUSES, Outcome
+from ninetoothed_spec.workbench.review import THOROUGH
 
 
 def run(options: argparse.Namespace) -> int:
@@ -47,10 +48,16 @@ def run(options: argparse.Namespace) -> int:
         found, launches = verify_script.record(options)
         cells = list(matrix.cells_of_script(launches, axes))
 
+    subjects = [subject for subject, _ in launches]
+    reviews = [
+        findings.of_launch(subject, THOROUGH, options.accept)
+        for subject in output.tracked(subjects, "Reviewing", [each.name for each in subjects])
+    ]
+    mistakes = [finding for review in reviews for finding in review["findings"]]
     rows = _checked(cells, options)
     counts = collections.Counter(row["status"] for row in rows)
 
-    if counts["skipped"] == len(rows):
+    if counts["skipped"] == len(rows) and not mistakes:
         reason = rows[0]["cause"] if rows else "`launched` has only the script's shape and dtype"
 
         raise CommandError(f"Nothing could be checked: {reason}.")
@@ -60,11 +67,15 @@ def run(options: argparse.Namespace) -> int:
         "summary": {status: counts[status] for status in STATUSES},
         "changes": None if old is None else history.changes(old, rows),
         "unreached_variants": verify_script.unreached_variants(launches, rows),
+        "findings": mistakes,
+        "unreviewed": [gap for review in reviews for gap in review["unreviewed"]],
         "results": rows,
     }
     output.print_json(document) if options.json else verify_view.show(document)
 
-    return targets.status_after(found, counts["failed"] > 0)
+    has_failed = any(each["status"] == "failed" for each in (*rows, *mistakes))
+
+    return targets.status_after(found, has_failed)
 
 
 def _checked(cells: Sequence[matrix.Cell], options: argparse.Namespace) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ninetoothed_spec.cli import output
+from ninetoothed_spec.cli import findings_view, output
 
 _Row = dict[str, Any]
 
@@ -36,6 +36,8 @@ def show(document: dict[str, Any]) -> None:
     for (status, cause), cells in _grouped(unfinished, "status", "cause").items():
         _show_cause(console, status, cause, cells)
 
+    findings_view.show(console, document["findings"], document["unreviewed"])
+
     for change, cells in (document["changes"] or {}).items():
         console.print(f"\n{change.replace('_', ' ').capitalize()}: {len(cells)}", style="bold")
 
@@ -47,7 +49,10 @@ def show(document: dict[str, Any]) -> None:
     )
     versions = ", ".join(f"{name} {text}" for name, text in document["versions"].items() if text)
     place = document["hardware"]["gpu"] or "Triton's interpreter"
-    console.print(f"\n{counts} on {place} ({versions}).")
+    console.print(f"\n{counts or 'No cell'} on {place} ({versions}).")
+
+    if document["findings"]:
+        console.print(findings_view.counted(document["findings"]))
 
 
 def _grouped(rows: Iterable[_Row], *fields: str) -> dict[tuple[Any, ...], list[_Row]]:

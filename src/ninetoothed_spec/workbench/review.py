@@ -12,8 +12,8 @@ from ninetoothed_spec.findings.finding import Acceptance, Finding
 from ninetoothed_spec.findings.launch import Effort
 from ninetoothed_spec.findings.review import review, review_ragged
 from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.workbench.resizing import Resizer
 from ninetoothed_spec.workbench.subject import Subject
-from ninetoothed_spec.workbench.variation import _resizer as resizer
 
 
 class Depth(NamedTuple):
@@ -58,9 +58,9 @@ def _ragged(subject: Subject) -> Probe | None:
     if any(tensor.is_nested for tensor in tensors):
         return None
 
-    resize = resizer(subject, tensors, "ragged")
+    resizer = Resizer(subject, tensors, "ragged")
     args = tuple(
-        torch.empty(resize(v.shape), dtype=v.dtype, device="meta")
+        torch.empty(resizer.shape(v), dtype=v.dtype, device="meta")
         if isinstance(v, torch.Tensor)
         else v
         for v in subject.args
