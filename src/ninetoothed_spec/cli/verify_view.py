@@ -10,11 +10,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ninetoothed_spec.cli import output
+from ninetoothed_spec.cli import findings_view, output
 
 _Row = dict[str, Any]
 
-_COLOURS = {"passed": "green", "failed": "bold red", "skipped": "dim"}
+_COLOURS = {"passed": "green", "interpreted": "green", "failed": "bold red", "skipped": "dim"}
+
+_JUDGES = {"reference": "the reference", "pytorch": "PyTorch", "stock": "stock"}
 
 
 def show(document: dict[str, Any]) -> None:
@@ -24,11 +26,17 @@ def show(document: dict[str, Any]) -> None:
         console.print(f"\n{kernel}({launch})" if launch else f"\n{kernel}", style="bold")
         console.print(_matrix(cells))
 
+    for name, variants in document["unreached_variants"].items():
+        if variants:
+            console.print(f"\nNo cell ran these variants of {name}: {', '.join(variants)}.")
+
     # Failures come last, where a reader of a log looks first.
     unfinished = sorted((r for r in rows if r["cause"]), key=lambda r: r["status"] == "failed")
 
     for (status, cause), cells in _grouped(unfinished, "status", "cause").items():
         _show_cause(console, status, cause, cells)
+
+    findings_view.show(console, document["findings"], document["unreviewed"])
 
     for change, cells in (document["changes"] or {}).items():
         console.print(f"\n{change.replace('_', ' ').capitalize()}: {len(cells)}", style="bold")
@@ -41,7 +49,10 @@ def show(document: dict[str, Any]) -> None:
     )
     versions = ", ".join(f"{name} {text}" for name, text in document["versions"].items() if text)
     place = document["hardware"]["gpu"] or "Triton's interpreter"
-    console.print(f"\n{counts} on {place} ({versions}).")
+    console.print(f"\n{counts or 'No cell'} on {place} ({versions}).")
+
+    if document["findings"]:
+        console.print(findings_view.counted(document["findings"]))
 
 
 def _grouped(rows: Iterable[_Row], *fields: str) -> dict[tuple[Any, ...], list[_Row]]:
@@ -61,8 +72,9 @@ def _matrix(cells: Sequence[_Row]) -> Table:
     """A line for each shape and layout, so that it fits 80 columns."""
     dtypes = [dtype for (dtype,) in _grouped(cells, "dtype")]
     against = "stock" if cells[0]["launch"] else "pytorch"
+    against = "reference" if any("reference" in cell["errors"] for cell in cells) else against
     table = Table("Shape", "Layout", *dtypes, box=None, padding=(0, 0, 0, 2))
-    table.caption = f"MERE/MARE against {'stock' if against == 'stock' else 'PyTorch'}"
+    table.caption = f"MERE/MARE against {_JUDGES[against]}"
     table.caption_justify = "right"
 
     for (shape, layout), line in _grouped(cells, "shape", "layout").items():
@@ -89,7 +101,8 @@ def _show_cause(console: Console, status: str, cause: str, cells: Sequence[_Row]
     console.print(f"\n{len(cells)} {status}: {cause}", style=_COLOURS.get(status), soft_wrap=True)
 
     if status != "failed":
-        console.print(f"  in {kernels}")
+        detail = f"; {_name(cells[0])}: {cells[0]['detail']}" if cells[0]["detail"] else ""
+        console.print(f"  in {kernels}{detail}", soft_wrap=True)
 
         return
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from ninetoothed_spec.arith.polynomial import ONE, Atom, Polynomial, Variable
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.ir.statements import Access
-from ninetoothed_spec.passes.lattice import ravel
-from ninetoothed_spec.passes.moves import ObstacleError, coordinates_of, slacks_of
-from ninetoothed_spec.passes.radices import below, radices_of
+from ninetoothed_spec.passes.obstacles import ObstacleError
+from ninetoothed_spec.passes.radices import below, radices_of, ravel
+from ninetoothed_spec.passes.sites import coordinates_of, slacks_of
 
 _Keys = set[tuple[int, Polynomial, Polynomial]]
 """``(dim, tile, size)`` where only the owner moves ``tile``, which is ``coordinate // size``."""
@@ -43,7 +43,9 @@ def require_owners(
             _determine(keys[pointer], owner, count, facts)
             and facts.require_own_addresses(store.argument)
         ):
-            raise ObstacleError(f"several may touch one element of `{store.argument}`")
+            raise ObstacleError(
+                f"several programs or steps may touch one element of `{store.argument}`"
+            )
 
         for other in (other for other in keys if other != pointer):
             if _determine(keys[pointer] & keys[other], owner, count, facts):
@@ -60,7 +62,7 @@ def require_untouched(some: Iterable[Access], accesses: Sequence[Access], facts:
 
         for other in (other for other in others if one.is_store or other.is_store):
             if one.pointer == other.pointer:
-                raise ObstacleError(f"{one.description} must keep its place")
+                raise ObstacleError(f"{one.description} cannot move past another access to it")
 
             facts.require_apart(
                 min(one.pointer, other.pointer), max(one.pointer, other.pointer), None

@@ -12,7 +12,7 @@ Shape = tuple[int, ...]
 LAUNCHED = "launched"
 """As the script passed it."""
 
-SHAPE_WORDS = (LAUNCHED, "ragged", "small")
+SHAPE_WORDS = (LAUNCHED, "ragged", "small", "aligned", "large")
 
 LAYOUTS = ("contiguous", "transposed", "sliced", "offset", "expanded")
 
