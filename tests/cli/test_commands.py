@@ -3,9 +3,11 @@
 import argparse
 import contextlib
 import os
+import py_compile
 import shlex
 import subprocess
 import sys
+import zipapp
 
 import pytest
 from command_support import DOUBLE
@@ -248,3 +250,12 @@ def test_the_demo_checks_results_and_shows_both_sources(terminal):
 
     assert status == 0 and output.count("matches PyTorch") == 3 and "42 → 0" in output
     assert "triton.language.store" in output and "offsets = pid *" in output
+
+
+def test_a_script_may_be_bytecode_or_a_zip_file(terminal, tmp_path):
+    (tmp_path / "app").mkdir()
+    (source := tmp_path / "app" / "__main__.py").write_text("raise SystemExit(7)")
+    py_compile.compile(source, tmp_path / "app.pyc")
+    zipapp.create_archive(tmp_path / "app")
+
+    assert [terminal("run", name).status for name in ("app.pyc", "app.pyz")] == [7, 7]

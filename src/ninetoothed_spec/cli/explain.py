@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 from typing import Any
 
-from ninetoothed_spec.cli import explain_view, output, targets
+from ninetoothed_spec.cli import explain_view, findings, output, targets
 from ninetoothed_spec.compiler.build import sources_by_pass
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.report import report_of
@@ -15,6 +15,7 @@ from ninetoothed_spec.workbench import ptx, work
 from ninetoothed_spec.workbench.advice import advise
 from ninetoothed_spec.workbench.compiler import Compiler
 from ninetoothed_spec.workbench.document import header
+from ninetoothed_spec.workbench.review import QUICK
 from ninetoothed_spec.workbench.subject import Subject
 
 
@@ -71,6 +72,7 @@ def _explained(subject: Subject, compiler: Compiler, options: argparse.Namespace
         "submitted_counts": dict(measure(report.source)),
         "remarks": [dataclasses.asdict(remark) for remark in report.remarks],
         "advice": advise(subject, compiler),
+        **findings.of_launch(subject, QUICK, options.accept),
         "source": report.source,
         "stock_path": subject.handle.stock.path,
         "ptx": summaries,

@@ -11,7 +11,7 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from ninetoothed_spec.cli import output
+from ninetoothed_spec.cli import findings_view, output
 from ninetoothed_spec.cli.overview import Column, Row, overview, shares
 from ninetoothed_spec.remarks import Remark
 
@@ -39,6 +39,10 @@ def show(rows: Sequence[Row], has_details: bool) -> None:
             _show_details(console, row)
     else:
         console.print("--details or --kernel TEXT shows the advice, the remarks and the source.")
+
+    # A wrong result matters more than any of the above, so it needs no request.
+    gaps = [gap for row in ranked for gap in row["unreviewed"] if has_details or len(rows) == 1]
+    findings_view.show(console, [finding for row in ranked for finding in row["findings"]], gaps)
 
 
 def _total_ms(row: Row) -> float:

@@ -14,13 +14,12 @@ from collections.abc import Sequence
 from typing import Any
 from unittest import mock
 
-import torch
-
 from ninetoothed_spec.cli import findings, output, targets, verify_script, verify_view
 from ninetoothed_spec.workbench import examples, history, matrix
+from ninetoothed_spec.workbench.capacity import is_gpu_lost
 from ninetoothed_spec.workbench.checks import check
 from ninetoothed_spec.workbench.compiler import Compiler
-from ninetoothed_spec.workbench.document import has_gpu, header
+from ninetoothed_spec.workbench.document import header
 from ninetoothed_spec.workbench.errors import CommandError
 from ninetoothed_spec.workbench.outcome import STATUSES, Outcome
 from ninetoothed_spec.workbench.review import THOROUGH
@@ -91,21 +90,11 @@ def _checked(cells: Sequence[matrix.Cell], options: argparse.Namespace) -> list[
                 outcome = Outcome(cause="an earlier cell left the GPU unusable")
             else:
                 outcome = check(cell, None if options.no_compile else compiler)
-                is_lost = outcome.status == "failed" and _is_gpu_lost()
+                is_lost = outcome.status == "failed" and is_gpu_lost()
 
             rows.append(_row(cell, outcome, options))
 
     return rows
-
-
-def _is_gpu_lost() -> bool:
-    with contextlib.suppress(RuntimeError):
-        if has_gpu():
-            torch.cuda.synchronize()
-
-        return False
-
-    return True
 
 
 def _row(cell: matrix.Cell, outcome: Outcome, options: argparse.Namespace) -> dict[str, Any]:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import pathlib
+import pkgutil
 import sys
 import traceback
 import types
+import zipfile
+import zipimport
 from collections.abc import Iterator, Sequence
+from typing import Any
 from unittest import mock
 
 import torch
@@ -42,8 +47,7 @@ def run_script(path: str, arguments: Sequence[str]) -> tuple[int, str | None]:
         ended_as_a_program(),
     ):
         try:
-            code = compile(pathlib.Path(path).read_bytes(), path, "exec", dont_inherit=True)
-            exec(code, vars(module))
+            exec(_code_of(path), vars(module))
         except SystemExit as stop:
             if isinstance(stop.code, int | None):
                 return stop.code or 0, f"exited with status {stop.code}" if stop.code else None
@@ -53,6 +57,20 @@ def run_script(path: str, arguments: Sequence[str]) -> tuple[int, str | None]:
             return 1, _reported(error, path)
 
     return 0, None
+
+
+def _code_of(path: str) -> Any:
+    """Like ``python``, it takes source, bytecode, or a zip file with a ``__main__.py``."""
+    if zipfile.is_zipfile(path):
+        sys.path.insert(0, path)
+
+        return zipimport.zipimporter(path).get_code("__main__")
+
+    content = pathlib.Path(path).read_bytes()
+
+    return pkgutil.read_code(io.BytesIO(content)) or compile(
+        content, path, "exec", dont_inherit=True
+    )
 
 
 @contextlib.contextmanager
