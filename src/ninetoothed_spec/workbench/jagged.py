@@ -37,9 +37,9 @@ def with_values(like: Any, values: torch.Tensor, offsets: torch.Tensor | None = 
     if not is_jagged(like):
         return values
 
-    rows = (like.offsets(), like.lengths()) if offsets is None else (offsets, None)
+    starts, lengths = (like.offsets(), like.lengths()) if offsets is None else (offsets, None)
 
-    return torch.nested.nested_tensor_from_jagged(values, *rows, jagged_dim(like))
+    return torch.nested.nested_tensor_from_jagged(values, starts, lengths, jagged_dim(like))
 
 
 def awkward_offsets(like: torch.Tensor, count: int, longest: int) -> torch.Tensor:

@@ -92,7 +92,7 @@ class Built:
         """The program that the dispatcher takes, unless the grid is empty."""
         program, _ = self.kernel.preview(probe.call.arguments)
 
-        return program and Bound(program, probe.call, probe.planner.loader)
+        return Bound(program, probe.call, probe.planner.loader) if program else None
 
     def bind(self, probe: Probe) -> Bound | LibraryCall:
         """The library on a GPU, and otherwise the program that it would run."""
