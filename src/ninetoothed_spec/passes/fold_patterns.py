@@ -18,7 +18,7 @@ from ninetoothed_spec.ir.operations import REDUCTIONS
 from ninetoothed_spec.passes.companions import position_of, rescaled_sum_of
 from ninetoothed_spec.passes.fold_checks import check_fold
 from ninetoothed_spec.passes.folds import Addend, Body, Fold, choice_of
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 
 _PAIRWISE = {"maximum": "max", "minimum": "min"}
 
@@ -30,7 +30,7 @@ def find_folds(body: Body) -> list[Fold]:
     known = [merge for fold in folds for merge in fold.merges]
 
     if merge := next((m for m in body.loop.merges if m not in known), None):
-        raise ObstacleError(f"`{merge.name}` is more than a sum, a maximum or a minimum")
+        raise ObstacleError(f"`{merge.name}` is not just a sum, a maximum or a minimum")
 
     rest = [v for v in body.chain if v not in found and v.kind is not Kind.CONTROL]
 

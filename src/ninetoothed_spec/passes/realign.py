@@ -25,8 +25,8 @@ from ninetoothed_spec.ir.statements import (
 )
 from ninetoothed_spec.passes.base import Options, Pass
 from ninetoothed_spec.passes.divisible import prune_masks
-from ninetoothed_spec.passes.loops import Span, simple_span, with_limits
-from ninetoothed_spec.passes.moves import offset_of
+from ninetoothed_spec.passes.sites import offset_of
+from ninetoothed_spec.passes.spans import Span, simple_span, with_limits
 from ninetoothed_spec.passes.substitution import is_normal, substituted
 from ninetoothed_spec.passes.vectors import by_alignment, scalar_accesses
 from ninetoothed_spec.remarks import Remark
@@ -96,7 +96,7 @@ def _realigned(position: int, kernel: Kernel, facts: Facts) -> Block | str:
     stores = [access for access in accesses if access.is_store]
 
     if any(isinstance(site, Test) for site in sites_of(body)):
-        return "it tests where its lanes are"
+        return "it has a condition on the positions of its lanes"
 
     if span is None or span.start or len(stores) != 1 or not all(map(is_normal, accesses)):
         return "it is not a plain loop with one store"

@@ -1,4 +1,4 @@
-"""Opens a reduction over a small window into a chain of loads, which leaves a lane-wise kernel."""
+"""Unrolls a reduction over a small window into single loads, so that the kernel is lane-wise."""
 
 from __future__ import annotations
 
@@ -41,8 +41,9 @@ from ninetoothed_spec.ir.statements import (
     map_expressions,
 )
 from ninetoothed_spec.passes.base import Options, Pass, per_variant
-from ninetoothed_spec.passes.moves import ObstacleError, lanes_of
-from ninetoothed_spec.passes.radices import step_of
+from ninetoothed_spec.passes.obstacles import ObstacleError
+from ninetoothed_spec.passes.samples import step_of
+from ninetoothed_spec.passes.sites import lanes_of
 from ninetoothed_spec.passes.window_counts import equal_counts, with_output_sizes
 from ninetoothed_spec.remarks import Remark
 
@@ -75,7 +76,10 @@ class Windows(Pass):
         if outcome is True:
             return [Opening(tuple(equal_counts(variant.received[self.name], call)))], ()
 
-        reason, needs = f"a window stays a tile, since {outcome}", "a reduction of a load alone"
+        reason, needs = (
+            f"a small reduction stays as written, since {outcome}",
+            "a reduction of a load alone",
+        )
 
         return (), [Remark(self.name, False, reason, needs)]
 
@@ -85,7 +89,9 @@ class Windows(Pass):
 
         kernel = with_output_sizes(kernel, opening.counts, facts)
 
-        return _opened(kernel, facts), [Remark(self.name, True, "a window is a chain of loads")]
+        return _opened(kernel, facts), [
+            Remark(self.name, True, "a small reduction becomes one load for each of its elements")
+        ]
 
 
 @per_variant
@@ -182,7 +188,7 @@ class _Window:
             raise ObstacleError(f"it has more than {MAX_WINDOW} lanes")
 
         if self._dtype not in REALS:
-            raise ObstacleError("its elements are not plainly floating-point")
+            raise ObstacleError("its elements are not known to be floating-point")
 
     def chain(self, total: str, item: str, statement: Statement) -> Iterator[Statement]:
         kind, tile = self._reduction.name, self._reduction.operand_nodes[0]

@@ -11,7 +11,7 @@ from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.predicates import Predicate, first_broken
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.passes.base import Options, per_variant
-from ninetoothed_spec.passes.moves import ObstacleError
+from ninetoothed_spec.passes.obstacles import ObstacleError
 from ninetoothed_spec.passes.products.form import product_loops
 from ninetoothed_spec.remarks import Remark
 
@@ -39,7 +39,7 @@ class Finding(Generic[_T]):
         """A string says what stands in the way."""
         broken = None if call.is_example else first_broken(self._guard, call.values)
 
-        return f"it is not so that {broken.text(self._spell)}" if broken else self._answer
+        return f"this call fails the check `{broken.text(self._spell)}`" if broken else self._answer
 
 
 def finder(
