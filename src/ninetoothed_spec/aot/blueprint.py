@@ -31,7 +31,8 @@ from ninetoothed_spec.stock.identity import identity_of
 
 TORCH_DTYPES = {
     **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
+    # The wider ones came with PyTorch 2.3.
+    **{f"u{n}": getattr(torch, f"uint{n}") for n in (8, 16, 32, 64) if hasattr(torch, f"uint{n}")},
     **{f"fp{bits}": getattr(torch, f"float{bits}") for bits in (16, 32, 64)},
     "bf16": torch.bfloat16,
     "fp8e4nv": torch.float8_e4m3fn,
