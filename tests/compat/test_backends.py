@@ -118,7 +118,7 @@ def recurrence(rows, square):
 halves = [torch.empty(count, 64, dtype=torch.float16) for count in (512, 64)]
 loop = ninetoothed_spec.make(steps, recurrence, tensors(2, 2), num_warps=4, num_stages=3)
 code = offline.compiled(loop, *halves).asm["ttgir"]
-found["order"] = re.findall(r"scf.for|barrier|tt.load|async_copy|tt.store", code)
+found["order"] = re.findall(r"(?:scf.|gpu.|ttg.|tt.|buffer_)(for|barrier|async_copy|load|store)", code)
 
 # Triton 3.1 aborts on the split loop of this product.
 with mock.patch.multiple(linear, BLOCK_SIZE_M=64, BLOCK_SIZE_N=64, BLOCK_SIZE_K=32):
@@ -182,7 +182,7 @@ def test_the_cache_is_saved_and_loaded(found):
 
 
 def test_no_load_runs_ahead_of_a_barrier_in_its_loop(found):
-    assert found["order"] == ["scf.for", "tt.load", "tt.load", "tt.store", "barrier"]
+    assert found["order"] == ["for", "load", "load", "store", "barrier"]
 
 
 def test_a_product_is_launched_even_if_the_compiler_crashes_on_its_variant(found):

@@ -118,6 +118,10 @@ def _softmax(input: torch.Tensor) -> torch.Tensor:
 
 
 def _rms_norm(input: torch.Tensor, weight: torch.Tensor, eps: float = 1e-5) -> torch.Tensor:
+    # It came with PyTorch 2.4.
+    if not hasattr(F, "rms_norm"):
+        return input * torch.rsqrt(input.square().mean(-1, keepdim=True) + eps) * weight
+
     return F.rms_norm(input, input.shape[-1:], weight, eps)
 
 
