@@ -118,7 +118,7 @@ def recurrence(rows, square):
 halves = [torch.empty(count, 64, dtype=torch.float16) for count in (512, 64)]
 loop = ninetoothed_spec.make(steps, recurrence, tensors(2, 2), num_warps=4, num_stages=3)
 code = offline.compiled(loop, *halves).asm["ttgir"]
-found["order"] = re.findall(r"(?:scf.|gpu.|ttg.|tt.|buffer_)(for|barrier|async_copy|load|store)", code)
+found["order"] = re.findall(r"(?:scf.|gpu.|ttg?.|buffer_)(for|barrier|async_copy|load|store)", code)
 
 # Triton 3.1 aborts on the split loop of this product.
 with mock.patch.multiple(linear, BLOCK_SIZE_M=64, BLOCK_SIZE_N=64, BLOCK_SIZE_K=32):
