@@ -8,7 +8,7 @@ from ninetoothed import Symbol, Tensor
 from support import DEVICE, SENTINEL, Pair, counting, flat, strided, tensor, tiled, whole
 
 from ninetoothed_spec import TilingHint
-from ninetoothed_spec.compat.dialect import STORES_ADD_AXES
+from ninetoothed_spec.compat.dialect import ACCESSES_ADD_AXES
 
 FILL = -5
 
@@ -135,7 +135,7 @@ def test_loop_variables_are_offset_and_rebound(application, inside):
     assert y.tolist() == [value + FILL for value in inside]
 
 
-@pytest.mark.skipif(not STORES_ADD_AXES, reason="this Triton refuses stock's kernel")
+@pytest.mark.skipif(not ACCESSES_ADD_AXES, reason="this Triton refuses stock's kernel")
 def test_the_mask_carries_the_shape_of_the_block():
     def arrangement(x, y):
         return x.unsqueeze(0).expand((4, -1)).tile((4, 2)), y.tile((1,))

@@ -94,6 +94,24 @@ def test_a_block_is_stored_to_pointers_that_gained_an_axis():
     assert {"sweep", "batch"} & {remark.pass_name for remark in report.remarks if remark.fired}
 
 
+def by_rows(ids, table, y):
+    table = table.tile((1, 4)).tile((-1, 1)).expand((y.shape[0], -1))
+    table.dtype = table.dtype.squeeze(1)
+
+    return ids.tile((1,)).unsqueeze(1), table, y.tile((1, 4))
+
+
+def gather(ids, table, y):
+    row = ids
+    y = table[row]
+
+
+def test_a_mask_that_is_left_with_only_an_index_from_data_has_enough_axes():
+    ids, y = tensor([2, 9, 0], dtype=torch.int64), strided((3, 4))
+
+    assert Pair(by_rows, gather, tensors(1, 2, 2, other=0))(ids, counting(3, 4), y).hit
+
+
 def branching(x, flag, y):
     if flag:
         y = x

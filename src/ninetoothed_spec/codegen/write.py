@@ -16,6 +16,7 @@ from ninetoothed_spec.codegen.boxes import through_descriptor
 from ninetoothed_spec.codegen.graph import Graph, Value
 from ninetoothed_spec.codegen.inputs import Boxes, Input, Inputs
 from ninetoothed_spec.codegen.turns import in_turns
+from ninetoothed_spec.compat import dialect
 from ninetoothed_spec.guards.width import Widths
 from ninetoothed_spec.ir.expr import (
     Binary,
@@ -301,6 +302,13 @@ class Writer:
             keywords["mask"] = mask = self._mask(access.terms)
             self._describe(mask, access.argument, "mask")
 
+            if not dialect.ACCESSES_ADD_AXES and self._may_lack_axes(access.terms, wanted or ()):
+                ones = shape_tuple((1,) * len(wanted or ()))
+                axes = arithmetic.call(
+                    "full", ones, ast.Constant(True), arithmetic.attribute("int1")
+                )
+                keywords["mask"] = ast.BinOp(mask, ast.BitAnd(), axes)
+
             if not access.is_store and getattr(operand, "value", ...) is not None:
                 keywords["other"] = operand
 
@@ -323,6 +331,15 @@ class Writer:
             users = self._users.setdefault(value, set())
             users.add(argument)
             value.label = role if len(users) > 1 else f"{argument}_{role}"
+
+    def _may_lack_axes(self, terms: tuple[Term, ...], shape: Shape) -> bool:
+        """Whether their mask may be a block of a lower rank. One from data may have any."""
+        rank = max(len(self._term_shape(term)) for term in terms)
+        sides = (
+            e for term in terms if not isinstance(term, Bound) for e in (term.left, term.right)
+        )
+
+        return rank < len(shape) and (rank > 0 or any(side.is_opaque for side in sides))
 
     def _term_shape(self, term: Term) -> Shape:
         if isinstance(term, Bound):

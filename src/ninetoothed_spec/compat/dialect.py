@@ -36,5 +36,5 @@ FLIP_MOVES_BITS = _HAS_SEMANTIC_CLASS or "idtype" in _locals_of(standard.flip)
 FLIPS_ANY_AXIS = _HAS_SEMANTIC_CLASS
 """Before 3.4, ``flip`` takes only the last."""
 
-STORES_ADD_AXES = hasattr(getattr(semantic, "TritonSemantic", None), "broadcast_tensors")
-"""Before 3.5, a block that is stored must have as many axes as its pointers."""
+ACCESSES_ADD_AXES = hasattr(getattr(semantic, "TritonSemantic", None), "broadcast_tensors")
+"""Before 3.5, a mask, and a block that is stored, must have as many axes as the pointers."""

@@ -285,7 +285,7 @@ def _write(kernel: Kernel, facts: Facts) -> tuple[Written, ...]:
     sizes = {} if facts.premises.hint is None else facts.sizes
     launches = [*kernel.earlier, kernel]
 
-    if facts.schedule.moves_rows and not dialect.STORES_ADD_AXES:
+    if facts.schedule.moves_rows and not dialect.ACCESSES_ADD_AXES:
         launches = list(map(with_full_stores, launches))
 
     return tuple(
