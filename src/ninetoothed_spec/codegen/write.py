@@ -301,9 +301,10 @@ class Writer:
         if access.terms:
             keywords["mask"] = mask = self._mask(access.terms)
             self._describe(mask, access.argument, "mask")
+            rank = len(wanted or shape or ())
 
-            if not dialect.ACCESSES_ADD_AXES and self._may_lack_axes(access.terms, wanted or ()):
-                ones = shape_tuple((1,) * len(wanted or ()))
+            if not dialect.ACCESSES_ADD_AXES and self._may_lack_axes(access.terms, rank):
+                ones = shape_tuple((1,) * rank)
                 axes = arithmetic.call(
                     "full", ones, ast.Constant(True), arithmetic.attribute("int1")
                 )
@@ -332,14 +333,14 @@ class Writer:
             users.add(argument)
             value.label = role if len(users) > 1 else f"{argument}_{role}"
 
-    def _may_lack_axes(self, terms: tuple[Term, ...], shape: Shape) -> bool:
+    def _may_lack_axes(self, terms: tuple[Term, ...], rank: int) -> bool:
         """Whether their mask may be a block of a lower rank. One from data may have any."""
-        rank = max(len(self._term_shape(term)) for term in terms)
+        own = max(len(self._term_shape(term)) for term in terms)
         sides = (
             e for term in terms if not isinstance(term, Bound) for e in (term.left, term.right)
         )
 
-        return rank < len(shape) and (rank > 0 or any(side.is_opaque for side in sides))
+        return own < rank and (own > 0 or any(side.is_opaque for side in sides))
 
     def _term_shape(self, term: Term) -> Shape:
         if isinstance(term, Bound):

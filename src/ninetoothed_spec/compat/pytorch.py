@@ -15,7 +15,7 @@ is_compiling: Callable[[], bool] = getattr(
 )
 
 
-def _nested_tensor() -> type | None:
+def _nested_tensor() -> Any:
     try:
         from torch.nested._internal.nested_tensor import NestedTensor
     except ImportError:
