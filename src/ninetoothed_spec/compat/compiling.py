@@ -16,7 +16,7 @@ from triton.runtime import errors
 from triton.runtime.jit import mangle_type
 
 from ninetoothed_spec.compat.driver import current_target
-from ninetoothed_spec.compat.features import PARALLEL_COMPILING
+from ninetoothed_spec.compat.features import PARALLEL_COMPILING, SCREENS_COMPILATIONS
 from ninetoothed_spec.compat.screening import screen
 from ninetoothed_spec.compat.settings import is_debugging
 
@@ -70,14 +70,14 @@ def source_of(
     return ASTSource(function, passed, {names[i]: v for i, v in constants.items()}, described)
 
 
-def compile_source(source: Any, target: Any, options: Mapping[str, Any], is_screened: bool) -> Any:
+def compile_source(source: Any, target: Any, options: Mapping[str, Any]) -> Any:
     """Any thread may call it."""
     compile = functools.partial(
         triton.compile, source, target, {**options, "debug": is_debugging()}
     )
 
     with _turn:
-        if is_screened:
+        if SCREENS_COMPILATIONS:
             screen(compile)
 
         return compile()

@@ -83,8 +83,8 @@ _RECENT_TORCH = (
     else f"it needs PyTorch 2.10, and this is {torch.__version__}"
 )
 
-SCREENS_PRODUCTS = _RECENT_TRITON is not None
-"""Whether a kernel with a ``dot`` is first compiled where the compiler may crash."""
+SCREENS_COMPILATIONS = _RECENT_TRITON is not None
+"""Whether a kernel is first compiled in a process that may crash."""
 
 C_LAUNCHER = Feature("C launcher", _RECENT_TRITON, _nvidia_gpu, "Triton launches each call.")
 

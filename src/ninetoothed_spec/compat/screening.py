@@ -1,13 +1,14 @@
 """Tries a compilation in a forked process first, where a crash of the compiler ends nothing.
 
-Triton 3.0 and 3.1 abort on sm_90 if one product feeds another and the two spread their warps
-differently, as the halves of a split loop may. The child's code stays in Triton's cache.
+Older Tritons crash on some rewritten kernels whose stock form they compile, such as a product with
+a split loop. The child's code stays in Triton's cache, so nothing is compiled twice.
 """
 
 from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import os
 import resource
 import signal
@@ -59,6 +60,8 @@ def screen(compile: Callable[[], Any]) -> None:
 
 def _try_and_exit(compile: Callable[[], Any], driver: Any) -> NoReturn:
     with contextlib.suppress(BaseException):
+        # Freeing one of the parent's tensors would touch the GPU.
+        gc.disable()
         faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -14,7 +14,7 @@ import triton
 from triton._C import libtriton
 
 from ninetoothed_spec.compat.driver import current_target
-from ninetoothed_spec.compat.features import PIPELINING, SCREENS_PRODUCTS, STORED_CODE
+from ninetoothed_spec.compat.features import PIPELINING, SCREENS_COMPILATIONS, STORED_CODE
 from ninetoothed_spec.compat.screening import screen
 from ninetoothed_spec.compat.settings import code_settings
 from ninetoothed_spec.compiler import cache
@@ -79,11 +79,6 @@ class Loader:
             self.account.count("compilations")
             self.account.log(f"compiles `{variant}`")
 
-    def screens(self, launch: Launch) -> bool:
-        is_compiled = SCREENS_PRODUCTS and not self.stock.is_interpreted
-
-        return is_compiled and "dot(" in (launch.source or self.stock.text)
-
     def screen(self, launch: Launch, compilation: Hashable, arguments: Sequence[Any]) -> None:
         """Before a launch goes to Triton.
 
@@ -94,7 +89,10 @@ class Loader:
             self._function_for(launch, arguments).pre_run_hooks = []
             self.submit(launch, arguments, 1, warmup=True)
 
-        if self.screens(launch) and (key := self.key(launch, compilation)) not in self._screened:
+        if not SCREENS_COMPILATIONS or self.stock.is_interpreted:
+            return
+
+        if (key := self.key(launch, compilation)) not in self._screened:
             screen(compile)
             self._screened[key] = None
 

@@ -110,9 +110,7 @@ class Code:
         function = self._loader.function(launch, list(self._constants.values()))
         source = typed_source(function, launch, self._types, self._constants)
 
-        return compile_source(
-            source, self._target, options_of(launch), self._loader.screens(launch)
-        )
+        return compile_source(source, self._target, options_of(launch))
 
 
 class Compiled(NamedTuple):
