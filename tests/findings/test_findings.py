@@ -8,84 +8,27 @@ import ninetoothed.language as ntl
 import pytest
 import torch
 import triton
-from ninetoothed import Symbol, Tensor
+from finding_support import (
+    LOWEST,
+    add,
+    copy,
+    flat,
+    found,
+    new,
+    reviewed,
+    row_and_result,
+    row_max,
+    row_sum,
+    rows,
+    tiled,
+)
+from ninetoothed import Symbol
 from ninetoothed.language import libdevice
 from support import DEVICE
 
-import ninetoothed_spec
 from ninetoothed_spec.findings.finding import Acceptance, Kind
 from ninetoothed_spec.workbench import examples
 from ninetoothed_spec.workbench.review import QUICK, Depth, review_of
-from ninetoothed_spec.workbench.subject import Subject
-
-LOWEST = float("-inf")
-
-
-def new(*shape, low=-1.0, dtype=torch.float32):
-    return torch.empty(shape, device=DEVICE).uniform_(low, 1).to(dtype)
-
-
-def reviewed(arrangement, application, *args, fills=(), depth=QUICK, accepted=(), **keywords):
-    """:param fills: Those of the first tensors."""
-    tensors = [
-        Tensor(
-            getattr(value, "ndim", 0),
-            other=fill,
-            jagged_dim=1 if getattr(value, "is_nested", False) else None,
-        )
-        for value, fill in zip(args, [*fills, *[None] * len(args)])
-    ]
-    kernel = ninetoothed_spec.make(arrangement, application, tensors)
-    arguments = kernel.runner.check(args, keywords).arguments
-
-    return review_of(Subject("kernel", kernel, arguments, 1), depth, accepted)
-
-
-def found(*args, **keywords):
-    review = reviewed(*args, **keywords)
-
-    assert not review.gaps
-
-    return [(f["status"], f["kind"], f["argument"], f["element"]) for f in review.findings]
-
-
-def tiled(*shape, **keywords):
-    return lambda *tensors: tuple(tensor.tile(shape, **keywords) for tensor in tensors)
-
-
-def flat(*tensors, size=16):
-    return tuple(tensor.flatten().tile((size,)) if tensor.ndim else tensor for tensor in tensors)
-
-
-def rows(*tensors, size=16):
-    def arrange(tensor):
-        arranged = tensor.tile((1, size)).tile((1, -1))
-        arranged.dtype = arranged.dtype.squeeze(0)
-        arranged.dtype.dtype = arranged.dtype.dtype.squeeze(0)
-
-        return arranged
-
-    return tuple(map(arrange, tensors))
-
-
-def row_and_result(x, y):
-    return x.tile((1, 16)), y.tile((1, 1))
-
-
-def copy(x, y):
-    y = x
-
-
-def add(x, bias, y):
-    y = x + bias
-
-
-def row_max(x, y):
-    y = ntl.max(x)
-
-
-def row_sum(x, y):
-    y = ntl.sum(x)
 
 
 class TestTiles:
@@ -177,8 +120,9 @@ class TestTiles:
         def pad(y, x):
             y = x
 
-        assert found(tiled(4), pad, new(16), new(6), fills=(None, 0)) == [
-            ("warning", "too-few-tiles", "x", "y[8]")
+        assert found(tiled(4), pad, new(16), new(6), fills=(None, 0)) == []
+        assert found(tiled(4), add, new(16), new(6), new(16), fills=(None, 0)) == [
+            ("warning", "too-few-tiles", "bias", "y[8]")
         ]
 
     def test_a_total_that_takes_only_the_first_tile(self):
@@ -422,7 +366,7 @@ class TestFills:
         (finding,) = reviewed(rows, looped_max, new(3, 32), new(3, 1)).findings
 
         assert (finding["status"], finding["kind"]) == ("warning", "reduced-fill")
-        assert finding["problem"].startswith("If `x` had shape (5, 33)")
+        assert finding["problem"].startswith("If `x` had shape (3, 31)")
 
     def test_attention_that_does_not_mask_its_keys(self):
         def arrangement(q, k, o):

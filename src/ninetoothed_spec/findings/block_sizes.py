@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ninetoothed_spec.findings.differences import Difference, find_difference, updated_atomically
 from ninetoothed_spec.findings.finding import Finding, Kind
 from ninetoothed_spec.findings.launch import Launch
+from ninetoothed_spec.simulator.lanewise import RANDOM
 
 _MAX_WHOLE_GRID = 256
 
@@ -14,14 +15,17 @@ _MAX_WHOLE_GRID = 256
 def check_block_sizes(launch: Launch, other: Launch) -> Iterator[Finding]:
     if difference := next(filter(None, _differences(launch, other)), None):
         element, numbers = launch.element(*difference[:2]), difference.numbers
+        is_random = not launch.operations.isdisjoint(RANDOM)
 
         yield launch.finding(
             Kind.BLOCK_SIZE,
             launch.label(difference.pointer),
             element,
-            True,
+            not is_random,
             f"{element} is {numbers[0]} with {_listed(launch)}, and {numbers[1]} with "
-            f"{_listed(other)}. That is no rounding, and the tuner may choose either",
+            f"{_listed(other)}. That is no rounding, and the tuner may choose either"
+            + ". The simulation has random numbers of its own"
+            * is_random,
             "Keep the result free of the tile: reduce over all tiles of a dim, and take sizes and "
             "positions from `.source.shape` and `.offsets()`. If the tile is part of the "
             "operator, give its size as an integer",
@@ -30,22 +34,23 @@ def check_block_sizes(launch: Launch, other: Launch) -> Iterator[Finding]:
 
 def _differences(*launches: Launch) -> Iterator[Difference | None]:
     """The first programs of two grids store some of the same elements, and so do the last."""
+    grids = [each.grid for each in launches]
     atomic: set[str] = set()
-
-    for ours, theirs in zip(*(each.each([each.grid - 1, 0]) for each in launches)):
-        atomic |= updated_atomically(ours[1], theirs[1])
-
-        yield find_difference(ours[1], theirs[1], atomic)
-
     # A tile that is right at the start may be wrong after it.
-    second = [
-        min(1, each.grid - 1) * (each.grid >= max(e.grid for e in launches)) for each in launches
-    ]
+    second = [min(1, grid - 1) * (grid == max(grids)) for grid in grids]
+    alike = [[program] * 2 for program in launches[0].telling if grids[0] == grids[1]]
 
-    for ours, theirs in zip(*(each.each([program]) for each, program in zip(launches, second))):
-        yield find_difference(ours[1], theirs[1], atomic)
+    for programs in ([grid - 1 for grid in grids], [0, 0], second, *alike):
+        ours, theirs = (each.simulate([program]) for each, program in zip(launches, programs))
 
-    if atomic and max(each.grid for each in launches) <= _MAX_WHOLE_GRID:
+        if ours is None or theirs is None:
+            return
+
+        atomic |= updated_atomically(ours, theirs)
+
+        yield find_difference(ours, theirs, atomic)
+
+    if atomic and max(grids) <= _MAX_WHOLE_GRID:
         whole, other = (each.simulate(range(each.grid)) for each in launches)
 
         yield find_difference(whole, other) if whole and other else None

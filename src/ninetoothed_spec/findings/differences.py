@@ -10,22 +10,28 @@ import numpy as np
 from ninetoothed_spec.simulator.simulation import Simulation
 from ninetoothed_spec.simulator.tile import Array
 
-# Far above float64's rounding, and below that of every type that a kernel stores.
-_TOLERANCE = 1e-7
+# A difference below these is rounding in float32, or what a sum that cancels leaves in float64.
+_TOLERANCE, _NOISE = 1e-5, 1e-11
 
 
 class Difference(NamedTuple):
+    """A value is ``None`` if that simulation did not write the element."""
+
     pointer: str
     offset: int
-    first: float
-    second: float
+    first: float | None
+    second: float | None
 
     @property
-    def numbers(self) -> tuple[str, str]:
+    def numbers(self) -> tuple[str, ...]:
         """With the digits that it takes to tell them apart."""
-        pairs = ((f"{self.first:.{n}g}", f"{self.second:.{n}g}") for n in (4, 7, 10, 19))
+        values = (self.first, self.second)
+        pairs = (
+            tuple("unwritten" if value is None else f"{value:.{digits}g}" for value in values)
+            for digits in (4, 7, 10, 19)
+        )
 
-        return next(pair for pair in pairs if pair[0] != pair[1])
+        return next((pair for pair in pairs if pair[0] != pair[1]), tuple(map(str, values)))
 
 
 def are_apart(first: Array, second: Array) -> Array:
@@ -34,7 +40,7 @@ def are_apart(first: Array, second: Array) -> Array:
 
     typical = np.median(sizes) if (sizes := abs(second[np.isfinite(second)])).size else 0
 
-    return ~np.isclose(first, second, _TOLERANCE, _TOLERANCE * typical, equal_nan=True)
+    return ~np.isclose(first, second, _TOLERANCE, _TOLERANCE * typical + _NOISE, equal_nan=True)
 
 
 def find_difference(
@@ -49,6 +55,24 @@ def find_difference(
 
             if (places := np.flatnonzero(are_apart(*pair))).size:
                 return Difference(pointer, *(each[places[0]].item() for each in (shared, *pair)))
+
+    return None
+
+
+def find_change(first: Simulation, second: Simulation) -> Difference | None:
+    """Between two runs of the same programs, where it also counts which elements they write."""
+    if difference := find_difference(first, second):
+        return difference
+
+    for run, other in ((first, second), (second, first)):
+        for pointer, (offsets, values) in run.results.items():
+            others = other.results[pointer][0] if pointer in other.results else ()
+
+            if (places := np.flatnonzero(~np.isin(offsets, others, assume_unique=True))).size:
+                value = values[places[0]].item()
+                pair = (value, None) if run is first else (None, value)
+
+                return Difference(pointer, int(offsets[places[0]]), *pair)
 
     return None
 

@@ -15,6 +15,7 @@ from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.findings.finding import Finding, Kind
 from ninetoothed_spec.ir.effects import find_effects
 from ninetoothed_spec.ir.expr import evaluate
+from ninetoothed_spec.ir.flow import Form, Touch, Value
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.simulator.experiment import Experiment, SimulationError, TooLongError
@@ -26,6 +27,9 @@ _AS_IT_IS = Experiment()
 
 # One simulation may take this share of what is left.
 _SHARE = 1 / 3
+
+# How many programs are spread over the grid where the data decides, and their share of the effort.
+_SPREAD, _SPREAD_SHARE = 16, 1 / 20
 
 
 @dataclass
@@ -79,9 +83,28 @@ class Launch:
         return list(dict.fromkeys([*self.ends, *others]))
 
     @cached_property
-    def overhanging(self) -> list[int]:
-        """Where rows differ in length, or indices come from data, any program may meet fill."""
-        return self.sample if any(part.is_opaque for part in self.kernel.parts) else self.ends
+    def telling(self) -> list[int]:
+        """Those to check. Where data gives indices or lengths, any program may show a mistake."""
+        if not any(part.is_opaque for part in self.kernel.parts):
+            return self.ends
+
+        last = self.simulate([self.grid - 1])
+        is_cheap = last is not None and last.steps * _SPREAD < self.effort.steps * _SPREAD_SHARE
+        spread = np.linspace(0, self.grid - 1, _SPREAD * is_cheap).astype(int).tolist()
+
+        return list(dict.fromkeys([*self.sample, *spread]))
+
+    @cached_property
+    def operations(self) -> set[str]:
+        """The names that the application and its helpers use."""
+        return {*self.kernel.flow.names, *(value.name for value in self.kernel.flow.values)}
+
+    @cached_property
+    def stores(self) -> list[Value]:
+        """Without those that a run-time flag turns off, whose tensors may be dummies."""
+        stores = (value for value in self.kernel.flow.touches if value.touch & Touch.WRITE)
+
+        return [store for store in stores if not self._is_turned_off(store)]
 
     def outer(self, argument: str) -> Shape:
         """The sizes of its outermost level, or none if they are not all positive numbers."""
@@ -137,6 +160,16 @@ class Launch:
 
         return Finding(kind, argument, element, is_sure, problem, change, self.block_sizes)
 
+    def _is_turned_off(self, store: Value) -> bool:
+        if store.access is None or not conditions_of(store):
+            return False
+
+        runs = [run for _, run in self.each(self.sample)]
+
+        return len(runs) == len(self.sample) and not any(
+            store.access.pointer in run.results for run in runs
+        )
+
     def _simulate(self, programs: Sequence[int], experiment: Experiment) -> Simulation | None:
         allowed = self.effort.steps * _SHARE
 
@@ -151,6 +184,13 @@ class Launch:
         self.effort.steps -= done.steps
 
         return done
+
+
+def conditions_of(value: Value) -> list[Value]:
+    """The tests of the branches around it."""
+    around = value.step.ancestors if value.step else ()
+
+    return [step.result for step in around if step.form is Form.BRANCH and step.result]
 
 
 def strides_of(shape: Shape) -> list[int]:

@@ -41,6 +41,10 @@ def review_ragged(kernel: Kernel, call: Call, schedule: Schedule, effort: Effort
     """:param call: At sizes that no tile divides, which the user may never pass."""
     launch = Launch(kernel, call, schedule, effort)
 
+    # The arrangement is not meant for these sizes.
+    if not launch.grid or any(check_tiles(launch)):
+        return []
+
     def latent(finding: Finding) -> Finding:
         pointer = next(name for name in call.tensors if launch.label(name) == finding.argument)
         start = f"If `{finding.argument}` had shape {tuple(launch.tensor(pointer).shape)}: "

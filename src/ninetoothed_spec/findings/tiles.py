@@ -7,61 +7,83 @@ shape, and gives fill once that number is past its last tile.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from ninetoothed_spec.findings.differences import find_difference
+import numpy as np
+
+from ninetoothed_spec.findings.differences import find_change
 from ninetoothed_spec.findings.finding import Finding, Kind
 from ninetoothed_spec.findings.footprint import Footprint
-from ninetoothed_spec.findings.launch import Launch, Shape, strides_of, tile_of
-from ninetoothed_spec.ir.flow import Form, Touch, Value, reachable
+from ninetoothed_spec.findings.launch import Launch, conditions_of, strides_of, tile_of
 from ninetoothed_spec.ir.flow import Kind as ValueKind
+from ninetoothed_spec.ir.flow import Value, reachable
 from ninetoothed_spec.ir.operations import REDUCTIONS
 from ninetoothed_spec.ir.statements import Access
-from ninetoothed_spec.simulator.experiment import Experiment
+from ninetoothed_spec.simulator.experiment import Change, Experiment
 
-# Neither is a fill that an author would choose, and one of them passes any `max` or `min`.
-_STRANGE_FILLS = (101, -103)
+# Between them they turn a test over, pass any `max` or `min`, and do not cancel in a softmax.
+_STRANGE_VALUES: tuple[Change, ...] = (
+    lambda values: values == 0,
+    lambda values: 101 + np.arange(values.size).reshape(values.shape) % 7,
+    lambda values: np.full(values.shape, -103),
+)
 
 
 def check_tiles(launch: Launch) -> Iterator[Finding]:
     """Each input is compared with the outputs that are computed from it."""
-    stores = [value for value in launch.kernel.flow.touches if value.touch & Touch.WRITE]
-    outputs = {store.access and store.access.argument for store in stores}
-
-    for store in stores:
+    for store in launch.stores:
         own = store.access
         model = own.argument if own and _follows_the_grid(launch, own) else launch.first
-        sources = (value.access for value in reachable([store], _inputs))
-        loads = {
-            a.argument: a for a in sources if a and not a.is_store and _follows_the_grid(launch, a)
-        }
+        loads = {a.argument: a for a in _loads([store]) if _follows_the_grid(launch, a)}
 
-        for load in loads.values() if launch.outer(model) else ():
-            yield from filter(None, [_mismatch(launch, load, model, len(outputs) == 1)])
+        for name in launch.arguments if launch.outer(model) else ():
+            if name in loads and (found := _mismatch(launch, loads[name], store, model)):
+                yield found
+
+
+def _loads(values: Iterable[Value]) -> list[Access]:
+    """Those that the values are computed from."""
+    return [v.access for v in reachable(values, _inputs) if v.access and not v.access.is_store]
 
 
 def _inputs(value: Value) -> list[Value]:
-    """With the conditions that it is under. A type or a shape shows no element."""
-    around = value.step.ancestors if value.step else ()
-    tests = [step.result for step in around if step.form is Form.BRANCH and step.result]
-
-    return [] if value.kind is ValueKind.ATTRIBUTE else [*value.inputs, *tests]
+    """A type or a shape shows no element."""
+    return [] if value.kind is ValueKind.ATTRIBUTE else [*value.inputs, *conditions_of(value)]
 
 
-def _mismatch(launch: Launch, load: Access, model: str, is_only_output: bool) -> Finding | None:
+def _mismatch(launch: Launch, load: Access, store: Value, model: str) -> Finding | None:
     name = load.argument
     read, stored = (min(math.prod(launch.outer(each)), launch.grid) for each in (name, model))
 
-    if read < stored and (found := _read_past(launch, load, model)):
+    if read < stored and (found := _read_past(launch, load, store, model)):
         return found
 
-    # The one that differs from the grid is at fault.
-    pair = (model, name) if launch.outer(name) == launch.outer(launch.first) else (name, model)
-
-    if (found := _other_shape(launch, *pair, model)) or stored >= read:
+    if (found := _other_shape(launch, load, model)) or stored >= read:
         return found
 
-    return _stored_nowhere(launch, model, name, is_only_output)
+    return _stored_nowhere(launch, load, store, model)
+
+
+def _shown_in(launch: Launch, load: Access, programs: Iterable[int]) -> str | None:
+    """An element that depends on what the load gives, or is taken to without a simulation."""
+    for program in dict.fromkeys(programs):
+        for change in ({load.pointer: each} for each in _STRANGE_VALUES):
+            plain = launch.simulate([program])
+            changed = plain and launch.simulate([program], Experiment(fills=change, changes=change))
+
+            if plain is None or changed is None:
+                return _first_stored(launch, program)
+
+            if difference := find_change(plain, changed):
+                return launch.element(difference.pointer, difference.offset)
+
+    return None
+
+
+def _is_reduced(load: Access, store: Value) -> bool:
+    sources = reachable([store], _inputs)
+
+    return load in _loads(value for value in sources if value.calls("dot", *REDUCTIONS))
 
 
 def _follows_the_grid(launch: Launch, access: Access) -> bool:
@@ -71,35 +93,28 @@ def _follows_the_grid(launch: Launch, access: Access) -> bool:
     return len(access.terms) > 2 * rank and bool(launch.outer(access.argument))
 
 
-def _read_past(launch: Launch, load: Access, model: str) -> Finding | None:
+def _read_past(launch: Launch, load: Access, store: Value, model: str) -> Finding | None:
     name, shape, wanted = load.argument, launch.outer(load.argument), launch.outer(model)
-    count, element = math.prod(shape), None
+    count = math.prod(shape)
+    is_padded = _looks_padded(launch, load, model) and not _is_reduced(load, store)
 
-    for program in dict.fromkeys([count, min(math.prod(wanted), launch.grid) - 1]):
-        runs = [
-            launch.simulate([program], Experiment(fills={load.pointer: f})) for f in _STRANGE_FILLS
-        ]
+    # A slice ends early on purpose, and the copy of one tensor with a fill is no broadcast.
+    if is_padded and (launch.arguments[name].is_selective or set(_loads([store])) == {load}):
+        return None
 
-        if runs[0] is None or runs[1] is None:
-            element = _first_stored(launch, program)
-        elif difference := find_difference(runs[0], runs[1]):
-            element = launch.element(difference.pointer, difference.offset)
-
-        if element is not None:
-            break
-    else:
-        # The application masks it, or those programs store nothing.
+    # The application may mask it, or those programs store nothing.
+    if not (element := _shown_in(launch, load, [count, min(math.prod(wanted), launch.grid) - 1])):
         return None
 
     return launch.finding(
         Kind.TOO_FEW_TILES,
         name,
         element,
-        not _looks_padded(launch, load, model),
+        not is_padded,
         f"`{name}` has {_tiles(count)} (outer shape {shape}), but `{model}` has "
         f"{math.prod(wanted)} (outer shape {wanted}). From program {count} on `{name}` is all "
         f"fill, and {element} is computed from that",
-        _remedy(name, shape, model, wanted),
+        _remedy(launch, name, model),
     )
 
 
@@ -117,7 +132,13 @@ def _looks_padded(launch: Launch, load: Access, model: str) -> bool:
     )
 
 
-def _other_shape(launch: Launch, name: str, model: str, output: str) -> Finding | None:
+def _other_shape(launch: Launch, load: Access, output: str) -> Finding | None:
+    name, model = load.argument, output
+
+    # The one that differs from the grid is at fault, unless the input only lacks an `expand`.
+    if launch.outer(name) == launch.outer(launch.first) and not _expands(launch, name, model):
+        name, model = model, name
+
     shape, wanted = launch.outer(name), launch.outer(model)
     ours, theirs = ({*strides_of(each), math.prod(each)} for each in (shape, wanted))
     count, are_as_many = min(max(ours), max(theirs), launch.grid), max(ours) == max(theirs)
@@ -132,7 +153,7 @@ def _other_shape(launch: Launch, name: str, model: str, output: str) -> Finding 
     else:
         program = next((p for p in sorted(ours ^ theirs) if p < count and are_as_many), None)
 
-    if program is None:
+    if program is None or not _shown_in(launch, load, [program, count - 1]):
         return None
 
     element = _first_stored(launch, program, output) or _first_stored(launch, program)
@@ -146,16 +167,29 @@ def _other_shape(launch: Launch, name: str, model: str, output: str) -> Finding 
         + f", which stores {element}," * bool(element)
         + f" takes tile {tile_of(program, shape)} of `{name}` with tile "
         f"{tile_of(program, wanted)} of `{model}`",
-        _remedy(name, shape, model, wanted),
+        _own_tiles(name, model)
+        if name == output and _expands(launch, name, model)
+        else _remedy(launch, name, model),
     )
 
 
-def _stored_nowhere(launch: Launch, name: str, source: str, is_only_output: bool) -> Finding | None:
-    count = math.prod(shape := launch.outer(name))
+def _stored_nowhere(launch: Launch, load: Access, store: Value, name: str) -> Finding | None:
+    source, count = load.argument, math.prod(shape := launch.outer(name))
+    last = min(math.prod(launch.outer(source)), launch.grid) - 1
 
-    # A slice or a dilation may run on past what the output takes.
-    if launch.arguments[source].is_selective:
+    # A slice or a dilation may run on past what the output takes, and a branch picks its programs.
+    if launch.arguments[source].is_selective or conditions_of(store):
         return None
+
+    # An input that is expanded gives the later programs nothing new.
+    if (read := Footprint(launch, load)).is_known:
+        taken, later = (
+            {offset for _, offsets in read.lanes_in(range(p, p + 1)) for offset in offsets.tolist()}
+            for p in (count - 1, last)
+        )
+
+        if later <= taken:
+            return None
 
     element = _first_stored(launch, count - 1, name)
 
@@ -163,12 +197,12 @@ def _stored_nowhere(launch: Launch, name: str, source: str, is_only_output: bool
         Kind.TOO_FEW_TILES,
         name,
         element,
-        is_only_output and count == 1 and not launch.kernel.flow.names.isdisjoint(REDUCTIONS),
+        _is_reduced(load, store) and (count == 1 or _expands(launch, name, source)),
         f"`{name}` has {_tiles(count)} (outer shape {shape}), but the grid has {launch.grid} "
         f"programs. From program {count} on nothing is stored to `{name}`"
         + f", so {element} gets no part of their work"
         * bool(element),
-        f"Give `{name}` a tile for each program, or loop over the tiles of `{source}` within one",
+        _own_tiles(name, source),
     )
 
 
@@ -187,8 +221,21 @@ def _first_stored(launch: Launch, program: int, argument: str | None = None) -> 
     return next((launch.element(write.pointer, write.offsets[0]) for write in writes), None)
 
 
-def _remedy(name: str, shape: Shape, model: str, wanted: Shape) -> str:
-    if len(shape) == len(wanted) and all(size in (1, full) for size, full in zip(shape, wanted)):
+def _expands(launch: Launch, name: str, model: str) -> bool:
+    """Whether an ``expand`` would give it the other's outer shape."""
+    shape, wanted = launch.outer(name), launch.outer(model)
+
+    return len(shape) == len(wanted) and all(size in (1, full) for size, full in zip(shape, wanted))
+
+
+def _own_tiles(output: str, source: str) -> str:
+    return f"Give `{output}` a tile for each program, or loop over the tiles of `{source}` in one"
+
+
+def _remedy(launch: Launch, name: str, model: str) -> str:
+    shape, wanted = launch.outer(name), launch.outer(model)
+
+    if _expands(launch, name, model):
         sizes = [
             "-1" if size == full else f"{model}.shape[{dim}]"
             for dim, (size, full) in enumerate(zip(shape, wanted))

@@ -18,7 +18,7 @@ from ninetoothed_spec.findings.differences import (
 from ninetoothed_spec.findings.finding import Finding, Kind
 from ninetoothed_spec.findings.footprint import Footprint
 from ninetoothed_spec.findings.launch import Launch
-from ninetoothed_spec.ir.expr import Counter, Lane, Param, ProgramId, walk
+from ninetoothed_spec.ir.expr import Const, Counter, Lane, Param, ProgramId, evaluate, walk
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.statements import Access, Comparison
 from ninetoothed_spec.memory import last_offset, overlap
@@ -35,7 +35,7 @@ _MAX_PAIRS = 6
 
 
 def check_writes(launch: Launch) -> Iterator[Finding]:
-    stores = [access for access in dict.fromkeys(launch.kernel.accesses) if access.is_store]
+    stores = list(dict.fromkeys(store.access for store in launch.stores if store.access))
     pairs: list[_Pair] = []
     is_known = not launch.effects.raw_writes
 
@@ -61,7 +61,9 @@ def check_writes(launch: Launch) -> Iterator[Finding]:
                 launch.effort.gaps["an output is too large to look for unwritten elements"] = None
 
     if not is_known:
-        pairs += itertools.combinations_with_replacement(launch.sample, 2)
+        pairs += itertools.combinations_with_replacement(
+            sorted({*launch.sample, *launch.telling}), 2
+        )
 
     yield from _conflicts(launch, pairs)
 
@@ -102,11 +104,22 @@ def _is_meant_whole(launch: Launch, stores: list[Access]) -> bool:
 
     return (
         (_has_more_tiles(launch, name) or not launch.arguments[name].is_selective)
+        and not (pointer in launch.effects.reads and all(_picks_a_tile(launch, s) for s in stores))
         and pointer not in launch.effects.raw_writes
         and not launch.effects.writes_anywhere
         and all(len(store.terms) > 2 * len(launch.arguments[name].sizes) for store in stores)
         and not any(parameters[e.name].role is Role.SCALAR for e in chosen)
         and (tensor.is_meta or not any(o.numel() and overlap(tensor, o) for o in others))
+    )
+
+
+def _picks_a_tile(launch: Launch, store: Access) -> bool:
+    """As ``x[0]`` does, to update a part of a tensor in place."""
+    bounds = (t for t in store.terms if isinstance(t, Comparison) and t.is_upper)
+
+    return not _has_more_tiles(launch, store.argument) and any(
+        isinstance(term.left, Const) and (evaluate(term.right, launch.values) or 0) > 1
+        for term in bounds
     )
 
 
@@ -171,6 +184,10 @@ def _conflicts(launch: Launch, pairs: Iterable[_Pair]) -> Iterator[Finding]:
 
     for pair in pairs:
         runs = [run for _, run in launch.each(pair)]
+
+        # An index from an unset fill is a finding of its own.
+        if any(write.is_misplaced for run in runs for write in run.writes):
+            continue
 
         if len(runs) == len(pair) and pair[0] != pair[1]:
             if difference := find_difference(runs[0], runs[1], found | updated_atomically(*runs)):

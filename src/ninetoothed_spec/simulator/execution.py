@@ -104,7 +104,7 @@ class _Frame:
                 self._scope[target] = self._evaluate(value)
             case ast.Assign() | ast.AugAssign() | ast.Expr():
                 exec(_compiled(node), self._scope)
-                self._hold(bound_names(node))
+                self._hold(_bound_by(node))
             case ast.Pass() | ast.Assert():
                 pass
             case _:
@@ -121,13 +121,12 @@ class _Frame:
         return bool(self._evaluate(test))
 
     def _loop(self, statement: Statement, steps: Iterable[Mapping[str, Any]]) -> None:
-        body = statement.blocks[0]
-        carried = Carried(self._scope, (key for inner in body for key in names_bound_by(inner)))
+        carried = Carried(self._scope, _bound_in(statement))
 
         for counters in steps:
             self._scope.update(counters)
             carried.begin_step()
-            self._block(body)
+            self._block(statement.blocks[0])
             carried.end_step()
 
         carried.end()
@@ -154,7 +153,7 @@ class _Frame:
         site, indices = self._statement.sites[position], self._indices
         assert isinstance(site, Access | Index)
         number = indices(site.offset if isinstance(site, Access) else site.value)
-        mask = Tile(indices.mask(site), tl.int1) if isinstance(site, Access) else None
+        is_active = indices.mask(site) if isinstance(site, Access) else np.asarray(True)
         PROGRESS.get().spend(indices.steps, indices.lanes)
         indices.steps = indices.lanes = 0
         parts = own_parts(expressions_of(site)) if self._own else ()
@@ -170,13 +169,26 @@ class _Frame:
                 else Tile(converted(number, tl.int32), tl.int32, padding, unset)
             )
 
-        base = self._memory.pointer(site.pointer)
+        base, mask = self._memory.pointer(site.pointer), Tile(is_active, tl.int1)
         pointer = replace(base, data=np.asarray(number), padding=padding, unset=unset)
 
         if site.is_store:
             return self._memory.store(pointer, operands[0], mask)
 
+        if operands[0] is not None and not is_active.all() and indices.underruns(site):
+            self._memory.padded.add(site.pointer)
+
         return self._memory.load(pointer, mask, operands[0])
+
+
+@functools.lru_cache(_MAX_COMPILED)
+def _bound_by(node: ast.stmt) -> list[str]:
+    return list(bound_names(node))
+
+
+@functools.lru_cache(_MAX_COMPILED)
+def _bound_in(loop: Statement) -> list[str]:
+    return [key for inner in loop.blocks[0] for key in names_bound_by(inner)]
 
 
 @functools.lru_cache(_MAX_COMPILED)

@@ -7,7 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ninetoothed_spec.simulator.tile import Array
+import numpy as np
+
+from ninetoothed_spec.simulator.tile import Array, Marks
+
+Change = Callable[[Array], Array]
 
 _LANES_PER_STEP = 2000
 
@@ -24,27 +28,27 @@ class TooLongError(SimulationError):
 class Experiment:
     """Tensors are named by their pointer parameters.
 
-    :param drops_padding: Whether reductions leave out the lanes that stand for no element.
-    :param fills: Replace the tensors' own.
-    :param changes: Are applied to the tensors' elements as they are loaded.
+    :param dropped: The marks of the padding that reductions leave out.
+    :param dropped_in: The one operation that does so, unless all do.
+    :param fills: Are applied to the tensors' fills as they are loaded.
+    :param changes: Are applied to their elements.
     """
 
-    drops_padding: bool = False
-    fills: Mapping[str, float] = field(default_factory=dict)
-    changes: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
+    dropped: int = 0
+    dropped_in: str | None = None
+    fills: Mapping[str, Change] = field(default_factory=dict)
+    changes: Mapping[str, Change] = field(default_factory=dict)
 
 
 class Leak(NamedTuple):
     """A reduction met padding that it may notice.
 
     :param marks: The bits of the tensors that the padding comes from.
-    :param number: What one such lane held by then.
     :param is_noticed: Whether the result was another for it, on these values.
     """
 
     operation: str
     marks: int
-    number: float
     is_noticed: bool
 
 
@@ -63,6 +67,14 @@ class Progress:
 
         if self.steps_left < 0:
             raise TooLongError("its programs are too long to simulate")
+
+    def leak(self, operation: str, padding: Marks, lanes: Array, is_noticed: bool) -> Array:
+        """Notes that these lanes of padding enter a reduction, and gives those to leave out."""
+        marks = np.where(lanes, 0 if padding is None else padding, 0)
+        self.leaks.append(Leak(operation, int(np.bitwise_or.reduce(marks, None)), is_noticed))
+        applies = self.experiment.dropped_in in (None, operation)
+
+        return np.asarray(marks & self.experiment.dropped * applies != 0)
 
 
 PROGRESS: contextvars.ContextVar[Progress] = contextvars.ContextVar("progress")

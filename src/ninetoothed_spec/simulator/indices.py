@@ -76,6 +76,12 @@ class Indices:
 
         return np.broadcast_to(mask, shape)
 
+    def underruns(self, access: Access) -> bool:
+        """Whether some index is negative."""
+        bounds = (t for t in access.terms if isinstance(t, Comparison) and not t.is_upper)
+
+        return any(np.any(self(term.left) < self(term.right)) for term in bounds)
+
     def _known(self, expr: Expr) -> dict[Expr, Number]:
         return self._passing if Counter in expr.kinds or Code in expr.kinds else self._fixed
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,6 @@ from ninetoothed_spec.simulator.tile import (
     converted,
     lanewise,
     only,
-    storage_of,
     union,
 )
 
@@ -29,15 +29,27 @@ _AS_IN_PYTORCH = (
     *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "ceil", "copysign", "cos"),
     *("cosh", "erf", "erfc", "erfinv", "exp", "exp2", "expm1", "floor", "fmax", "fmin", "fmod"),
     *("hypot", "lgamma", "log", "log10", "log1p", "log2", "pow", "rsqrt", "sigmoid", "sin"),
-    *("sinh", "sqrt", "tan", "tanh", "trunc"),
+    *("sinh", "sqrt", "tan", "tanh", "trunc", "nextafter"),
 )
 
 _RENAMED = {
     **{"sqrt_rn": "sqrt", "rint": "round", "nearbyint": "round", "rcp_rn": "reciprocal"},
-    **{f"fast_{name}f": name for name in ("exp", "log", "log2", "sin", "cos", "tan", "pow")},
+    **{f"fast_{name}f": name for name in ("exp", "log", "log2", "log10", "pow")},
+    **{f"fast_{name}f": name for name in ("sin", "cos", "tan", "tanh")},
+    **{"normcdf": "special.ndtr", "normcdfinv": "special.ndtri", "erfcx": "special.erfcx"},
+    **{"cyl_bessel_i0": "special.i0", "cyl_bessel_i1": "special.i1"},
 }
 
-_TESTS = {"isnan": np.isnan, "isinf": np.isinf, "signbit": np.signbit, "finitef": np.isfinite}
+_TESTS = {
+    **{"isnan": np.isnan, "isinf": np.isinf, "signbit": np.signbit},
+    **dict.fromkeys(("finitef", "isfinited"), np.isfinite),
+}
+
+_PYTORCH_TYPES = {
+    **{"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp64": torch.float64},
+    **{"fp8e4nv": torch.float8_e4m3fn, "fp8e5": torch.float8_e5m2},
+    **{f"{u}int{n}": getattr(torch, f"{u}int{n}") for u in ("", "u") for n in (8, 16, 32, 64)},
+}
 
 
 def where(condition: Any, x: Any, y: Any) -> Tile:
@@ -58,7 +70,7 @@ def where(condition: Any, x: Any, y: Any) -> Tile:
 
 
 def _cast(input: Any, dtype: Any, fp_downcast_rounding: Any = None, bitcast: bool = False) -> Tile:
-    tile = as_tile(input)
+    tile, dtype = as_tile(input), dtype.scalar
 
     if tile.pointer or dtype.is_ptr():
         raise TypeError("a cast of a pointer")
@@ -69,20 +81,21 @@ def _cast(input: Any, dtype: Any, fp_downcast_rounding: Any = None, bitcast: boo
 
 
 def _reinterpreted(tile: Tile, dtype: Any) -> Array:
-    def exact(kind: Any) -> np.dtype[Any]:
-        if kind.is_floating() and kind not in (tl.float16, tl.float32, tl.float64):
-            raise TypeError(f"the bits of {kind}")
+    source, target = (_PYTORCH_TYPES.get(kind.name) for kind in (tile.dtype, dtype))
 
-        return (
-            np.dtype(f"float{kind.primitive_bitwidth}") if kind.is_floating() else storage_of(kind)
-        )
+    if source is None or target is None:
+        raise TypeError(f"the bits of {tile.dtype} as {dtype}")
 
-    return np.asarray(tile.data.astype(exact(tile.dtype)).view(exact(dtype)))
+    bits = torch.tensor(tile.data, device="cpu").to(source).view(target)
+
+    return np.asarray(bits.double() if bits.is_floating_point() else bits)
 
 
 def _from_pytorch(name: str) -> Callable[..., Tile]:
+    known = operator.attrgetter(name)(torch)
+
     def function(*arrays: Array) -> Array:
-        return np.asarray(getattr(torch, name)(*(torch.tensor(a, device="cpu") for a in arrays)))
+        return np.asarray(known(*(torch.tensor(a, device="cpu") for a in arrays)))
 
     def apply(*operands: Any) -> Tile:
         common = common_type(*operands)
@@ -124,6 +137,12 @@ def _random(shaped: Callable[[Array], Array], dtype: Any) -> Callable[..., Tile]
 
 _MAXIMUM, _MINIMUM = _bound(np.fmax, np.maximum), _bound(np.fmin, np.minimum)
 
+RANDOM = {
+    "rand": _random(np.asarray, tl.float32),
+    "randn": _random(lambda uniform: np.log(uniform / (1 - uniform)) * 0.6, tl.float32),
+    "randint": _random(lambda uniform: uniform * 2**32, tl.uint32),
+}
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _from_pytorch(name) for name in _AS_IN_PYTORCH},
     **{name: _from_pytorch(known) for name, known in _RENAMED.items()},
@@ -133,6 +152,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("cast", "to"), _cast),
     "abs": functools.partial(lanewise, np.abs),
     "round": functools.partial(lanewise, lambda x: np.trunc(x + np.copysign(0.5, x))),
+    "llrint": functools.partial(lanewise, np.rint, dtype=tl.int64),
+    "float2int_rn": functools.partial(lanewise, np.rint, dtype=tl.int32),
+    "float_as_int": functools.partial(_cast, dtype=tl.int32, bitcast=True),
+    "int_as_float": functools.partial(_cast, dtype=tl.float32, bitcast=True),
+    "cbrt": functools.partial(lanewise, np.cbrt),
+    "exp10": functools.partial(lanewise, lambda x: 10**x),
+    "ldexp": functools.partial(lanewise, lambda x, power: x * 2**power),
+    "remainder": functools.partial(lanewise, lambda x, y: x - np.rint(x / y) * y),
     "cdiv": lambda x, div: (x + div - 1) // div,
     "fma": lambda x, y, z: as_tile(x) * y + z,
     "maximum": _MAXIMUM,
@@ -141,7 +168,5 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         _MAXIMUM(x, min, **keywords), max, **keywords
     ),
     "where": where,
-    "rand": _random(np.asarray, tl.float32),
-    "randn": _random(lambda uniform: np.log(uniform / (1 - uniform)) * 0.6, tl.float32),
-    "randint": _random(lambda uniform: uniform * 2**32, tl.uint32),
+    **RANDOM,
 }

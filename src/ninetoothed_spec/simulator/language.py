@@ -14,7 +14,7 @@ import triton.language as tl
 
 from ninetoothed_spec.ir.operations import BUILTINS, LIBDEVICE_ALIAS
 from ninetoothed_spec.simulator import lanewise, reductions, shapes
-from ninetoothed_spec.simulator.memory import Memory
+from ninetoothed_spec.simulator.memory import ATOMICS, Memory
 from ninetoothed_spec.simulator.tile import METHODS, Tile, as_tile
 
 LOGIC: Mapping[type[ast.AST], str] = {ast.And: "<and>", ast.Or: "<or>", ast.Not: "<not>"}
@@ -49,10 +49,7 @@ def globals_of(memory: Memory, programs: int) -> dict[str, Any]:
             **dict.fromkeys(_WITHOUT_EFFECT, _nothing),
             "range": _range,
             "static_range": range,
-            **{
-                f"atomic_{name}": functools.partial(memory.atomic, name)
-                for name in ("add", "max", "min", "and", "or", "xor")
-            },
+            **{f"atomic_{name}": functools.partial(memory.atomic, name) for name in ATOMICS},
             "load": memory.load,
             "store": memory.store,
             "program_id": lambda axis: as_tile(0 if axis else memory.program),

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ninetoothed_spec.simulator.experiment import PROGRESS
-from ninetoothed_spec.simulator.reductions import note_leak
 from ninetoothed_spec.simulator.tile import Array, Marks, Tile, only, union
 
 
@@ -53,10 +52,8 @@ class Carried:
 
         if is_fresh.any():
             is_noticed = bool((is_fresh & is_changed).any())
-            note_leak(f"loop over `{name}`", after, is_fresh, is_noticed)
-
-            if PROGRESS.get().experiment.drops_padding:
-                data = np.where(is_fresh, before.data, data)
+            dropped = PROGRESS.get().leak(f"the loop over `{name}`", fresh, is_fresh, is_noticed)
+            data = np.where(dropped, before.data, data)
 
         unset = only(after.unset, ~_is_clear(before.unset) | (is_changed & ~is_fresh))
 

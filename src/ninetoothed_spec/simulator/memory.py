@@ -14,11 +14,14 @@ from ninetoothed_spec.simulator.experiment import PROGRESS
 from ninetoothed_spec.simulator.lanewise import scrambled
 from ninetoothed_spec.simulator.tile import Array, Marks, Tile, as_tile, converted, only, union
 
-_TYPE_NAMES = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
+_TYPE_NAMES = {
+    **{"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"},
+    **{"float8_e4m3fnuz": "float8e4b8", "float8_e5m2fnuz": "float8e5b16"},
+}
 
 _MARK_BITS = 32
 
-_ATOMICS = {
+ATOMICS = {
     **{"add": np.add, "max": np.maximum, "min": np.minimum},
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
 }
@@ -28,22 +31,31 @@ class Write(NamedTuple):
     """The lanes of one store that its mask lets through.
 
     :param offsets: In elements, from the tensor's start.
+    :param unset: Marks the values that come from an unset fill.
+    :param misplaced: Marks the offsets that do.
     """
 
-    program: int
     pointer: str
     offsets: Array
     values: Array
-    unset: Marks
-    is_atomic: bool
+    unset: Marks = None
+    misplaced: Marks = None
+    is_atomic: bool = False
+
+    @property
+    def is_misplaced(self) -> bool:
+        return self.misplaced is not None and bool(self.misplaced.any())
 
 
 class Memory:
-    """:param tensors: By their pointer parameters. A meta tensor holds made-up numbers."""
+    """:param tensors: By their pointer parameters. A meta tensor holds made-up numbers.
+    :ivar padded: Those that have a fill and were read before their start, as no mere overhang is.
+    """
 
     def __init__(self, tensors: Mapping[str, torch.Tensor]) -> None:
         self.program = 0
         self.writes: list[Write] = []
+        self.padded: set[str] = set()
         self._tensors = tensors
         self._written: dict[Any, list[tuple[Array, Array]]] = {}
 
@@ -61,8 +73,9 @@ class Memory:
         name, progress, dtype = str(pointer.pointer), PROGRESS.get(), pointer.dtype.element_ty
         test = as_tile(True if mask is None else mask)
         offsets, is_active = np.broadcast_arrays(pointer.data, test.data != 0)
-        fill = as_tile(progress.experiment.fills.get(name, 0 if other is None else other))
-        data = np.array(np.broadcast_to(converted(fill.data, dtype), offsets.shape))
+        fill = as_tile(0 if other is None else other)
+        data = np.broadcast_to(converted(fill.data, dtype), offsets.shape)
+        data = np.array(converted(progress.experiment.fills.get(name, np.asarray)(data), dtype))
         data[is_active] = self._read(name, offsets[is_active], dtype)
         marks = only(np.asarray(self.mark(name), np.uint32), ~is_active)
         progress.spend(25, 8 * data.size)
@@ -76,26 +89,24 @@ class Memory:
         )
 
     def store(self, pointer: Tile, value: Any, mask: Any = None, **_: Any) -> None:
-        self._log(self._lanes(pointer, value, mask))
+        places, values = _active(pointer, value, mask)
+        self._log(Write(str(pointer.pointer), places.data, values.data, values.unset, places.unset))
 
-    def atomic(self, operation: str, pointer: Tile, val: Any, mask: Any = None, **_: Any) -> None:
+    def atomic(
+        self, operation: str, pointer: Tile, val: Any, mask: Any = None, *_: Any, **__: Any
+    ) -> None:
         """It gives no value, since that would depend on the programs that are not simulated."""
-        write = self._lanes(pointer, val, mask)
-        offsets, places = np.unique(write.offsets, return_inverse=True)
-        values = self._read(write.pointer, offsets, pointer.dtype.element_ty).copy()
-        _ATOMICS[operation].at(values, places, write.values)
-        self._log(Write(self.program, write.pointer, offsets, values, None, is_atomic=True))
+        name, (places, values) = str(pointer.pointer), _active(pointer, val, mask)
+        offsets, slots = np.unique(places.data, return_inverse=True)
+        results = self._read(name, offsets, pointer.dtype.element_ty).copy()
+        kept = np.ones(slots.shape, bool)
 
-    def _lanes(self, pointer: Tile, value: Any, mask: Any) -> Write:
-        tile, test = as_tile(value), as_tile(True if mask is None else mask)
-        data = converted(tile.data, pointer.dtype.element_ty)
-        offsets, data, is_active = np.broadcast_arrays(pointer.data, data, test.data != 0)
-        spread = replace(tile, data=data).moved(lambda array: array[is_active])
-        PROGRESS.get().spend(15, 4 * data.size)
+        # It is a reduction into memory.
+        if (padding := union(places.padding, values.padding)) is not None and padding.any():
+            kept = ~PROGRESS.get().leak(f"`atomic_{operation}`", padding, padding != 0, True)
 
-        return Write(
-            self.program, str(pointer.pointer), offsets[is_active], spread.data, spread.unset, False
-        )
+        ATOMICS[operation].at(results, slots[kept], values.data[kept])
+        self._log(Write(name, offsets, results, is_atomic=True))
 
     def _log(self, write: Write) -> None:
         if write.offsets.size:
@@ -114,7 +125,7 @@ class Memory:
     def _read(self, name: str, offsets: Array, dtype: Any) -> Array:
         progress, (storage, places) = PROGRESS.get(), self._places(name, offsets)
         values = converted(self._elements(name, places), dtype)
-        values = progress.experiment.changes.get(name, np.asarray)(values)
+        values = converted(progress.experiment.changes.get(name, np.asarray)(values), dtype)
 
         for written, stored in self._written.get(storage, ()) if places.size else ():
             progress.spend(1)
@@ -139,3 +150,14 @@ class Memory:
         picked = whole[torch.from_numpy(places.clip(0, len(whole) - 1)).to(tensor.device)].cpu()
 
         return np.asarray(picked.double() if picked.is_floating_point() else picked)
+
+
+def _active(pointer: Tile, value: Any, mask: Any) -> list[Tile]:
+    """The lanes of a store's pointer and of its value that the mask lets through."""
+    tile, test = as_tile(value), as_tile(True if mask is None else mask)
+    data = converted(tile.data, pointer.dtype.element_ty)
+    offsets, data, is_active = np.broadcast_arrays(pointer.data, data, test.data != 0)
+    spread = replace(pointer, data=offsets), replace(tile, data=data)
+    PROGRESS.get().spend(15, 4 * data.size)
+
+    return [each.moved(lambda array: array[is_active]) for each in spread]

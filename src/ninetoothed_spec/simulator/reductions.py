@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
-from ninetoothed_spec.simulator.experiment import PROGRESS, Leak
+from ninetoothed_spec.simulator.experiment import PROGRESS
 from ninetoothed_spec.simulator.lanewise import where
 from ninetoothed_spec.simulator.tile import (
     BINARY,
@@ -24,12 +24,6 @@ from ninetoothed_spec.simulator.tile import (
 )
 
 _Axes = int | None
-
-
-def note_leak(operation: str, tile: Tile, lanes: Array, is_noticed: bool) -> None:
-    marks, data, lanes = np.broadcast_arrays(tile.padding, tile.data, lanes)  # type: ignore[arg-type]
-    every = int(np.bitwise_or.reduce(marks[lanes]))
-    PROGRESS.get().leaks.append(Leak(operation, every, data[lanes][0].item(), is_noticed))
 
 
 def _throughout(marks: Marks, shape: tuple[int, ...], axis: _Axes) -> Marks:
@@ -56,16 +50,19 @@ def _stray_lanes(tile: Tile, axis: _Axes, neutral: Any) -> Array:
 def _over_rows(
     operation: str, function: Callable[[Array], Any], tile: Tile, axis: _Axes, neutral: Any
 ) -> Array:
-    result = np.asarray(function(tile.data))
-    PROGRESS.get().spend(2, tile.numel)
+    def without(lanes: Array) -> Array:
+        return np.asarray(function(np.where(lanes, neutral, tile.data).astype(tile.data.dtype)))
+
+    progress, result = PROGRESS.get(), np.asarray(function(tile.data))
+    progress.spend(2, tile.numel)
 
     if not (lanes := _stray_lanes(tile, axis, neutral)).any():
         return result
 
-    without = np.asarray(function(np.where(lanes, neutral, tile.data).astype(tile.data.dtype)))
-    note_leak(operation, tile, lanes, not np.array_equal(result, without, equal_nan=True))
+    is_noticed = not np.array_equal(result, without(lanes), equal_nan=True)
+    dropped = progress.leak(f"`{operation}`", tile.padding, lanes, is_noticed)
 
-    return without if PROGRESS.get().experiment.drops_padding else result
+    return without(dropped) if dropped.any() else result
 
 
 def _extreme(tile: Tile, sign: int) -> Any:
@@ -168,11 +165,25 @@ def _sort(x: Tile, dim: _Axes = None, descending: bool = False) -> Tile:
     order = np.argsort(keys, axis, kind="stable")
 
     if lanes.any():
-        without = np.lexsort((keys, lanes), axis)
-        note_leak("sort", x, lanes, bool((order != without).any()))
-        order = without if PROGRESS.get().experiment.drops_padding else order
+        is_noticed = bool((order != np.lexsort((keys, lanes), axis)).any())
+        order = np.lexsort(
+            (keys, PROGRESS.get().leak("`sort`", x.padding, lanes, is_noticed)), axis
+        )
 
     return replace(x, unset=None).moved(lambda array: np.take_along_axis(array, order, axis))
+
+
+def _topk(x: Tile, k: int, dim: _Axes = None) -> Tile:
+    return _sort(x, dim, descending=True).moved(lambda array: array[..., :k])
+
+
+def _histogram(input: Tile, num_bins: int, mask: Tile | None = None) -> Tile:
+    def count(values: Array) -> Array:
+        return np.bincount(values[(values >= 0) & (values < num_bins)], minlength=num_bins)
+
+    values = where(True if mask is None else mask, input.to(tl.int64), -1)
+
+    return Tile(converted(_over_rows("histogram", count, values, None, -1), tl.int32), tl.int32)
 
 
 def _softmax(x: Tile, dim: _Axes = None, *_: Any, **__: Any) -> Tile:
@@ -196,15 +207,16 @@ def _dot(input: Tile, other: Tile, acc: Tile | None = None, *_: Any, **__: Any) 
     data = _product(*operands)
     progress.spend(10, data.size * input.shape[-1] // 2)
 
+    def without(lanes: list[Array]) -> Array:
+        return _product(*(np.where(these, 0, each) for these, each in zip(lanes, operands)))
+
     if any(lanes.any() for lanes in strays):
-        without = _product(*(np.where(lanes, 0, each) for lanes, each in zip(strays, operands)))
-        is_noticed = not np.array_equal(data, without, equal_nan=True)
-
-        for tile, lanes in zip((input, other), strays):
-            if is_noticed and lanes.any():
-                note_leak("dot", tile, lanes, is_noticed)
-
-        data = without if progress.experiment.drops_padding else data
+        is_noticed = not np.array_equal(data, without(strays), equal_nan=True)
+        dropped = [
+            progress.leak("`dot`", tile.padding, lanes, is_noticed)
+            for tile, lanes in zip((input, other), strays)
+        ]
+        data = without(dropped) if any(lanes.any() for lanes in dropped) else data
 
     padding = union(*(_throughout(tile.padding, tile.shape, axis) for tile, axis in pairs))
     product = Tile(converted(data, dtype), dtype, padding, is_data=True)
@@ -220,8 +232,7 @@ def _reduce(input: Any, axis: _Axes, combine_fn: Any, keep_dims: bool = False) -
 
     while tiles[0].shape[dim] > 1:
         left, right = ([_every_other(tile, start, dim) for tile in tiles] for start in (0, 1))
-        results = combine_fn(*left, *right)
-        tiles = _joined(left, right, list(results) if isinstance(results, tuple) else [results])
+        tiles = _joined("reduce", combine_fn, left, right)
 
     tiles = [tile if keep_dims else tile.moved(lambda a: a.squeeze(dim)) for tile in tiles]
 
@@ -232,21 +243,20 @@ def _every_other(tile: Tile, start: int, dim: int) -> Tile:
     return tile.moved(lambda array: array.take(range(start, array.shape[dim], 2), dim))
 
 
-def _joined(left: list[Tile], right: list[Tile], results: list[Tile]) -> list[Tile]:
+def _joined(operation: str, combine_fn: Any, left: list[Tile], right: list[Tile]) -> list[Tile]:
+    results = combine_fn(*left, *right)
     marks = [union(*(tile.padding for tile in side)) for side in (left, right)]
     is_left, is_right = (np.asarray(each is not None and each != 0) for each in marks)
     padding, joined = only(union(*marks), is_left & is_right), []
 
-    for first, second, result in zip(left, right, results):
+    for first, second, result in zip(left, right, results if len(left) > 1 else [results]):
         kept = where(Tile(is_right, tl.int1), first, second)
         lanes = np.broadcast_to(is_left != is_right, result.shape)
 
         if lanes.any():
-            dropped = replace(where(Tile(is_right, tl.int1), second, first), padding=union(*marks))
-            note_leak("reduce", dropped, lanes, bool((kept.data != result.data)[lanes].any()))
-
-        if PROGRESS.get().experiment.drops_padding:
-            result = where(Tile(lanes, tl.int1), kept, result)
+            is_noticed = bool((kept.data != result.data)[lanes].any())
+            dropped = PROGRESS.get().leak(f"`{operation}`", union(*marks), lanes, is_noticed)
+            result = where(Tile(dropped, tl.int1), kept, result)
 
         joined.append(Tile(result.data, result.dtype, padding))
 
@@ -256,13 +266,13 @@ def _joined(left: list[Tile], right: list[Tile], results: list[Tile]) -> list[Ti
 def _associative_scan(input: Any, axis: int, combine_fn: Any, reverse: bool = False) -> Any:
     given = list(input) if isinstance(input, tuple) else [input]
     turn = functools.partial(np.flip, axis=axis) if reverse else np.asarray
-    tiles = [Tile(turn(tile.data), tile.dtype) for tile in given]
+    tiles = [tile.moved(turn) for tile in given]
     places = np.indices(tiles[0].shape, sparse=True)[axis]
 
     for shift in (2**power for power in range(tiles[0].shape[axis].bit_length() - 1)):
-        earlier = [Tile(np.roll(tile.data, shift, axis), tile.dtype) for tile in tiles]
-        results = combine_fn(*earlier, *tiles)
-        pairs = zip(results if isinstance(results, tuple) else [results], tiles)
+        roll = functools.partial(np.roll, shift=shift, axis=axis)
+        earlier = [tile.moved(roll) for tile in tiles]
+        pairs = zip(_joined("associative_scan", combine_fn, earlier, tiles), tiles)
         tiles = [where(Tile(places >= shift, tl.int1), new, old) for new, old in pairs]
 
     tiles = [combined(turn(tile.data), tile.dtype, *given) for tile in tiles]
@@ -279,6 +289,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cumsum": _scan("cumsum", 0),
     "cumprod": _scan("cumprod", 1),
     "sort": _sort,
+    "topk": _topk,
+    "histogram": _histogram,
     "softmax": _softmax,
     "dot": _dot,
     "reduce": _reduce,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,12 @@ class Simulation:
     def writes(self) -> list[Write]:
         return self.memory.writes
 
-    @cached_property
+    @property
+    def leaked(self) -> int:
+        """The marks of all the padding that reductions met."""
+        return functools.reduce(operator.or_, (leak.marks for leak in self.leaks), 0)
+
+    @functools.cached_property
     def results(self) -> dict[str, tuple[Array, Array]]:
         """For each pointer, the offsets that were written, in order, and their last values."""
         results = {}

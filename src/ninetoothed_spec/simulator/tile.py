@@ -44,7 +44,7 @@ class Tile:
 
     @property
     def type(self) -> Any:
-        return self.dtype
+        return tl.block_type(self.dtype, list(self.shape)) if self.shape else self.dtype
 
     @property
     def numel(self) -> int:
@@ -107,6 +107,8 @@ def as_tile(value: Any) -> Tile:
         dtype = tl.int32 if -(2**31) <= value < 2**31 else tl.int64 if value < 2**63 else tl.uint64
     elif isinstance(value, float):
         dtype = tl.float32
+    elif value is None:
+        raise TypeError("the result of an atomic, or `None`, as a tile")
     else:
         raise TypeError(f"a {type(value).__name__} as a tile")
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
+from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.findings.finding import Acceptance, Finding
 from ninetoothed_spec.findings.launch import Effort
 from ninetoothed_spec.findings.review import review, review_ragged
 from ninetoothed_spec.runtime.probe import Probe
+from ninetoothed_spec.workbench.errors import one_line
 from ninetoothed_spec.workbench.resizing import Resizer
 from ninetoothed_spec.workbench.subject import Subject
 
@@ -34,39 +36,61 @@ class Review(NamedTuple):
 
 
 def review_of(subject: Subject, depth: Depth, accepted: Iterable[Acceptance] = ()) -> Review:
-    probe, effort = subject.probe(), Effort(*depth)
+    effort = Effort(*depth)
 
-    if probe.kernel is None:
-        return Review([], ["its source cannot be read"])
-
-    tuner = probe.planner.tuner
-    choices = tuner.space(probe.call).schedules if tuner else []
-    schedules = [*probe.schedules, *choices]
-    found = review(probe.kernel, probe.call, schedules, effort)
-
-    if not found and (ragged := _ragged(subject)):
-        spare = Effort(effort.steps, effort.lanes)
-        found = review_ragged(probe.kernel, ragged.call, schedules[0], spare)
+    try:
+        found = _findings(subject, effort)
+    except Exception as error:
+        # A command has other things to tell about the launch.
+        effort.gaps[f"the search for them failed ({one_line(error)})"] = None
+        found = []
 
     return Review([_row(subject.name, each, accepted) for each in found], list(effort.gaps))
 
 
-def _ragged(subject: Subject) -> Probe | None:
-    """The call with sizes a little larger and odd, on tensors that take no memory."""
+def _findings(subject: Subject, effort: Effort) -> list[Finding]:
+    probe = subject.probe()
+
+    if (kernel := probe.kernel) is None:
+        effort.gaps["its source cannot be read"] = None
+
+        return []
+
+    tuner = probe.planner.tuner
+    schedules = [*probe.schedules, *(tuner.space(probe.call).schedules if tuner else [])]
+
+    if found := review(kernel, probe.call, schedules, effort):
+        return found
+
+    spare = Effort(effort.steps, effort.lanes)
+    latent = (review_ragged(kernel, call, schedules[0], spare) for call in _ragged(subject))
+
+    return next(filter(None, latent), [])
+
+
+def _ragged(subject: Subject) -> Iterator[Call]:
+    """The call with one even size less by 1, on tensors that take no memory.
+
+    A larger size may be more than a tile is meant to hold. And the arrangement may be meant for
+    no other value of some size, so they change one at a time.
+    """
     tensors = [value for value in subject.args if isinstance(value, torch.Tensor)]
 
     if any(tensor.is_nested for tensor in tensors):
-        return None
+        return
 
     resizer = Resizer(subject, tensors, "ragged")
-    args = tuple(
-        torch.empty(resizer.shape(v), dtype=v.dtype, device="meta")
-        if isinstance(v, torch.Tensor)
-        else v
-        for v in subject.args
-    )
+    pairs = (pair for tensor in tensors for pair in zip(tensor.shape, resizer.shape(tensor)))
 
-    return Probe(subject.handle, args, {})
+    for size in sorted({old for old, new in pairs if new == old + 1}, reverse=True):
+        args = tuple(
+            torch.empty([n - (n == size) for n in v.shape], dtype=v.dtype, device="meta")
+            if isinstance(v, torch.Tensor)
+            else v
+            for v in subject.args
+        )
+
+        yield Probe(subject.handle, args, {}).call
 
 
 def _row(kernel: str, finding: Finding, accepted: Iterable[Acceptance]) -> dict[str, Any]:
