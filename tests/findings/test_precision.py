@@ -217,6 +217,18 @@ class TestFills:
         ]
         assert found(tiled(4), application, *args, fills=(1, 0)) == []
 
+    def test_a_tile_that_is_fetched_ahead_is_not_accumulated(self):
+        def total(x, y):
+            so_far, ahead = ntl.zeros(x.dtype.shape, ntl.float32), x[0]
+
+            for i in range(x.shape[0]):
+                so_far += ahead
+                ahead = x[i + 1]
+
+            y[0] = ntl.sum(so_far)
+
+        assert found(rows, total, new(1, 27), new(1, 1)) == []
+
     def test_topk_and_histogram(self):
         def arrangement(x, y):
             return x.tile((8,)), y.tile((2,))

@@ -17,13 +17,12 @@ from ninetoothed_spec.ir.expr import Code, Counter
 from ninetoothed_spec.ir.flow import Helper
 from ninetoothed_spec.ir.flow_expressions import own_parts
 from ninetoothed_spec.ir.kernel import Kernel
-from ninetoothed_spec.ir.scopes import names_bound_by
 from ninetoothed_spec.ir.statements import Access, Block, Hole, Index, Statement, expressions_of
 from ninetoothed_spec.ir.syntax import bound_names, map_children, name
 from ninetoothed_spec.simulator.experiment import PROGRESS
 from ninetoothed_spec.simulator.indices import Indices
 from ninetoothed_spec.simulator.language import LOGIC, globals_of
-from ninetoothed_spec.simulator.loops import Carried
+from ninetoothed_spec.simulator.loops import Carried, accumulated_in
 from ninetoothed_spec.simulator.memory import Memory
 from ninetoothed_spec.simulator.tile import Array, Tile, as_tile, converted, union
 
@@ -121,7 +120,7 @@ class _Frame:
         return bool(self._evaluate(test))
 
     def _loop(self, statement: Statement, steps: Iterable[Mapping[str, Any]]) -> None:
-        carried = Carried(self._scope, _bound_in(statement))
+        carried = Carried(self._scope, accumulated_in(statement))
 
         for counters in steps:
             self._scope.update(counters)
@@ -184,11 +183,6 @@ class _Frame:
 @functools.lru_cache(_MAX_COMPILED)
 def _bound_by(node: ast.stmt) -> list[str]:
     return list(bound_names(node))
-
-
-@functools.lru_cache(_MAX_COMPILED)
-def _bound_in(loop: Statement) -> list[str]:
-    return [key for inner in loop.blocks[0] for key in names_bound_by(inner)]
 
 
 @functools.lru_cache(_MAX_COMPILED)

@@ -1,23 +1,52 @@
-"""A local that a loop carries is a reduction over the steps, lane by lane."""
+"""A local that a loop accumulates is a reduction over the steps, lane by lane."""
 
 from __future__ import annotations
 
+import ast
+import functools
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ninetoothed_spec.ir.statements import Block, Statement
+from ninetoothed_spec.ir.syntax import bound_names
 from ninetoothed_spec.simulator.experiment import PROGRESS
 from ninetoothed_spec.simulator.tile import Array, Marks, Tile, only, union
 
+_MAX_LOOPS = 256
+
+
+@functools.lru_cache(_MAX_LOOPS)
+def accumulated_in(loop: Statement) -> list[str]:
+    """The locals that a step computes from their own last values, unlike a tile fetched ahead."""
+    origins: dict[str, set[str]] = {}
+
+    def follow(block: Block, is_certain: bool) -> None:
+        for statement in block:
+            for inner in statement.blocks:
+                follow(inner, False)
+
+            if isinstance(node := statement.node, ast.Assign | ast.AugAssign | ast.AnnAssign):
+                used = node if isinstance(node, ast.AugAssign) else node.value or node
+                names = [each.id for each in ast.walk(used) if isinstance(each, ast.Name)]
+
+                for name in bound_names(node):
+                    read = names if is_certain else [name, *names]
+                    origins[name] = {first for each in read for first in origins.get(each, {each})}
+
+    follow(loop.blocks[0], True)
+
+    return [name for name, firsts in origins.items() if name in firsts]
+
 
 class Carried:
-    """:param names: Those that the loop's body binds."""
+    """:param names: Those that the loop accumulates."""
 
     def __init__(self, scope: dict[str, Any], names: Iterable[str]) -> None:
         self._scope = scope
-        self._names = [name for name in dict.fromkeys(names) if isinstance(scope.get(name), Tile)]
+        self._names = [name for name in names if isinstance(scope.get(name), Tile)]
         self._before: dict[str, Tile] = {}
         self._always: dict[str, Marks] = {}
         self._were_data: set[str] = set()
