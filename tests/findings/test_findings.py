@@ -120,7 +120,9 @@ class TestTiles:
         def pad(y, x):
             y = x
 
-        assert found(tiled(4), pad, new(16), new(6), fills=(None, 0)) == []
+        assert found(tiled(4), pad, new(16), new(6), fills=(None, 0)) == [
+            ("warning", "too-few-tiles", "x", "y[8]")
+        ]
         assert found(tiled(4), add, new(16), new(6), new(16), fills=(None, 0)) == [
             ("warning", "too-few-tiles", "bias", "y[8]")
         ]

@@ -293,3 +293,12 @@ def test_a_failure_is_a_gap(monkeypatch):
     findings, (gap,) = reviewed(flat, add, new(4), new(4), new(4))
 
     assert not findings and "ZeroDivisionError" in gap
+
+
+def test_tiles_that_all_hold_the_same_data_cannot_be_the_wrong_ones():
+    def arrangement(x, shared, y):
+        x, shared, y = tiled(1, 4)(x, shared, y)
+
+        return x, shared.expand((5, 7)), y
+
+    assert found(arrangement, add, new(3, 8), new(1, 4), new(3, 8)) == []

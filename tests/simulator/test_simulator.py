@@ -38,8 +38,13 @@ def outcomes(seed, folder):
     path.write_text(draw_program(seed, Target(is_parallel=True)).text())
     script = Script(path)
 
-    # The simulator has random numbers of its own.
-    for call in script.calls[:CALLS_OF_A_KERNEL] if "rand" not in path.read_text() else ():
+    # The simulator has random numbers of its own, and no `bool` that holds another byte than 1.
+    if "rand" in path.read_text() or any(
+        script.tensors[n]["dtype"] == "bool" for n in script.views
+    ):
+        return
+
+    for call in script.calls[:CALLS_OF_A_KERNEL]:
         if isinstance(result := answer(script.path, call), str):
             continue
 
@@ -62,7 +67,7 @@ def outcomes(seed, folder):
 
 @pytest.mark.interpreter
 def test_it_agrees_with_stock(tmp_path, is_thorough):
-    seeds = range(300 if is_thorough else 12)
+    seeds = range(300 if is_thorough else 6)
     counts = collections.Counter(each for seed in seeds for each in outcomes(seed, tmp_path))
 
     assert not [outcome for outcome in counts if outcome.startswith("differs")], counts

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from ninetoothed_spec.findings.finding import Acceptance
-from ninetoothed_spec.workbench.errors import one_line
 from ninetoothed_spec.workbench.review import Depth, Review, review_of
 from ninetoothed_spec.workbench.subject import Subject
 
@@ -16,12 +15,7 @@ def of_launch(
 ) -> dict[str, list[dict[str, Any]]]:
     """The example operators are the library's own, and its tests review them."""
     place = {"kernel": subject.name, "launch": subject.describe()}
-
-    try:
-        review = Review([], []) if subject.calls is None else review_of(subject, depth, accepted)
-    except Exception as error:
-        # The cells say so if it is the call that is bad.
-        review = Review([], [f"the review failed ({one_line(error)})"])
+    review = Review([], []) if subject.calls is None else review_of(subject, depth, accepted)
 
     # The script never called this AOT kernel, and the made-up call may not be one that it would.
     if subject.calls == 0:

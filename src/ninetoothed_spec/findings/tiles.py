@@ -14,12 +14,13 @@ import numpy as np
 from ninetoothed_spec.findings.differences import find_change
 from ninetoothed_spec.findings.finding import Finding, Kind
 from ninetoothed_spec.findings.footprint import Footprint
-from ninetoothed_spec.findings.launch import Launch, conditions_of, strides_of, tile_of
+from ninetoothed_spec.findings.launch import Launch, Shape, conditions_of, strides_of, tile_of
 from ninetoothed_spec.ir.flow import Kind as ValueKind
 from ninetoothed_spec.ir.flow import Value, reachable
 from ninetoothed_spec.ir.operations import REDUCTIONS
-from ninetoothed_spec.ir.statements import Access
+from ninetoothed_spec.ir.statements import Access, Comparison
 from ninetoothed_spec.simulator.experiment import Change, Experiment
+from ninetoothed_spec.simulator.indices import Indices
 
 # Between them they turn a test over, pass any `max` or `min`, and do not cancel in a softmax.
 _STRANGE_VALUES: tuple[Change, ...] = (
@@ -98,8 +99,8 @@ def _read_past(launch: Launch, load: Access, store: Value, model: str) -> Findin
     count = math.prod(shape)
     is_padded = _looks_padded(launch, load, model) and not _is_reduced(load, store)
 
-    # A slice ends early on purpose, and the copy of one tensor with a fill is no broadcast.
-    if is_padded and (launch.arguments[name].is_selective or set(_loads([store])) == {load}):
+    # A slice ends early on purpose.
+    if is_padded and launch.arguments[name].is_selective:
         return None
 
     # The application may mask it, or those programs store nothing.
@@ -148,8 +149,12 @@ def _other_shape(launch: Launch, load: Access, output: str) -> Finding | None:
         return None
 
     if len(shape) == len(wanted):
-        starts = (p for p in sorted(ours | theirs) if p < count)
-        program = next((p for p in starts if tile_of(p, shape) != tile_of(p, wanted)), None)
+        starts = (p for p in sorted({*ours, *theirs, count - 1}) if p < count)
+        others = (p for p in starts if tile_of(p, shape) != tile_of(p, wanted))
+        is_input = name == load.argument
+        program = next(
+            (p for p in others if not (is_input and _is_same_data(launch, load, p, wanted))), None
+        )
     else:
         program = next((p for p in sorted(ours ^ theirs) if p < count and are_as_many), None)
 
@@ -171,6 +176,25 @@ def _other_shape(launch: Launch, load: Access, output: str) -> Finding | None:
         if name == output and _expands(launch, name, model)
         else _remedy(launch, name, model),
     )
+
+
+def _is_same_data(launch: Launch, load: Access, program: int, wanted: Shape) -> bool:
+    """Whether the tile that it takes holds what the right one does, as along an ``expand``."""
+    shape = launch.outer(load.argument)
+    right = [index * (size > 1) for index, size in zip(tile_of(program, wanted), shape)]
+
+    if any(index >= size for index, size in zip(right, shape)):
+        return False
+
+    # A mask ends with two bounds on each coordinate.
+    bounds = load.terms[-2 * len(launch.arguments[load.argument].sizes) :: 2]
+    ours, theirs = (
+        Indices(launch.values, np.asarray(number), lambda part: np.asarray(1))
+        for number in (program, np.ravel_multi_index(right, shape))
+    )
+    coordinates = (bound.left for bound in bounds if isinstance(bound, Comparison))
+
+    return all(np.array_equal(ours(each), theirs(each)) for each in coordinates)
 
 
 def _stored_nowhere(launch: Launch, load: Access, store: Value, name: str) -> Finding | None:
