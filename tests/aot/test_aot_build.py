@@ -4,6 +4,7 @@ import concurrent.futures
 import ctypes
 import functools
 import importlib
+import os
 import pathlib
 import shutil
 import subprocess
@@ -324,7 +325,12 @@ def test_disabling_gives_stock_its_functions_back():
     assert (build_by_name.__code__, aot_by_name.__code__) == before
 
 
-def test_the_example(tmp_path):
+def test_the_example(tmp_path, request, monkeypatch):
+    # Nothing runs the variants there.
+    if DEVICE != "cuda":
+        request.getfixturevalue("few_variants")
+        monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+
     folder = shutil.copytree(pathlib.Path(__file__).parents[2] / "examples" / "aot", tmp_path / "e")
     subprocess.run([sys.executable, "build.py", "sm_90"], cwd=folder, check=True)
     (command,) = (line for line in (folder / "main.cpp").read_text().split("\n") if "nvcc" in line)
