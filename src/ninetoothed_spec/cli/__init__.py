@@ -45,7 +45,7 @@ def _run(options: argparse.Namespace) -> int:
 
     # Triton reads the variable on import. A broken PyTorch is for `doctor` to report.
     with contextlib.suppress(Exception):
-        if not importlib.import_module("torch").cuda.is_available():
+        if importlib.import_module("ninetoothed_spec.compat.pytorch").accelerator() is None:
             os.environ["TRITON_INTERPRET"] = "1"
 
     status: int = _load(options.command).run(options)

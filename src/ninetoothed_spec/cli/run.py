@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 import sys
 
-import torch
-
 from ninetoothed_spec.cli import streams
 from ninetoothed_spec.cli.output import print_json, say
 from ninetoothed_spec.cli.targets import valid_mode
+from ninetoothed_spec.compat.pytorch import accelerator
 from ninetoothed_spec.tally import TALLY, summary
 from ninetoothed_spec.workbench.document import header
 from ninetoothed_spec.workbench.errors import CommandError
@@ -20,7 +19,7 @@ def run(options: argparse.Namespace) -> int:
     valid_mode()
     require_script(options.script)
 
-    if not torch.cuda.is_available():
+    if accelerator() is None:
         say("No GPU: `cuda` tensors stay on the CPU, and Triton's interpreter runs the kernels.")
 
     TALLY.clear()

@@ -14,8 +14,6 @@ LARGE_CALL = 2**20
 LONG_PRODUCT_SHARE, LONG_PRODUCT_RATIO = 64, 16
 """A product is large from this share of that, if it reads so many times what it writes."""
 
-WARP_SIZE = 32
-
 
 @dataclass(frozen=True)
 class Workload:

@@ -128,7 +128,7 @@ class Fallbacks:
             tuned = tuner.tune(call, planner.effects_of(call), lambda s: bind(call, s, True))
         except NoUndoError as error:
             cause = f"a run cannot be undone: {error}"
-        except torch.OutOfMemoryError:
+        except torch.cuda.OutOfMemoryError:
             cause = "there is no memory to time and undo its runs"
         else:
             # The winner is compiled already, with its constants.

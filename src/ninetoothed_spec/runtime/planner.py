@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-import triton
-
+from ninetoothed_spec.compat.features import C_LAUNCHER
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.program import Program
 from ninetoothed_spec.compiler.schedule import Schedule
@@ -38,7 +37,6 @@ from ninetoothed_spec.runtime.reading import Live
 from ninetoothed_spec.runtime.selection import MAX_VARIANTS, Found, Variants, as_stock
 from ninetoothed_spec.runtime.stored import Stored
 from ninetoothed_spec.runtime.verify import run_verified
-from ninetoothed_spec.stock.cpu import has_device
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.helpers import definitions
 from ninetoothed_spec.stock.identity import Identity
@@ -142,12 +140,8 @@ class Planner:
 
     @cached_property
     def direct(self) -> Direct | None:
-        """Other backends specialize on more than a layout holds, such as a storage's size."""
-        if self._stock.is_interpreted or not has_device():
-            return None
-
         with self.boundary():
-            if triton.runtime.driver.active.get_current_target().backend == "cuda":
+            if not self._stock.is_interpreted and C_LAUNCHER.is_on:
                 return Direct(self._signature, self._stock.hooks, self.loader.account)
 
         return None

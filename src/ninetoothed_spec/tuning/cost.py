@@ -8,7 +8,6 @@ import math
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.device import current_device
 from ninetoothed_spec.compiler.schedule import Schedule
-from ninetoothed_spec.compiler.workload import WARP_SIZE
 from ninetoothed_spec.ir.dots import dot_operands, dots_in
 from ninetoothed_spec.ir.expr import Evaluator
 from ninetoothed_spec.ir.flow import Step
@@ -45,7 +44,7 @@ class Cost:
         self._loops = flow.loops if flow else []
         self.dots = max((len(dots_in(flow, [loop])) for loop in self._loops if flow), default=0)
         self._operands = [set(dot_operands(loop)) for loop in self._loops]
-        self._shared_bytes = current_device().shared_bytes
+        self._device = current_device()
         self._work: dict[tuple[tuple[str, int], ...], tuple[int, float, int]] = {}
 
     def __call__(self, schedule: Schedule, may_share: bool = True) -> float:
@@ -54,13 +53,13 @@ class Cost:
             self._work[schedule.block_sizes] = self._count_work(schedule.block_sizes)
 
         programs, time, largest = self._work[schedule.block_sizes]
-        tiles, threads = schedule.tiles or 1, schedule.num_warps * WARP_SIZE
+        tiles, threads = schedule.tiles or 1, schedule.num_warps * self._device.warp_size
         rounds = math.ceil(programs / tiles / self._resources.multiprocessors)
         spills = largest * tiles * max(self.dots, 1) > _ELEMENTS_PER_THREAD * threads
         waits = max(_STAGES - schedule.num_stages, 0) * _PER_MISSING_STAGE if self.dots else 0
 
         # Loads that Triton cannot run ahead need less memory, but a pass may make them such.
-        spills |= self._loop_bytes(schedule) * schedule.num_stages > self._shared_bytes
+        spills |= self._loop_bytes(schedule) * schedule.num_stages > self._device.shared_bytes
 
         if self.dots and self._may_share and may_share:
             parts = min(self._resources.multiprocessors // max(programs, 1), time // _PER_LAUNCH)

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 
 import torch
 
+from ninetoothed_spec.compiler.device import current_device
 from ninetoothed_spec.compiler.program import Descriptor, Pointer, Scalar
-from ninetoothed_spec.compiler.workload import WARP_SIZE
 from ninetoothed_spec.memory import distinct_elements
 from ninetoothed_spec.passes.vectors import is_vectorized
 from ninetoothed_spec.runtime.handle import Handle
@@ -132,7 +132,9 @@ class _Adviser:
         schedule = self._bound.program.schedule
         tile = max((math.prod(a.shape or ()) for a in self._accesses), default=0)
 
-        if self._probe.planner.tuner or not WARP_SIZE < tile <= WARP_SIZE * schedule.num_warps:
+        warp_size = current_device().warp_size
+
+        if self._probe.planner.tuner or not warp_size < tile <= warp_size * schedule.num_warps:
             return
 
         fewer = dataclasses.replace(schedule.tuners_part(), num_warps=1)

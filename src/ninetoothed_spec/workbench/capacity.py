@@ -7,8 +7,7 @@ import math
 import pathlib
 import re
 
-import torch
-
+from ninetoothed_spec.compat.pytorch import device_module
 from ninetoothed_spec.workbench.document import has_gpu
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -34,7 +33,7 @@ def is_gpu_lost() -> bool:
     """After a fault such as an illegal address, every later call fails."""
     with contextlib.suppress(RuntimeError):
         if has_gpu():
-            torch.cuda.synchronize()
+            device_module().synchronize()
 
         return False
 
@@ -42,9 +41,9 @@ def is_gpu_lost() -> bool:
 
 
 def _free_on_gpu() -> float:
-    cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    cached = device_module().memory_reserved() - device_module().memory_allocated()
 
-    return torch.cuda.mem_get_info()[0] + cached
+    return float(device_module().mem_get_info()[0] + cached)
 
 
 def _free_on_host() -> float:

@@ -7,8 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch
-
+from ninetoothed_spec.compat.pytorch import device_module
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.runtime.launch import Bound
@@ -163,7 +162,7 @@ class _Check:
         except Exception as error:
             # After a fault on the GPU every call fails, and that would look like stock's doing.
             if has_gpu():
-                torch.cuda.synchronize()
+                device_module().synchronize()
 
             try:
                 with_stock()

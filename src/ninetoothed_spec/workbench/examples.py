@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 import ninetoothed_spec
+from ninetoothed_spec.compat.pytorch import accelerator
 from ninetoothed_spec.operators import OPERATORS
 from ninetoothed_spec.workbench import capacity
 from ninetoothed_spec.workbench.document import has_gpu
@@ -153,4 +154,4 @@ def subject_of(name: str, shape: Shape, dtype: torch.dtype, layout: str, device:
 
 
 def real_device() -> str:
-    return "cuda" if has_gpu() else "cpu"
+    return (has_gpu() and accelerator()) or "cpu"

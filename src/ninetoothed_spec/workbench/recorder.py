@@ -10,9 +10,9 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 from unittest import mock
 
-from torch.compiler import is_compiling
 from triton.runtime.errors import InterpreterError
 
+from ninetoothed_spec.compat.pytorch import is_compiling
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.runtime.handle import Handle
 from ninetoothed_spec.runtime.launch import Bound

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import torch
 
+from ninetoothed_spec.compat.pytorch import device_module
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.memory import bytes_around, distinct_elements
 from ninetoothed_spec.runtime.probe import Probe
@@ -35,7 +36,7 @@ class Replay:
             bind(probe).run(probe.call)
 
         if has_gpu():
-            torch.cuda.synchronize()
+            device_module().synchronize()
 
     def surroundings(self) -> dict[str, torch.Tensor]:
         """The memory of every tensor. It clears the outputs, so it comes last."""

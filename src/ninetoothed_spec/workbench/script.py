@@ -15,9 +15,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
-import torch
-
 import ninetoothed_spec
+from ninetoothed_spec.compat.pytorch import accelerator
 from ninetoothed_spec.operators import OPERATORS
 from ninetoothed_spec.workbench.cpu_for_cuda import cpu_for_cuda
 from ninetoothed_spec.workbench.ending import ended_as_a_program
@@ -42,7 +41,7 @@ def run_script(path: str, arguments: Sequence[str]) -> tuple[int, str | None]:
         mock.patch.object(sys, "argv", [path, *arguments]),
         mock.patch.object(sys, "path", [folder, *sys.path]),
         _as_main(path) as module,
-        contextlib.nullcontext() if torch.cuda.is_available() else cpu_for_cuda(),
+        contextlib.nullcontext() if accelerator() else cpu_for_cuda(),
         ninetoothed_spec.enable(),
         ended_as_a_program(),
     ):

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 import triton
 
+from ninetoothed_spec.compat.pytorch import accelerator, device_module
+
 # Few enough that the GPU's queue never makes the host wait.
 _HOST_CALLS = 50
 
@@ -36,7 +38,7 @@ def host_ms(run: Callable[[], Any]) -> float:
             run()
 
         elapsed = time.perf_counter() - start
-        torch.cuda.synchronize()
+        device_module().synchronize()
 
         return elapsed * 1000 / _HOST_CALLS
 
@@ -46,13 +48,13 @@ def host_ms(run: Callable[[], Any]) -> float:
 @functools.cache
 def launch_floor_ms() -> float:
     """What ``gpu_ms`` gives for a kernel that does next to nothing."""
-    return gpu_ms(torch.ones(1, device="cuda").neg_)
+    return gpu_ms(torch.ones(1, device=accelerator()).neg_)
 
 
 @functools.cache
 def copy_ceiling() -> float:
     """The GB/s of a large device copy, reads and writes together."""
-    source = torch.randint(256, (_COPIED_BYTES,), dtype=torch.uint8, device="cuda")
+    source = torch.randint(256, (_COPIED_BYTES,), dtype=torch.uint8, device=accelerator())
     target = torch.empty_like(source)
 
     return 2 * _COPIED_BYTES / gpu_ms(lambda: target.copy_(source)) / 1e6
@@ -61,7 +63,7 @@ def copy_ceiling() -> float:
 @functools.cache
 def product_ceiling(dtype: torch.dtype) -> float:
     """The TFLOP/s of a large product in PyTorch. Like Triton, it takes tf32 for float32."""
-    matrix = torch.randn((_MATRIX_SIZE,) * 2, dtype=dtype, device="cuda")
+    matrix = torch.randn((_MATRIX_SIZE,) * 2, dtype=dtype, device=accelerator())
     settings = torch.backends.cuda.matmul
     # PyTorch 2.9 brought the first of these, and refuses the second once a script has set it.
     name, value = (

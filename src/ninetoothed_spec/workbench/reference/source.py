@@ -15,6 +15,7 @@ from unittest import mock
 
 import torch
 
+from ninetoothed_spec.compat.pytorch import accelerator
 from ninetoothed_spec.workbench.cpu_for_cuda import cpu_for_cuda
 from ninetoothed_spec.workbench.errors import CommandError, one_line
 
@@ -103,7 +104,7 @@ class Source:
         with (
             mock.patch.object(sys, "path", [*map(str, self._folders), *sys.path]),
             contextlib.redirect_stdout(sys.stderr),
-            contextlib.nullcontext() if torch.cuda.is_available() else cpu_for_cuda(),
+            contextlib.nullcontext() if accelerator() else cpu_for_cuda(),
         ):
             yield
 
