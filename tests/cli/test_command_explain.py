@@ -197,6 +197,7 @@ def test_an_access_belongs_to_the_pointer_that_its_address_comes_from():
 @pytest.mark.interpreter
 def test_a_launch_that_is_too_large_is_explained_but_not_run(terminal, monkeypatch):
     monkeypatch.setattr(interpreter, "MAX_SECONDS", 0.01)
+    monkeypatch.setattr("ninetoothed_spec.workbench.simulated._MAX_STEPS", 1000)
     script = "x = torch.ones(2**16)\nmade(double, 1, 1)(x, x)\nassert x.max() == 1"
     result = terminal("explain", "--json", terminal.script(script))
 

@@ -65,3 +65,26 @@ def test_an_unknown_kind_is_refused_with_the_known_ones(terminal):
     result = terminal(*VERIFY, "--accept=bias", terminal.script(BIAS))
 
     assert result.status == 2 and "too-few-tiles, outer-shape" in result.err
+
+
+@pytest.mark.interpreter
+def test_a_script_gets_what_the_interpreter_cannot_compute(terminal):
+    script = """
+    from ninetoothed.language import libdevice
+
+    def rectified(x, y):
+        y = max(0.0, x)
+
+    def hyperbolic(x, y):
+        y = libdevice.cosh(x)
+
+    for application, reference in ((rectified, torch.relu), (hyperbolic, torch.cosh)):
+        x, y = new(5, 21), new(5, 21)
+        made(application, 2, 2)(x, y)
+        torch.testing.assert_close(y, reference(x))
+    """
+    result = terminal(
+        *VERIFY, "--kernel=rectified", "--reference=torch:relu", terminal.script(script)
+    )
+
+    assert result.status == 0 and result.err.count("got a simulated result") == 2

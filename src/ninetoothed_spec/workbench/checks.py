@@ -129,7 +129,9 @@ class _Check:
         is_varied = cell.shape in (LAUNCHED, "ragged", "aligned") and cell.layout != LAUNCHED
         budget = _MAX_VARIED_SECONDS if is_varied else interpreter.MAX_SECONDS
 
-        if obstacle := interpreter.obstacle(self._probe, self._probe.stock(schedule), budget):
+        obstacle = interpreter.obstacle(self._probe, self._probe.stock(schedule), budget)
+
+        if obstacle := obstacle or (self._cell.reference and interpreter.misreading(self._probe)):
             raise StopError(self._outcome.status, obstacle)
 
     def _source(self, bound: Bound) -> str:

@@ -6,7 +6,9 @@ import ast
 
 import torch
 
-from ninetoothed_spec.ir.expr import Counter, evaluate
+from ninetoothed_spec.ir.expr import Counter, Lane, evaluate
+from ninetoothed_spec.ir.flow import Kind, reachable
+from ninetoothed_spec.ir.operations import is_lanewise
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
 
@@ -30,6 +32,19 @@ def obstacle(probe: Probe, bound: Bound, max_seconds: float) -> str | None:
 
     if _operations(probe, bound) * _SECONDS_PER_OPERATION > max_seconds:
         return "it is too large for the interpreter"
+
+    return None
+
+
+def misreading(probe: Probe) -> str | None:
+    """Why stock and its variants would agree there, and yet all be wrong."""
+    is_interpreted = probe.handle.stock.is_interpreted
+    values = probe.kernel.flow.values if probe.kernel and is_interpreted else ()
+    bounds = (value for value in values if value.kind is Kind.BUILTIN and is_lanewise(value))
+    operands = reachable(bounds, lambda value: value.operands if is_lanewise(value) else [])
+
+    if any(each.shape or (each.access and Lane in each.access.offset.kinds) for each in operands):
+        return "the interpreter does not take Python's `max` and `min` lane by lane"
 
     return None
 

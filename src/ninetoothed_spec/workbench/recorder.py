@@ -21,6 +21,7 @@ from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.stock.lifetime import is_capturing
 from ninetoothed_spec.workbench import interpreter
 from ninetoothed_spec.workbench.errors import one_line
+from ninetoothed_spec.workbench.simulated import run_simulated
 from ninetoothed_spec.workbench.subject import Subject
 from ninetoothed_spec.workbench.tensors import copies
 
@@ -112,6 +113,7 @@ class Recorder:
 
     def _interpret(self, name: str, probe: Probe, bound: Bound) -> None:
         obstacle = interpreter.obstacle(probe, bound, interpreter.MAX_SECONDS)
+        obstacle = obstacle or interpreter.misreading(probe)
 
         try:
             if obstacle is None:
@@ -122,7 +124,8 @@ class Recorder:
 
             obstacle = f"the interpreter cannot run it ({one_line(error)})"
 
-        self._note(f"The script got no result from `{name}`, since {obstacle}.")
+        result = "a simulated result" if run_simulated(probe) else "no result"
+        self._note(f"The script got {result} from `{name}`, since {obstacle}.")
 
 
 def _name_of(handle: Handle) -> str:
