@@ -23,8 +23,9 @@ from ninetoothed_spec.aot.dispatcher import write_files
 from ninetoothed_spec.aot.variants import Dispatch
 from ninetoothed_spec.arith.formula import Evaluation
 from ninetoothed_spec.compat.compiling import descriptor
-from ninetoothed_spec.compiler.binary import Binary, define
+from ninetoothed_spec.compiler.binary import Binary
 from ninetoothed_spec.compiler.program import Descriptor, Integer
+from ninetoothed_spec.compiler.source import define
 from ninetoothed_spec.guards.formulas import PROGRAMS
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.signature import Role

@@ -17,6 +17,7 @@ from typing import Any
 import triton
 
 from ninetoothed_spec.compat.features import C_LAUNCHER
+from ninetoothed_spec.compat.gpu import gpu_name
 from ninetoothed_spec.compat.pytorch import accelerator, device_module
 from ninetoothed_spec.compat.settings import is_interpreting, triton_cache_folder
 from ninetoothed_spec.compiler import cache
@@ -156,7 +157,7 @@ def _machine() -> dict[str, str]:
 
 def _current_files() -> Iterator[tuple[str, bytes]]:
     """A shared folder may also hold other versions' entries, and lose any while this reads."""
-    gpu = store.gpu_name()
+    gpu = gpu_name()
 
     for path in store.results():
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):

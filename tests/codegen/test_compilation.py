@@ -16,7 +16,7 @@ from kernels import add, copy, tensors, tiles_of
 from ninetoothed import Tensor
 from ninetoothed_spec import TilingHint
 from ninetoothed_spec.operators import OPERATORS, linear
-from ninetoothed_spec.compiler.binary import define
+from ninetoothed_spec.compiler.source import define
 from ninetoothed_spec.passes import copies
 from support import flat, meta, tiled
 from pass_support import centre, rows_of

@@ -13,7 +13,7 @@ from triton.compiler import CompilationError, compiler, make_backend
 from ninetoothed_spec.aot.blueprint import TORCH_DTYPES
 from ninetoothed_spec.aot.variants import PARTLY_WIDE, Dispatch, width_of
 from ninetoothed_spec.compat.driver import NVIDIA_WARP_SIZE
-from ninetoothed_spec.compiler.binary import Binary, define, typed_source
+from ninetoothed_spec.compiler.binary import Binary
 from ninetoothed_spec.compiler.program import (
     Argument,
     Descriptor,
@@ -23,6 +23,7 @@ from ninetoothed_spec.compiler.program import (
     Program,
     Scalar,
 )
+from ninetoothed_spec.compiler.source import define, typed_source
 from ninetoothed_spec.mode import BuildError
 
 

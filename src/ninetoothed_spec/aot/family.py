@@ -15,10 +15,10 @@ from ninetoothed_spec.aot.members import OPTIONS, Member
 from ninetoothed_spec.aot.meta_tuning import find_winners
 from ninetoothed_spec.aot.output import Output
 from ninetoothed_spec.aot.workers import generate_files, warn_of_faults
+from ninetoothed_spec.compat.gpu import gpu_name
 from ninetoothed_spec.compiler.cache import library_digest
 from ninetoothed_spec.mode import current_mode
 from ninetoothed_spec.stock.aot import as_integer, header_path, launch_error
-from ninetoothed_spec.tuning.store import gpu_name
 
 _NO_SUCH_CONFIGURATION = 1
 

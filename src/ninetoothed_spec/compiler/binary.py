@@ -1,24 +1,17 @@
-"""A launch's source as Triton loads it, and its compiled code as the CUDA driver takes it."""
+"""A launch's compiled code, as the CUDA driver takes it."""
 
 from __future__ import annotations
 
 import importlib
-import itertools
-import linecache
-import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ninetoothed_spec.arith.formula import Formula, call
-from ninetoothed_spec.compat.compiling import source_of
 from ninetoothed_spec.compat.driver import NVIDIA_WARP_SIZE
 from ninetoothed_spec.compiler.program import Descriptor, Integer, Launch, Pointer, Scalar
-from ninetoothed_spec.stock.lifetime import unregister
 
 _TENSOR_MEMORY_COLUMNS = 512
-
-_module_numbers = itertools.count()
 
 
 class Encoding(NamedTuple):
@@ -114,33 +107,3 @@ def _expanded(descriptor: Descriptor, encoding: Encoding | None) -> Iterator[tup
 
     yield from ((Integer(size), "i32") for size in shape)
     yield from ((Integer(stride), "i64") for stride in strides)
-
-
-def typed_source(
-    function: Any, launch: Launch, types: Sequence[str], constants: Mapping[int, Any]
-) -> Any:
-    """What ``triton.compile`` takes. It assumes no more of an argument than the launch says.
-
-    :param constants: By position, the arguments whose type is ``constexpr``.
-    """
-    aligned = [
-        position
-        for position, argument in enumerate(launch.arguments)
-        if isinstance(argument, Pointer | Integer) and argument.is_aligned
-    ]
-
-    return source_of(function, types, constants, aligned)
-
-
-def define(source: str, name: str, helpers: Mapping[str, Any]) -> Any:
-    """The Triton kernel ``name`` of a module that exists only as text."""
-    # Triton reads a kernel's text through `inspect`, which finds it in `linecache`.
-    module = f"ninetoothed_spec_{name}_{next(_module_numbers)}"
-    filename = f"{module}.py"
-    linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
-    namespace = {**helpers, "__name__": module}
-    exec(compile(source, filename, "exec", dont_inherit=True), namespace)
-    unregister(namespace.values())
-    weakref.finalize(namespace[name], linecache.cache.pop, filename, None)
-
-    return namespace[name]

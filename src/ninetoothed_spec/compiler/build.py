@@ -8,43 +8,32 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ninetoothed_spec.arith.formula import parameters_of
-from ninetoothed_spec.arith.polynomial import ONE, Level
 from ninetoothed_spec.arith.prover import MAX_STEPS
-from ninetoothed_spec.arith.simplifier import varying_divisions
-from ninetoothed_spec.codegen.inputs import Boxes, Input
 from ninetoothed_spec.codegen.stores import with_full_stores
 from ninetoothed_spec.codegen.write import Writer, Written
 from ninetoothed_spec.compat import dialect
+from ninetoothed_spec.compiler.launches import as_argument
+from ninetoothed_spec.compiler.naming import name_of
 from ninetoothed_spec.compiler.program import (
     Argument,
     Check,
-    Descriptor,
-    Integer,
     Launch,
-    Pointer,
     Program,
-    Scalar,
 )
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.guards.facts import Facts
 from ninetoothed_spec.guards.formulas import PROGRAMS, formula_of
 from ninetoothed_spec.guards.predicates import Apart, Predicate
 from ninetoothed_spec.guards.premises import Premises
-from ninetoothed_spec.hint import TilingHint
 from ninetoothed_spec.ir.expr import Normal
 from ninetoothed_spec.ir.kernel import Kernel
 from ninetoothed_spec.ir.lanewise import lanewise_obstacle
-from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.passes.addresses import widen_addresses
 from ninetoothed_spec.passes.base import Pass
 from ninetoothed_spec.passes.contiguous import Contiguous
 from ninetoothed_spec.passes.lattice import Lattice, NoLatticeError, find_lattice
 from ninetoothed_spec.remarks import Remark
-
-_SPLITS = {("tails", True), ("loops", True), ("realign", True)}
-
-_WORDS = {"retile": "retiled", "sweep": "swept", "split": "split", "batch": "batched"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +88,9 @@ class Variant:
         checks = (Check(p.text(kernel.signature.spell), p.condition) for p in self.predicates)
         is_reordered = any(isinstance(predicate, Apart) for predicate in self.guard)
         program = Program(
-            _name(self) if is_hit else "stock" + "_int64" * (facts.premises.widths.index == 64),
+            name_of(kernel, facts, self.remarks)
+            if is_hit
+            else "stock" + "_int64" * (facts.premises.widths.index == 64),
             is_hit,
             replace(facts.hint, disjoint_outputs=True) if is_reordered else facts.hint,
             schedule,
@@ -236,35 +227,6 @@ def _corrected_stock(
     return Variant(original, kernel, facts, _write(kernel, facts), guard, tuple(remarks))
 
 
-def stock_program(
-    name: str, signature: Signature, schedule: Schedule, hint: TilingHint | None, remark: Remark
-) -> Program:
-    """The kernel as NineToothed made it."""
-    arguments = tuple(as_argument(signature, parameter) for parameter in signature.parameters)
-    launch = Launch(None, name, PROGRAMS, arguments, schedule.num_warps, schedule.num_stages)
-
-    return Program("stock", False, hint or TilingHint(), schedule, (launch,), remarks=(remark,))
-
-
-def as_argument(signature: Signature, value: Input) -> Argument:
-    if isinstance(value, Boxes):
-        sizes, strides = (tuple(map(formula_of, each)) for each in (value.sizes, value.strides))
-
-        return Descriptor(value.pointer, sizes, strides, value.shape)
-
-    if not isinstance(value, str):
-        return Integer(formula_of(value))
-
-    parameter = signature.parameters[value]
-
-    if parameter.role is Role.POINTER:
-        return Pointer(value)
-
-    return (
-        Scalar(value) if parameter.role is Role.SCALAR or parameter.is_constexpr else Integer(value)
-    )
-
-
 def sources_by_pass(variant: Variant) -> Iterator[tuple[str, str]]:
     """The source after reading and after each pass, from running the passes again."""
     kernel, premises, schedule = variant.original, variant.facts.premises, variant.facts.schedule
@@ -292,29 +254,3 @@ def _write(kernel: Kernel, facts: Facts) -> tuple[Written, ...]:
         Writer(each, facts.constants, sizes, facts.lower, facts.premises.widths).write()
         for each in launches
     )
-
-
-def _name(variant: Variant) -> str:
-    kernel, facts = variant.kernel, variant.facts
-    outcomes = {(remark.pass_name, remark.fired) for remark in variant.remarks}
-    offsets = [access.offset for access in kernel.accesses]
-    is_linear = all(
-        isinstance(offset, Normal)
-        and all(atom.level is not Level.LANE for atom in varying_divisions(offset.value))
-        for offset in offsets
-    )
-    has_unit_stride = any(facts.stride(*dim) == ONE for dim in facts.hint.strided_dims())
-    is_contiguous = ("contiguous", False) not in outcomes or (is_linear and has_unit_stride)
-    words = ["contiguous" if is_contiguous else "strided"]
-
-    if facts.hint.broadcast_dims:
-        words = ["broadcast"]
-
-    if not any(access.terms for access in kernel.accesses):
-        words.append("divisible")
-    else:
-        words.append("tail" if _SPLITS & outcomes else "masked")
-
-    words += (word for step, word in _WORDS.items() if (step, True) in outcomes)
-
-    return "_".join(words + ["int64"] * (facts.premises.widths.index == 64))

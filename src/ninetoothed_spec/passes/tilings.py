@@ -45,8 +45,8 @@ _PASSES = ("sweep", "split", "batch")
 
 _NEEDS = {
     "sweep": "a loop that only sums, takes an extreme of, or stores lane-wise terms",
-    "split": "loops that `sweep` takes, in programs that write apart",
-    "batch": "programs that write apart, and operations with a batching rule",
+    "split": "loops that `sweep` takes, in programs that write different elements",
+    "batch": "programs that write different elements, and operations that work on several rows",
 }
 
 _STAYS = {

@@ -20,9 +20,9 @@ from ninetoothed_spec.ir.names import Names
 from ninetoothed_spec.ir.statements import Access, Statement, rewrite_sites
 from ninetoothed_spec.passes.base import Options, Pass, per_variant
 from ninetoothed_spec.passes.counters import counter_obstacle
+from ninetoothed_spec.passes.early_loads import movable_loads, require_movable, with_tiles
 from ninetoothed_spec.passes.moves import moved
 from ninetoothed_spec.passes.obstacles import ObstacleError
-from ninetoothed_spec.passes.prefetch import movable_loads, require_movable, with_tiles
 from ninetoothed_spec.passes.scoping import with_private_locals
 from ninetoothed_spec.passes.spans import Span, simple_span, with_limits
 from ninetoothed_spec.passes.tidy import tidied

@@ -18,7 +18,7 @@ from ninetoothed_spec.compiler.program import Integer, Program
 from ninetoothed_spec.ir.signature import Role, Signature
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.runtime.layout import MAX_LAYOUTS, is_fixed
-from ninetoothed_spec.runtime.loader import Loaded
+from ninetoothed_spec.runtime.modules import Loaded
 from ninetoothed_spec.tally import TALLY, Account, outcome_of
 
 DRIVER = "libcuda.so.1"

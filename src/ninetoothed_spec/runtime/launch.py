@@ -17,7 +17,8 @@ from ninetoothed_spec.compiler.program import Argument, Descriptor, Integer, Lau
 from ninetoothed_spec.guards.formulas import PROGRAMS
 from ninetoothed_spec.runtime.direct import Direct, Entry
 from ninetoothed_spec.runtime.layout import constant, specialization
-from ninetoothed_spec.runtime.loader import Loaded, Loader
+from ninetoothed_spec.runtime.loader import Loader
+from ninetoothed_spec.runtime.modules import Loaded
 from ninetoothed_spec.stock.lifetime import keep_if_captured, unloads
 
 

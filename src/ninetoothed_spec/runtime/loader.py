@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ast
 import functools
-import hashlib
 import importlib
 import os
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import triton
 from triton._C import libtriton
@@ -18,27 +17,19 @@ from ninetoothed_spec.compat.features import PIPELINING, SCREENS_COMPILATIONS, S
 from ninetoothed_spec.compat.screening import screen
 from ninetoothed_spec.compat.settings import code_settings
 from ninetoothed_spec.compiler import cache
-from ninetoothed_spec.compiler.binary import Binary, Encoding, define
+from ninetoothed_spec.compiler.binary import Binary, Encoding
 from ninetoothed_spec.compiler.program import Launch, Scalar
+from ninetoothed_spec.compiler.source import define
 from ninetoothed_spec.ir.signature import Signature
 from ninetoothed_spec.recent import Recent
 from ninetoothed_spec.runtime.layout import constant, is_portable
+from ninetoothed_spec.runtime.modules import Loaded, onto_device
 from ninetoothed_spec.stock.generate import Stock
 from ninetoothed_spec.stock.helpers import globals_of
 from ninetoothed_spec.stock.naming import relabelled
 from ninetoothed_spec.tally import account_of
 
 MAX_FUNCTIONS = 1024
-
-# A CUDA graph holds only the address of its code, so none is unloaded. Equal code loads once.
-_MODULES: dict[tuple[int, bytes], tuple[Any, ...]] = {}
-
-
-class Loaded(NamedTuple):
-    """:param function: The driver's handle."""
-
-    binary: Binary
-    function: int
 
 
 class Loader:
@@ -213,26 +204,3 @@ def binary_of(compiled: Any) -> Binary | None:
         return Binary.of(compiled) if STORED_CODE.is_on else None
     except NotImplementedError:
         return None
-
-
-def onto_device(binary: Binary) -> Loaded | None:
-    driver = triton.runtime.driver.active
-    device = driver.get_current_device()
-    key = (device, hashlib.sha256(binary.image).digest())
-
-    if key not in _MODULES:
-        if binary.shared_bytes > shared_bytes_of(device):
-            return None
-
-        _MODULES[key] = driver.utils.load_binary(
-            binary.entry, binary.image, binary.shared_bytes, device
-        )
-
-    _, function, _, _, max_threads = _MODULES[key]
-
-    return Loaded(binary, function) if binary.threads <= max_threads else None
-
-
-@functools.cache
-def shared_bytes_of(device: int) -> int:
-    return int(triton.runtime.driver.active.utils.get_device_properties(device)["max_shared_mem"])

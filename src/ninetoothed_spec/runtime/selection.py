@@ -7,10 +7,11 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ninetoothed_spec.compiler.build import Variant, build, stock_program
+from ninetoothed_spec.compiler.build import Variant, build
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.choose import first_options, scheduled
 from ninetoothed_spec.compiler.device import current_device
+from ninetoothed_spec.compiler.launches import stock_program
 from ninetoothed_spec.compiler.program import Program
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.compiler.workload import Workload

@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from ninetoothed_spec.compat.gpu import gpu_name
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler import program as records
 from ninetoothed_spec.compiler import schedule as schedules
@@ -28,7 +29,6 @@ from ninetoothed_spec.runtime.layout import Layout, is_portable, specialization
 from ninetoothed_spec.runtime.reading import Live
 from ninetoothed_spec.runtime.selection import MAX_VARIANTS
 from ninetoothed_spec.stock.generate import Stock
-from ninetoothed_spec.tuning.store import gpu_name
 
 MAX_SAVED_LAYOUTS = 256
 """Per kernel and process. A server's further lengths find their programs by class."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import json
 import pathlib
@@ -11,11 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import triton
-from triton.backends.driver import DriverBase
 
-from ninetoothed_spec.compat.driver import active_driver, current_target
-from ninetoothed_spec.compat.pytorch import accelerator, device_module
-from ninetoothed_spec.compat.settings import is_interpreting
+from ninetoothed_spec.compat.gpu import gpu_name
 from ninetoothed_spec.compiler import cache
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.stock.cache import write_whole
@@ -103,20 +99,3 @@ class Record:
 
 def _matches(document: Mapping[str, Any], key: Mapping[str, Any]) -> bool:
     return all(document[field] == value for field, value in key.items())
-
-
-def gpu_name() -> str:
-    driver = active_driver()
-
-    if is_interpreting() or not isinstance(driver, DriverBase):
-        return "none"
-
-    return _device_name(driver.get_current_device())
-
-
-@functools.cache
-def _device_name(index: int) -> str:
-    target = current_target()
-    model = device_module().get_device_name(index) if accelerator() else target.backend
-
-    return f"{model}, architecture {target.arch}"

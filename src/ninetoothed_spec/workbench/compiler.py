@@ -12,8 +12,8 @@ from unittest import mock
 import torch
 import triton
 
-from ninetoothed_spec.compiler.binary import define
 from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.compiler.source import define
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.stock.cpu import AbsentDevice

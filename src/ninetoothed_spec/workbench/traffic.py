@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ninetoothed_spec.compiler.binary import define
+from ninetoothed_spec.compiler.source import define
 from ninetoothed_spec.memory import bytes_around
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.stock.helpers import globals_of

@@ -46,7 +46,7 @@ def box_of(access: Access, facts: Facts) -> Box:
         or math.prod(shape) != math.prod(access.shape or ())
         or any(dim.start.level is Level.LANE for dim in dims)
     ):
-        raise ObstacleError("its tile is not a box of two dims")
+        raise ObstacleError("its tile is not a rectangle within two dims")
 
     ends = (end for dim in dims for end in (dim.coordinate, dim.size - 1 - dim.coordinate))
     inside = facts.prover.assuming(*ends)

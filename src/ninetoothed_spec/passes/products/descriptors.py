@@ -65,7 +65,9 @@ class Descriptors(Pass):
                 if store.terms and size + max(others, default=0) < room:
                     chosen, room = chosen | {store.pointer}, room - size
 
-        needs = f"a box in a tensor whose rows start on {ALIGNED_BYTES} bytes, filled with 0"
+        needs = (
+            f"a rectangular tile, rows that are aligned to {ALIGNED_BYTES} bytes, and a fill of 0"
+        )
         parameters = variant.kernel.signature.parameters
 
         return [chosen] * bool(chosen), [

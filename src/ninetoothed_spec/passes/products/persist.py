@@ -71,7 +71,7 @@ class Persist(Pass):
         turns = replace(kernel.turns or Turns(grid), residents=residents)
 
         return replace(kernel, turns=turns), [
-            Remark(self.name, True, f"{residents} programs take the tiles in turns")
+            Remark(self.name, True, f"{residents} programs each loop over several tiles")
         ]
 
 

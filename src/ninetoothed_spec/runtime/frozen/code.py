@@ -13,14 +13,16 @@ from ninetoothed_spec.arith.guard_function import guard_function
 from ninetoothed_spec.compat.compiling import compile_source, launch_compiled, type_of
 from ninetoothed_spec.compat.driver import current_target
 from ninetoothed_spec.compiler import cache
-from ninetoothed_spec.compiler.binary import Binary, Encoding, typed_source
+from ninetoothed_spec.compiler.binary import Binary, Encoding
 from ninetoothed_spec.compiler.call import Call
 from ninetoothed_spec.compiler.program import Argument, Descriptor, Integer, Launch, Program, Scalar
+from ninetoothed_spec.compiler.source import typed_source
 from ninetoothed_spec.runtime.direct import Direct
 from ninetoothed_spec.runtime.keys import constant_key, scalar_type
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.layout import is_portable
-from ninetoothed_spec.runtime.loader import Loaded, Loader, binary_of, onto_device, options_of
+from ninetoothed_spec.runtime.loader import Loader, binary_of, options_of
+from ninetoothed_spec.runtime.modules import Loaded, onto_device
 from ninetoothed_spec.stock.cpu import has_device
 
 

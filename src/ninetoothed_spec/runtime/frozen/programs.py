@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from ninetoothed_spec.arith.formula import Evaluation, Formula
 from ninetoothed_spec.compiler.arguments import IsAligned, typed
-from ninetoothed_spec.compiler.build import build, stock_program
+from ninetoothed_spec.compiler.build import build
 from ninetoothed_spec.compiler.call import Call
+from ninetoothed_spec.compiler.launches import stock_program
 from ninetoothed_spec.compiler.program import Check, Program
 from ninetoothed_spec.compiler.schedule import Schedule
 from ninetoothed_spec.guards.tiles import ALIGNMENT
