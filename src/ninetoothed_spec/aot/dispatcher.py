@@ -153,7 +153,7 @@ def _run(
     def listed(numbers: Iterable[Formula], kind: str) -> str:
         return f"{{{', '.join(f'{kind}({body.value(number)})' for number in numbers)}}}"
 
-    def address(parameter: Parameter, kind: str, local: str) -> str:
+    def address(parameter: Parameter, local: str) -> str:
         if isinstance(parameter, Pointer):
             body.lines.append(f"void *{local} = {place(parameter.name)};")
         elif isinstance(parameter, Integer):
@@ -181,7 +181,7 @@ def _run(
 
     for number, (launch, binary) in enumerate(zip(program.launches, binaries, strict=True)):
         parameters = enumerate(binary.parameters(launch))
-        addresses = [address(*each, f"argument_{number}_{i}") for i, each in parameters]
+        addresses = [address(each, f"argument_{number}_{i}") for i, (each, _) in parameters]
         grid, array = body.value(launch.grid), f"parameters_{number}"
         body.lines.append(f"void *{array}[] = {{{', '.join([*addresses, '&none', '&none'])}}};")
         body.lines.append(_checked(f"{modules[binary]}().launch(stream, {grid}, {array})"))

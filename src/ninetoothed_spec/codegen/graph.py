@@ -53,9 +53,9 @@ class Graph:
         self._named: dict[Value, str] = {}
         self._frames: list[list[ast.stmt]] = []
 
-    def value(self, key: Hashable, tree: ast.expr, label: str | None, depth: int = 0) -> Value:
+    def value(self, key: Hashable, tree: ast.expr, label: str | None) -> Value:
         if key not in self._values:
-            self._values[key] = Value(tree, depth, label)
+            self._values[key] = Value(tree, 0, label)
 
         return self._values[key]
 

@@ -88,9 +88,7 @@ class Variant:
         checks = (Check(p.text(kernel.signature.spell), p.condition) for p in self.predicates)
         is_reordered = any(isinstance(predicate, Apart) for predicate in self.guard)
         program = Program(
-            name_of(kernel, facts, self.remarks)
-            if is_hit
-            else "stock" + "_int64" * (facts.premises.widths.index == 64),
+            name_of(kernel, facts, self.remarks),
             is_hit,
             replace(facts.hint, disjoint_outputs=True) if is_reordered else facts.hint,
             schedule,

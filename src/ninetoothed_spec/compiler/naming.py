@@ -18,6 +18,11 @@ _WORDS = {"retile": "retiled", "sweep": "swept", "split": "split", "batch": "bat
 
 
 def name_of(kernel: Kernel, facts: Facts, remarks: Iterable[Remark]) -> str:
+    width = ["int64"] * (facts.premises.widths.index == 64)
+
+    if facts.premises.hint is None:
+        return "_".join(["stock", *width])
+
     outcomes = {(remark.pass_name, remark.fired) for remark in remarks}
     offsets = [access.offset for access in kernel.accesses]
     is_linear = all(
@@ -39,4 +44,4 @@ def name_of(kernel: Kernel, facts: Facts, remarks: Iterable[Remark]) -> str:
 
     words += (word for step, word in _WORDS.items() if (step, True) in outcomes)
 
-    return "_".join(words + ["int64"] * (facts.premises.widths.index == 64))
+    return "_".join(words + width)

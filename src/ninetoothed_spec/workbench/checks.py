@@ -131,7 +131,10 @@ class _Check:
 
         obstacle = interpreter.obstacle(self._probe, self._probe.stock(schedule), budget)
 
-        if obstacle := obstacle or (self._cell.reference and interpreter.misreading(self._probe)):
+        if self._cell.reference is not None:
+            obstacle = obstacle or interpreter.misreading(self._probe)
+
+        if obstacle:
             raise StopError(self._outcome.status, obstacle)
 
     def _source(self, bound: Bound) -> str:

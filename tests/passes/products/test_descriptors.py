@@ -42,7 +42,7 @@ def test_both_factors_are_boxes(factors):
         (lambda: whole(19, 41)[:, :40], "% 8 == 0"),
         (lambda: whole(19, 48)[:, 4:44], "data_ptr() % 16"),
         (lambda: whole(19, 80)[:, ::2], "runs of 16 bytes"),
-        (lambda: whole(1, 40).expand(19, -1), "not a box"),
+        (lambda: whole(1, 40).expand(19, -1), "not a rectangle"),
     ],
 )
 def test_an_unfit_factor_keeps_its_pointers_after_a_fit_one(first, cause):

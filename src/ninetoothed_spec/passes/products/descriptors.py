@@ -65,9 +65,7 @@ class Descriptors(Pass):
                 if store.terms and size + max(others, default=0) < room:
                     chosen, room = chosen | {store.pointer}, room - size
 
-        needs = (
-            f"a rectangular tile, rows that are aligned to {ALIGNED_BYTES} bytes, and a fill of 0"
-        )
+        needs = f"a rectangular tile, rows aligned to {ALIGNED_BYTES} bytes, and a fill of 0"
         parameters = variant.kernel.signature.parameters
 
         return [chosen] * bool(chosen), [
