@@ -10,6 +10,7 @@ from support import DEVICE
 
 from ninetoothed_spec.cli import bench
 from ninetoothed_spec.runtime.launch import Bound
+from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.workbench import capacity, examples, measurement, timing
 
 PRODUCT = """
@@ -230,3 +231,19 @@ def test_without_a_gpu_it_says_what_works_instead(terminal):
     result = terminal("bench", "--op", "add")
 
     assert result.status == 2 and "explain --ptx" in result.err
+
+
+@pytest.mark.usefixtures("fixed_clocks")
+def test_stock_is_not_run_where_its_indices_would_wrap(terminal, monkeypatch):
+    def wraps(*shape):
+        subject = examples.subject_of("silu", shape, torch.float16, "contiguous", "meta")
+
+        return subject.probe().wraps_in_stock
+
+    assert wraps(2**16, 2**16) and not wraps(2**15, 2**15)
+
+    monkeypatch.setattr(Probe, "wraps_in_stock", True)
+    result = terminal("bench", "--json", "--op", "silu", "--shape", "2x64")
+
+    assert result.status == 0 and "would wrap" in result.rows[0]["times"]["stock"]["error"]
+    assert result.rows[0]["check"]["status"] == "passed"

@@ -31,7 +31,9 @@ def test_with_no_subject_it_takes_every_operator(terminal, monkeypatch):
     assert [row["kernel"] for row in rows] == list(OPERATORS)
 
     for row in rows:
-        assert row["specialization_hit"] and row["source"].startswith(row["passes"][-1]["source"])
+        launches = row["passes"][-1]["source"].split("\n\nimport triton\n")
+
+        assert row["specialization_hit"] and all(each in row["source"] for each in launches)
         assert len(row["passes"][0]["source"]) > len(row["passes"][-1]["source"])
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from kernels import tensors
 from pass_support import rows_of
-from support import DEVICE, Pair, application_of, counting, strided, tensor, tiled
+from support import DEVICE, Pair, application_of, counting, run_script, strided, tensor, tiled
 
 import ninetoothed_spec
 from ninetoothed_spec.ir.dtypes import Dtypes, spelled
@@ -131,3 +131,30 @@ def test_a_bool_may_be_passed_at_run_time(application):
         kernel(x, flag, y := torch.empty(3, device=DEVICE))
 
         assert torch.equal(y, x * sign)
+
+
+REBINDING = """
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+from ninetoothed_spec.compat.compiling import source_of
+from ninetoothed_spec.compiler.source import define
+
+source = '''
+import triton
+import triton.language as tl
+
+@triton.jit
+def kernel(x, n):
+    for i in range(n):
+        i = i + 12345
+        tl.store(x + i, 1.0)
+'''
+typed = source_of(define(source, "kernel", {}), ["*fp32", "i32"], {}, [])
+print(triton.compile(typed, GPUTarget("cuda", 90, 32)).asm["ttir"])
+"""
+
+
+def test_the_compiler_keeps_an_assignment_to_a_loops_own_variable(tmp_path):
+    assert "arith.constant 12345" in run_script(tmp_path, REBINDING, TRITON_INTERPRET="0")

@@ -4,10 +4,11 @@ import pytest
 import torch
 from pass_support import fired, misses
 from row_support import along, limited, looping, pair_of, reduced, row_sum, whole_numbers
-from support import Pair, application_of, body_of, strided
+from support import DEVICE, Pair, application_of, body_of, strided
 
 import ninetoothed_spec
 from ninetoothed_spec import explain
+from ninetoothed_spec.compat.features import SCREENS_COMPILATIONS
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +77,9 @@ def test_neighbours_are_taken_along_the_dim_that_memory_runs_along():
     assert torch.equal(y, x.sum(1, keepdim=True))
 
 
+@pytest.mark.skipif(
+    SCREENS_COMPILATIONS and DEVICE == "cuda", reason="an older Triton crashes on the variant"
+)
 def test_a_loop_that_keeps_its_tiles_carries_a_local_for_each_program(tmp_path):
     x = whole_numbers(12, 5)
     application = looping(tmp_path, "total = total * 2 + ntl.max(x[i])")

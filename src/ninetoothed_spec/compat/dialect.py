@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from triton.compiler.code_generator import CodeGenerator
 from triton.language import semantic, standard
 
 
@@ -38,3 +39,6 @@ FLIPS_ANY_AXIS = _HAS_SEMANTIC_CLASS
 
 ACCESSES_ADD_AXES = hasattr(getattr(semantic, "TritonSemantic", None), "broadcast_tensors")
 """Before 3.5, a mask, and a block that is stored, must have as many axes as the pointers."""
+
+LOOPS_MAY_REBIND = "iv_placeholder" in _locals_of(CodeGenerator.visit_For)
+"""Before 3.6, ``i = i + 1`` in ``for i in range(n)`` compiles, and leaves ``i`` as it was."""

@@ -8,7 +8,9 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ninetoothed_spec.compat import dialect
 from ninetoothed_spec.compat.compiling import source_of
+from ninetoothed_spec.compat.loops import with_own_counters
 from ninetoothed_spec.compiler.program import Integer, Launch, Pointer
 from ninetoothed_spec.stock.lifetime import unregister
 
@@ -33,6 +35,9 @@ def typed_source(
 
 def define(source: str, name: str, helpers: Mapping[str, Any]) -> Any:
     """The Triton kernel ``name`` of a module that exists only as text."""
+    if not dialect.LOOPS_MAY_REBIND:
+        source = with_own_counters(source)
+
     # Triton reads a kernel's text through `inspect`, which finds it in `linecache`.
     module = f"ninetoothed_spec_{name}_{next(_module_numbers)}"
     filename = f"{module}.py"

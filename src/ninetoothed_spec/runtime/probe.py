@@ -10,6 +10,7 @@ import torch
 
 from ninetoothed_spec.compiler.build import Variant
 from ninetoothed_spec.compiler.schedule import Schedule
+from ninetoothed_spec.guards.width import Widths
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.runtime.handle import Handle
 from ninetoothed_spec.runtime.launch import Bound
@@ -41,6 +42,15 @@ class Probe:
         seeds = self.planner.tuner.space(self.call).seeds() if self.planner.tuner else []
 
         return list(dict.fromkeys(filter(None, [self.tuned, *seeds, self.planner.schedules[0]])))
+
+    @cached_property
+    def wraps_in_stock(self) -> bool:
+        """Whether stock's own kernel would reach outside the tensors, with its 32-bit indices."""
+        variants = self.planner.variants
+        variant = variants and variants.fall_back(self.call, self.schedules[0], "")[1]
+        widths = variant.facts.premises.widths if variant else Widths()
+
+        return widths.index == 64 or bool(widths.far)
 
     def bound(self, schedule: Schedule | None = None, recurs: bool = False) -> Bound:
         self.planner.check_tiles(self.call)

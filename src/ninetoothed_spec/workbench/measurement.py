@@ -40,8 +40,13 @@ def measure(
     handle = subject.handle
     ours = _timed(functools.partial(handle, *copies(subject.args)))
 
-    with limited_tuner(subject.probe(), stock_seconds) as tuning:
-        stock = _timed(functools.partial(handle.stock.launch, *copies(subject.args)))
+    stock: dict[str, Any]
+
+    with limited_tuner(probe := subject.probe(), stock_seconds) as tuning:
+        if probe.wraps_in_stock:
+            stock = {"error": "its 32-bit indices would wrap at this size, so it was not run"}
+        else:
+            stock = _timed(functools.partial(handle.stock.launch, *copies(subject.args)))
 
     times = {"stock": stock, "specialized": ours}
 

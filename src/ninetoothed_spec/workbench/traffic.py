@@ -28,7 +28,7 @@ def bytes_touched(subject: Subject) -> int | None:
     probe = subject.probe()
 
     # Such a pointer leads out of the copies.
-    if probe.kernel is None or probe.effects.casts_pointers:
+    if probe.kernel is None or probe.effects.casts_pointers or probe.wraps_in_stock:
         return None
 
     try:
