@@ -206,7 +206,8 @@ def measure(case):
     probe, sizes = Probe(_kernel(case.kernel), _arguments(case), {}), dict(zip("MNK", case.blocks))
     own = probe.planner.schedules[0]
     blocks = tuple((name, sizes[name[-1]]) for name, _ in own.block_sizes)
-    schedule = Schedule(blocks, case.warps, case.stages)
+    # The last launch of a shared product only merges its parts.
+    schedule = Schedule(blocks, case.warps, case.stages, without=frozenset({"share"}))
     resources = Resources(probe.kernel, probe.call.named(own))
     metadata = probe.bound(schedule).compile(probe.call).metadata
 

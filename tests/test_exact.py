@@ -16,6 +16,7 @@ from ninetoothed_spec.aot.variants import Dispatch
 from ninetoothed_spec.passes.retile import Retile
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.planner import Planner
+from ninetoothed_spec.runtime.repeats import Repeats
 from ninetoothed_spec.stock.generate import arranged
 from ninetoothed_spec.stock.identity import identity_of
 from ninetoothed_spec.tuning import store
@@ -36,8 +37,9 @@ def regroups(monkeypatch, large):
 
         return bool(ran.pop().schedule.walk)
 
-    # The C launcher would run a known layout unseen.
+    # Either would run a known layout unseen.
     monkeypatch.setattr(Planner, "direct", None)
+    monkeypatch.setattr(Repeats, "remember", lambda *args: False)
     monkeypatch.setattr(Retile, "options", gated)
     monkeypatch.setattr(Bound, "run", lambda b, call: ran.append(b.program) or run(b, call))
 

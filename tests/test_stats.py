@@ -7,7 +7,7 @@ import pytest
 import torch
 from kernels import copy, tensors
 from ninetoothed import block_size
-from support import counting, strided, tiled
+from support import DEVICE, counting, strided, tiled
 
 import ninetoothed_spec
 from ninetoothed_spec import TilingHint, make, stats
@@ -50,7 +50,8 @@ def test_each_compilation_tuning_and_fallback_is_logged_with_its_cause(caplog):
         return [line for line in caplog.messages if line.startswith(f"test_stats_logged: {start}")]
 
     assert len(lines("compiles")) == stats()["test_stats_logged"]["compilations"]
-    assert len(lines("times 2 configurations")) == 2
+    # On a GPU the search of so short a call ends with its first candidate.
+    assert len(lines(f"times {1 if DEVICE == 'cuda' else 2} configurations")) == 2
     assert lines("compiles `")[0].endswith("for a call of (x: float32[40], y: float32[40])")
     assert ["breaks the guard" in line for line in lines("falls back")] == [True]
     assert "x: float32[40] with strides (2,)" in lines("falls back")[0]

@@ -302,3 +302,13 @@ def test_tiles_that_all_hold_the_same_data_cannot_be_the_wrong_ones():
         return x, shared.expand((5, 7)), y
 
     assert found(arrangement, add, new(3, 8), new(1, 4), new(3, 8)) == []
+
+
+def test_a_length_that_is_passed_follows_the_size_that_is_varied():
+    def arrangement(x, length, y):
+        return x.tile((1, 16)), length, y.tile((1, 1))
+
+    def masked(x, length, y):
+        y = ntl.max(ntl.where(x.offsets(1) < length, x, float("-inf")))
+
+    assert found(arrangement, masked, new(3, 12), 12, new(3, 1)) == []

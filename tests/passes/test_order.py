@@ -105,7 +105,8 @@ def test_one_barrier_stands_between_a_loop_and_those_that_read_its_output():
     with treated_as("large"):
         args = [counting(3, 53) for _ in range(4)]
 
-        assert explain(pair.kernel, *args).source.count(BARRIER) == 1
+        # `sweep` keeps the row in registers, and then nothing is read back.
+        assert explain(pair.kernel.without("sweep"), *args).source.count(BARRIER) == 1
 
 
 def carry(x, y):

@@ -138,7 +138,11 @@ def test_one_configuration_is_the_first_guess_and_is_not_timed(dry, clock, matmu
 
 @pytest.mark.parametrize(
     ("rows", "depth", "columns", "expected"),
-    [(4096, 4096, 4096, {128, 256, 64}), (1, 4096, 1536, {32, 512})],
+    # Where the sum may be shared among programs, wider tiles still fill the GPU.
+    [
+        (4096, 4096, 4096, {128, 256, 64}),
+        (1, 4096, 1536, {32, 512} | ({64} if DEVICE == "cuda" else set())),
+    ],
 )
 def test_the_estimate_gives_a_product_a_good_first_guess(matmul, rows, depth, columns, expected):
     probe = Probe(matmul(), (meta(rows, depth), meta(depth, columns), meta(rows, columns)), {})
@@ -168,7 +172,8 @@ def test_a_pass_is_switched_off_only_for_a_clear_gain(dry, clock, gain, is_off):
 
             return x, y.tile((1, 1))
 
-        return make(arrangement, total, tensors(2, 2))
+        # On a GPU `sweep` would otherwise leave no loop to prefetch in.
+        return make(arrangement, total, tensors(2, 2), exact=True)
 
     timed, args = (
         clock(lambda s: 1 - gain * ("prefetch" in s.without)),

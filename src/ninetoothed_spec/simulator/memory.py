@@ -144,10 +144,13 @@ class Memory:
 
             return np.asarray(numbers * tensor.is_floating_point())
 
-        whole = tensor.new_empty(0).set_(tensor.untyped_storage())
+        # PyTorch indexes only some types on a GPU.
+        bits = getattr(torch, f"int{8 * tensor.element_size()}")
+        whole = tensor.new_empty(0, dtype=bits).set_(tensor.untyped_storage())
 
         # A wrong kernel may read outside its memory, where any number will do.
-        picked = whole[torch.from_numpy(places.clip(0, len(whole) - 1)).to(tensor.device)].cpu()
+        indices = torch.from_numpy(places.clip(0, len(whole) - 1)).to(tensor.device)
+        picked = whole[indices].cpu().view(tensor.dtype)
 
         return np.asarray(picked.double() if picked.is_floating_point() else picked)
 

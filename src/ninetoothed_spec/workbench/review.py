@@ -83,14 +83,15 @@ def _ragged(subject: Subject) -> Iterator[Call]:
     pairs = (pair for tensor in tensors for pair in zip(tensor.shape, resizer.shape(tensor)))
 
     for size in sorted({old for old, new in pairs if new == old + 1}, reverse=True):
-        args = tuple(
-            torch.empty([n - (n == size) for n in v.shape], dtype=v.dtype, device="meta")
-            if isinstance(v, torch.Tensor)
-            else v
-            for v in subject.args
-        )
+        yield Probe(subject.handle, tuple(_shortened(v, size) for v in subject.args), {}).call
 
-        yield Probe(subject.handle, args, {}).call
+
+def _shortened(value: Any, size: int) -> Any:
+    """A number that equals the size is likely to be that size, passed for a mask."""
+    if isinstance(value, torch.Tensor):
+        return torch.empty([n - (n == size) for n in value.shape], dtype=value.dtype, device="meta")
+
+    return value - 1 if type(value) is int and value == size else value
 
 
 def _row(kernel: str, finding: Finding, accepted: Iterable[Acceptance]) -> dict[str, Any]:
