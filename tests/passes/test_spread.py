@@ -70,3 +70,13 @@ def test_steps_that_write_one_element_stay_in_their_program(tmp_path):
 
     assert "spread" not in fired(report)
     assert "y does not overlap itself" in misses(report)
+
+
+def test_a_loop_without_steps_stays_a_loop(tmp_path):
+    lines = ("for i in range(1, x.shape[0]):", "    y[i] = x[i] - ntl.max(x[i])")
+    pair = Pair(along(1), application_of(tmp_path, "x, y", *lines), pair_of(), num_warps=1)
+
+    for width, is_spread in ((4, False), (12, True), (3, False)):
+        report = pair(whole_numbers(3, width), strided((3, width)))
+
+        assert report.hit and ("spread" in fired(report)) == is_spread

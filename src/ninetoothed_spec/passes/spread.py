@@ -48,7 +48,7 @@ class Spread(Pass):
 
             return (), [Remark(self.name, False, reason, "steps that write different elements")]
 
-        return [True] * outcome, ()
+        return [True] * (outcome and not _has_empty_loop(variant.original, call)), ()
 
     def neighbours(self, tuned: Schedule, filled: Schedule) -> list[Schedule]:
         """Heads must be programs to share a tile, and to even out a causal mask's lengths."""
@@ -86,6 +86,14 @@ def _outcome(variant: Variant) -> bool | str:
         return not _is_a_row(kernel, facts) and bool(_spread(kernel, facts))
     except ObstacleError as error:
         return str(error)
+
+
+def _has_empty_loop(kernel: Kernel, call: Workload) -> bool:
+    """A program's number would be divided by its count of steps."""
+    counters = filter(None, (loop.statement.counter for loop in kernel.flow.loops))
+    limits = ((evaluate(c.start, call.values), evaluate(c.stop, call.values)) for c in counters)
+
+    return any(start is not None and stop is not None and stop <= start for start, stop in limits)
 
 
 def _is_independent(kernel: Kernel, facts: Facts) -> bool:
