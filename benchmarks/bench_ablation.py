@@ -11,7 +11,6 @@ import bench_suite
 import harness
 import results
 import torch
-import triton
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
@@ -21,6 +20,7 @@ from ninetoothed_spec import operators
 from ninetoothed_spec.operators import Launch
 from ninetoothed_spec.passes import pipeline
 from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
+from ninetoothed_spec.workbench.timing import gpu_ms
 
 # Constants hide what reciprocals buy, and padding what `loops` does. Without growth a
 # kernel tunes again, so that comes last.
@@ -74,7 +74,7 @@ def measure(case: harness.Case) -> Iterator[dict[str, Any]]:
             "case": case.number,
             "name": case.name,
             "without": list(names),
-            "submitted_runtime_ms": triton.testing.do_bench(run, return_mode="median"),
+            "submitted_runtime_ms": gpu_ms(run),
             "source_bytes": len(source),
         }
 

@@ -20,7 +20,6 @@ import host
 import ninetoothed
 import results
 import torch
-import triton
 from harness import MAX_ERROR, ROUNDS, Case, inputs_of, randn
 from rich.console import Console
 from rich.progress import track
@@ -29,6 +28,7 @@ from rich.table import Table
 import ninetoothed_spec
 from ninetoothed_spec.operators import Launch, elementwise, rows
 from ninetoothed_spec.operators.operator import Make
+from ninetoothed_spec.workbench.timing import gpu_ms
 
 BLOCK_SIZE = 1024
 
@@ -113,7 +113,7 @@ def measure(case: Case, ours: Any, stock: Any) -> dict[str, Any]:
 
     for _ in range(ROUNDS):
         for name, run in runs.items():
-            samples[name].append(triton.testing.do_bench(run, return_mode="median"))
+            samples[name].append(gpu_ms(run))
 
     report = ninetoothed_spec.explain(ours, *launch.args)
 

@@ -11,7 +11,6 @@ import ninetoothed.language as ntl
 import results
 import torch
 import torch.nn.functional as F
-import triton
 from harness import MAX_ERROR, ROUNDS, randn
 from rich.console import Console
 from rich.progress import track
@@ -19,6 +18,7 @@ from rich.table import Table
 
 import ninetoothed_spec
 from ninetoothed_spec.operators.rows import arrangement
+from ninetoothed_spec.workbench.timing import gpu_ms
 
 EPS = 1e-5
 
@@ -85,7 +85,7 @@ def measure(shape: tuple[int, int], kernels: dict[str, Callable[..., _Pair]]) ->
             raise SystemExit(f"{shape}: `{name}` is off by {errors[name]:.2g}.")
 
     for _, (name, run) in itertools.product(range(ROUNDS), contenders.items()):
-        samples[name].append(triton.testing.do_bench(run, return_mode="median"))
+        samples[name].append(gpu_ms(run))
 
     times = {f"{name}_runtime_ms": statistics.median(ms) for name, ms in samples.items()}
 

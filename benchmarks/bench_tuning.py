@@ -28,6 +28,7 @@ from ninetoothed_spec.tally import TALLY
 from ninetoothed_spec.tuning import tuner
 from ninetoothed_spec.tuning.search import Stopwatch
 from ninetoothed_spec.tuning.space import Space
+from ninetoothed_spec.workbench.timing import gpu_ms
 
 WIDTH, SIDE = 2048, 4096
 
@@ -115,10 +116,7 @@ def against_exhaustive() -> dict[str, Any]:
 
     runs = {name: functools.partial(kernel, *args) for name, kernel in kernels.items()}
     runs["eager"] = functools.partial(torch.mm, *args[:2], out=args[2])
-    rounds = [
-        [triton.testing.do_bench(run, return_mode="median") for run in runs.values()]
-        for _ in range(7)
-    ]
+    rounds = [[gpu_ms(run) for run in runs.values()] for _ in range(7)]
 
     return {
         "name": "matmul, staged against exhaustive",

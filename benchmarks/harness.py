@@ -27,6 +27,7 @@ from ninetoothed_spec.operators import Launch, Operator
 from ninetoothed_spec.operators.operator import Make
 from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
 from ninetoothed_spec.workbench.document import has_gpu
+from ninetoothed_spec.workbench.timing import gpu_ms
 
 ROUNDS = 3
 
@@ -152,7 +153,7 @@ def _measure(case: Case, on_gpu: bool) -> dict[str, Any]:
         contenders["copy"] = copy_of([*inputs, launch.output])
 
         for _, (name, run) in itertools.product(range(ROUNDS), contenders.items()):
-            samples[name].append(triton.testing.do_bench(run, return_mode="median"))
+            samples[name].append(gpu_ms(run))
 
     times = {name: statistics.median(ms) if ms else None for name, ms in samples.items()}
     report = ninetoothed_spec.explain(kernel, *launch.args, **launch.kwargs)

@@ -16,7 +16,6 @@ from unittest import mock
 import harness
 import ninetoothed
 import torch
-import triton
 
 import ninetoothed_spec
 from comparison import accuracy, routing
@@ -30,6 +29,7 @@ from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
 from ninetoothed_spec.stock import cpu
 from ninetoothed_spec.workbench.document import has_gpu
 from ninetoothed_spec.workbench.errors import one_line
+from ninetoothed_spec.workbench.timing import gpu_ms
 
 WITHOUT = "without "
 """With a pass's name after it, the name of a contender."""
@@ -230,7 +230,7 @@ def _checked(
 
 def _milliseconds(run: Callable[[], Any]) -> float:
     if has_gpu():
-        return float(triton.testing.do_bench(run, **_ROUND_MS, return_mode="median"))
+        return gpu_ms(run, **_ROUND_MS)
 
     start = time.perf_counter()
     run()

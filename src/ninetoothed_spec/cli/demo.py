@@ -8,7 +8,6 @@ import textwrap
 
 import ninetoothed
 import torch
-import triton
 from rich.console import Console
 from rich.syntax import Syntax
 from rich.table import Table
@@ -18,6 +17,7 @@ from ninetoothed_spec.compat.pytorch import accelerator, device_module
 from ninetoothed_spec.compat.settings import is_interpreting
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.operators import add, rms_norm, silu
+from ninetoothed_spec.workbench.timing import gpu_ms
 
 # Each operator's input shapes on the interpreter, then on a GPU.
 _EXAMPLES = (
@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
 
         with console.status(f"Running {operator.name}"):
             matches = operator.error(launch.run(ninetoothed_spec.make), *inputs) < _MAX_ERROR
-            medians = [triton.testing.do_bench(r, return_mode="median") for r in runs if on_gpu]
+            medians = [gpu_ms(r) for r in runs if on_gpu]
 
         report = ninetoothed_spec.explain(launch.kernel(ninetoothed_spec.make), *launch.args)
         console.rule(f"{operator.name} {'x'.join(map(str, shapes[0]))}: {report.variant_name}")

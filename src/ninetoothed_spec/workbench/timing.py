@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import triton
 
 from ninetoothed_spec.compat.pytorch import accelerator, device_module
 
@@ -18,14 +17,58 @@ _HOST_CALLS = 50
 
 _HOST_ROUNDS = 7
 
+_FLUSHED_BYTES, _MAX_FLUSHES = 2**28, 16
+
+_FIRST_SAMPLES = 5
+
 _COPIED_BYTES = 2**29
 
 _MATRIX_SIZE = 4096
 
 
-def gpu_ms(run: Callable[[], Any]) -> float:
-    """The median between two events, with a cold cache."""
-    return float(triton.testing.do_bench(run, return_mode="median"))
+def gpu_ms(run: Callable[[], Any], warmup: float = 25, rep: float = 100) -> float:
+    """The median between two events, with a cold cache. Both lengths are in milliseconds.
+
+    Emptying the cache also keeps the GPU busy while the host queues the call. If that is not long
+    enough, the time would include the host's, so the cache is emptied more often.
+    """
+    device = device_module()
+    cache, flushes = torch.empty(_FLUSHED_BYTES // 4, dtype=torch.int32, device=accelerator()), 1
+
+    def sample() -> tuple[Any, Any]:
+        start, end = (device.Event(enable_timing=True) for _ in range(2))
+
+        for _ in range(flushes):
+            cache.zero_()
+
+        start.record()
+        run()
+        end.record()
+
+        return start, end
+
+    run()
+    device.synchronize()
+    first = [sample() for _ in range(_FIRST_SAMPLES)]
+    device.synchronize()
+    each_ms = first[0][0].elapsed_time(first[-1][1]) / _FIRST_SAMPLES
+    samples: list[tuple[Any, Any]] = []
+
+    for _ in range(max(1, int(warmup / each_ms))):
+        sample()
+
+    while len(samples) < max(1, int(rep / each_ms)):
+        start, end = sample()
+
+        # A call that itself waits for the GPU never gets ahead of it.
+        if start.query() and flushes < _MAX_FLUSHES:
+            flushes *= 2
+        else:
+            samples.append((start, end))
+
+    device.synchronize()
+
+    return float(statistics.median(start.elapsed_time(end) for start, end in samples))
 
 
 def host_ms(run: Callable[[], Any]) -> float:
