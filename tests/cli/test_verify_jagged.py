@@ -6,6 +6,7 @@ from ninetoothed import Tensor
 from support import DEVICE, drop_masks, tiled
 
 from ninetoothed_spec import make
+from ninetoothed_spec.workbench.judge import tolerance_of
 from ninetoothed_spec.workbench.subject import Subject
 from ninetoothed_spec.workbench.tensors import copies
 from ninetoothed_spec.workbench.variation import varied
@@ -92,3 +93,13 @@ def test_a_reference_gets_jagged_tensors(terminal):
 
     assert row["cause"] == "the result differs from the reference"
     assert "y.values()[" in row["detail"]
+
+
+def test_the_tolerance_follows_the_type_of_a_jagged_tensors_values():
+    def copy(x, y):
+        y = x
+
+    kernel = make(tiled(1, 8, 16), copy, [Tensor(3, jagged_dim=1) for _ in range(2)])
+    probe = Subject("copy", kernel, tuple(each.half() for each in pair())).probe()
+
+    assert tolerance_of(probe) == 8 * torch.finfo(torch.float16).eps

@@ -14,11 +14,11 @@ from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.tuning.timing import UNUSABLE
 from ninetoothed_spec.workbench.capacity import is_gpu_lost
-from ninetoothed_spec.workbench.comparison import Distance, distance, tolerance_for
+from ninetoothed_spec.workbench.comparison import Distance, distance
 from ninetoothed_spec.workbench.errors import one_line
+from ninetoothed_spec.workbench.judge import tolerance_of
 from ninetoothed_spec.workbench.replay import Replay
 from ninetoothed_spec.workbench.subject import Subject
-from ninetoothed_spec.workbench.tensors import is_plain
 
 _Outputs = Mapping[str, torch.Tensor]
 
@@ -46,9 +46,7 @@ def check_result(subject: Subject) -> Check:
 
 
 def _compared(subject: Subject) -> Check:
-    kernel, check = subject.probe().kernel, Check()
-    dtypes = [value.dtype for value in subject.args if is_plain(value)]
-    tolerance = tolerance_for(dtypes, kernel is None or "dot" in kernel.flow.names)
+    check, tolerance = Check(), tolerance_of(subject.probe())
     ours, stock = Replay(subject, _as_called).outputs, _of_stock(subject)
     sides = {"stock": ("stock's", stock)}
 

@@ -35,9 +35,7 @@ class Judge:
         self._subject = subject
         self._probe = probe
         self._outcome = outcome
-        dtypes = [value.dtype for value in subject.args if holds_data(value)]
-        has_products = probe.kernel is None or "dot" in probe.kernel.flow.names
-        self._tolerance = tolerance_for(dtypes, has_products and has_gpu())
+        self._tolerance = tolerance_of(probe)
 
     def doubt(self, ours: Replay, stock: Bind, first_call: Bind, is_exact: bool) -> str | None:
         """Why a result that nothing contradicts proves little.
@@ -167,6 +165,13 @@ class Judge:
         sources = [stock.text, *(inspect.getsource(h.fn) for h in stock.helpers.values())]
 
         return any(re.search(r"\b(rand\w*|philox)\(", source) for source in sources)
+
+
+def tolerance_of(probe: Probe) -> float:
+    dtypes = [value.dtype for value in probe.call.arguments if holds_data(value)]
+    has_products = probe.kernel is None or "dot" in probe.kernel.flow.names
+
+    return tolerance_for(dtypes, has_products and has_gpu())
 
 
 def _number(element: torch.Tensor) -> str:
