@@ -17,6 +17,7 @@ from ninetoothed_spec.ir.effects import find_effects
 from ninetoothed_spec.ir.expr import evaluate
 from ninetoothed_spec.ir.flow import Form, Touch, Value
 from ninetoothed_spec.ir.kernel import Kernel
+from ninetoothed_spec.ir.statements import Access, Term
 from ninetoothed_spec.passes.branches import live_kernel
 from ninetoothed_spec.simulator.experiment import Experiment, SimulationError, TooLongError
 from ninetoothed_spec.simulator.simulation import Simulation, simulate
@@ -184,6 +185,16 @@ class Launch:
         self.effort.steps -= done.steps
 
         return done
+
+
+def coordinate_bounds(access: Access) -> tuple[Term, ...]:
+    """Stock's mask ends with two bounds on each coordinate."""
+    return access.terms[-2 * len(access.coordinates) :]
+
+
+def is_arranged(access: Access) -> bool:
+    """An access through ``.source`` has no other bounds."""
+    return len(access.terms) > len(coordinate_bounds(access))
 
 
 def conditions_of(value: Value) -> list[Value]:

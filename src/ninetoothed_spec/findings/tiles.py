@@ -14,7 +14,15 @@ import numpy as np
 from ninetoothed_spec.findings.differences import find_change
 from ninetoothed_spec.findings.finding import Finding, Kind
 from ninetoothed_spec.findings.footprint import Footprint
-from ninetoothed_spec.findings.launch import Launch, Shape, conditions_of, strides_of, tile_of
+from ninetoothed_spec.findings.launch import (
+    Launch,
+    Shape,
+    conditions_of,
+    coordinate_bounds,
+    is_arranged,
+    strides_of,
+    tile_of,
+)
 from ninetoothed_spec.ir.flow import Kind as ValueKind
 from ninetoothed_spec.ir.flow import Value, reachable
 from ninetoothed_spec.ir.operations import REDUCTIONS
@@ -88,10 +96,7 @@ def _is_reduced(load: Access, store: Value) -> bool:
 
 
 def _follows_the_grid(launch: Launch, access: Access) -> bool:
-    """An access through ``.source`` has only the two bounds of each dim."""
-    rank = len(launch.arguments[access.argument].sizes)
-
-    return len(access.terms) > 2 * rank and bool(launch.outer(access.argument))
+    return is_arranged(access) and bool(launch.outer(access.argument))
 
 
 def _read_past(launch: Launch, load: Access, store: Value, model: str) -> Finding | None:
@@ -186,8 +191,7 @@ def _is_same_data(launch: Launch, load: Access, program: int, wanted: Shape) -> 
     if any(index >= size for index, size in zip(right, shape)):
         return False
 
-    # A mask ends with two bounds on each coordinate.
-    bounds = load.terms[-2 * len(launch.arguments[load.argument].sizes) :: 2]
+    bounds = coordinate_bounds(load)[::2]
     ours, theirs = (
         Indices(launch.values, np.asarray(number), lambda part: np.asarray(1))
         for number in (program, np.ravel_multi_index(right, shape))

@@ -17,7 +17,7 @@ from ninetoothed_spec.findings.differences import (
 )
 from ninetoothed_spec.findings.finding import Finding, Kind
 from ninetoothed_spec.findings.footprint import Footprint
-from ninetoothed_spec.findings.launch import Launch
+from ninetoothed_spec.findings.launch import Launch, is_arranged
 from ninetoothed_spec.ir.expr import Const, Counter, Lane, Param, ProgramId, evaluate, walk
 from ninetoothed_spec.ir.signature import Role
 from ninetoothed_spec.ir.statements import Access, Comparison
@@ -107,7 +107,7 @@ def _is_meant_whole(launch: Launch, stores: list[Access]) -> bool:
         and not (pointer in launch.effects.reads and all(_picks_a_tile(launch, s) for s in stores))
         and pointer not in launch.effects.raw_writes
         and not launch.effects.writes_anywhere
-        and all(len(store.terms) > 2 * len(launch.arguments[name].sizes) for store in stores)
+        and all(map(is_arranged, stores))
         and not any(parameters[e.name].role is Role.SCALAR for e in chosen)
         and (tensor.is_meta or not any(o.numel() and overlap(tensor, o) for o in others))
     )

@@ -74,7 +74,7 @@ class Background:
                     self._end_process()
 
                 level = logging.DEBUG if self._is_stopped else logging.WARNING
-                LOGGER.log(level, "%s: no better program, after %r", job.kernel[0].label, error)
+                LOGGER.log(level, "%s: no better program, after %r", job.kernel.stock.label, error)
             finally:
                 self._jobs.task_done()
 

@@ -17,7 +17,7 @@ from ninetoothed_spec.compiler.device import Device, current_device
 from ninetoothed_spec.compiler.program import Program
 from ninetoothed_spec.runtime import stored
 from ninetoothed_spec.runtime.frozen.builder import Task
-from ninetoothed_spec.runtime.planner import Planner
+from ninetoothed_spec.runtime.planner import Planner, Recipe
 
 Reply = tuple[Program, tuple[float, ...], tuple[Binary, ...]]
 """A program, its point, and the code of each launch."""
@@ -28,16 +28,18 @@ class Job(NamedTuple):
     :param is_kept: Whether the programs go to the disk, and not into the reply.
     """
 
-    kernel: tuple[Any, ...]
+    kernel: Recipe
     task: Task
     device: Device
     is_kept: bool
 
 
 def job_for(planner: Planner, task: Task, is_kept: bool) -> Job:
-    stock, *rest = planner.made_from
+    recipe = planner.made_from
 
-    return Job((dataclasses.replace(stock), *rest), task, current_device(), is_kept)
+    return Job(
+        recipe._replace(stock=dataclasses.replace(recipe.stock)), task, current_device(), is_kept
+    )
 
 
 class Process:
