@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import statistics
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ import bench_suite
 import harness
 import results
 import torch
+from comparison.turns import ROUND_MS, interleaved
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
@@ -57,24 +59,28 @@ def settled(launch: Launch, without: tuple[str, ...]) -> tuple[Callable[[], None
 def measure(case: harness.Case) -> Iterator[dict[str, Any]]:
     inputs = harness.inputs_of(case, "cuda")
     launch = case.operator.prepare(*inputs)
-    seen = set()
+    by_source: dict[str, tuple[tuple[str, ...], Callable[[], None]]] = {}
 
     for names in [(), *ABLATIONS]:
         run, source = settled(launch, names)
 
-        if source in seen:
-            continue
+        if source not in by_source:
+            by_source[source] = names, run
+            launch.output.fill_(math.nan)
+            run()
+            harness.check(case, f"without {names}", launch.output, inputs)
 
-        seen.add(source)
-        launch.output.fill_(math.nan)
-        run()
-        harness.check(case, f"without {names}", launch.output, inputs)
+    rounds: dict[str, list[float]] = {source: [] for source in by_source}
 
+    for source in interleaved(list(by_source), harness.ROUNDS):
+        rounds[source].append(gpu_ms(by_source[source][1], **ROUND_MS))
+
+    for source, (names, _) in by_source.items():
         yield {
             "case": case.number,
             "name": case.name,
             "without": list(names),
-            "submitted_runtime_ms": gpu_ms(run),
+            "submitted_runtime_ms": statistics.median(rounds[source]),
             "source_bytes": len(source),
         }
 

@@ -98,13 +98,12 @@ def against_exhaustive() -> dict[str, Any]:
     kernels = {"staged": new_matmul(), "exhaustive": new_matmul().without()}
     tried: list[Schedule] = []
 
-    def try_all(space: Space, *rest: Any) -> tuple[Schedule, float]:
+    def try_all(space: Space, *rest: Any) -> dict[Schedule, float]:
         stopwatch: Stopwatch = rest[-2]
         tried.extend(c for c in space.schedules if c.num_warps in (4, 8) and c.num_stages > 1)
-        leaders = [config for _, config in ranked(tried, stopwatch(tried))[:8]]
-        milliseconds, best = ranked(leaders, stopwatch(leaders, is_final=True))[0]
+        leaders = list(ranked(tried, stopwatch(tried)))[:8]
 
-        return best, milliseconds
+        return ranked(leaders, stopwatch(leaders, is_final=True))
 
     kernels["staged"](*args)
 
@@ -127,8 +126,8 @@ def against_exhaustive() -> dict[str, Any]:
     }
 
 
-def ranked(configs: Sequence[Schedule], times: Sequence[float]) -> list[tuple[float, Schedule]]:
-    return sorted(zip(times, configs), key=lambda pair: pair[0])
+def ranked(configs: Sequence[Schedule], times: Sequence[float]) -> dict[Schedule, float]:
+    return dict(sorted(zip(configs, times), key=lambda pair: pair[1]))
 
 
 def in_new_process(task: Callable[[], dict[str, Any]]) -> dict[str, Any]:

@@ -6,10 +6,14 @@ import json
 import math
 import sys
 
+import bench_ablation
 import bench_ntops
+import bench_readback
 import bench_specialization
 import bench_suite
+import bench_tuning
 import harness
+import ninetoothed
 import pytest
 import torch
 from comparison import accuracy, command, routing, summary
@@ -18,6 +22,10 @@ from comparison.job import Job
 from comparison.turns import interleaved
 from comparison.workers import WorkerError, Workers
 from mortal_server import MortalServer
+
+import ninetoothed_spec
+from ninetoothed_spec import operators
+from ninetoothed_spec.workbench.cpu_for_cuda import cpu_for_cuda
 
 
 @pytest.mark.interpreter
@@ -193,3 +201,40 @@ def test_the_summary_gives_the_products_a_mean_of_their_own():
 
     assert "4.00 - 8.00" in " ".join(next(line for line in lines if line[:3] == "P12").split())
     assert "2.00 times the faster peer" in peer and "4.00 times stock's speed" in stock
+
+
+@pytest.mark.interpreter
+class TestWithoutAClock:
+    """These reach into the tuner and the passes, and otherwise run only on a GPU."""
+
+    @pytest.fixture(autouse=True)
+    def on_the_host(self, monkeypatch, tmp_path):
+        monkeypatch.setenv("NINETOOTHED_SPEC_CACHE_DIR", str(tmp_path))
+
+        for module in (bench_ablation, bench_readback, bench_tuning):
+            monkeypatch.setattr(module, "gpu_ms", lambda run, **lengths: 1.0)
+
+        with cpu_for_cuda():
+            yield
+
+    def test_the_exhaustive_search_takes_the_tuners_place(self, monkeypatch):
+        monkeypatch.setattr(bench_tuning, "SIDE", 32)
+        row = bench_tuning.against_exhaustive()
+
+        assert row["exhaustive_candidates"] > 100
+        assert row["configs"]["exhaustive"]["num_warps"] in (4, 8)
+
+    def test_the_ablation_times_only_sources_that_differ(self):
+        inputs = bench_suite.shapes((3, 32), (3, 32))
+        rows = list(bench_ablation.measure(harness.Case(1, "add", operators.add, inputs)))
+        off = [row["without"] for row in rows]
+
+        assert off[0] == [] and ["contiguous"] in off and ["padding"] not in off
+
+    def test_the_read_back_is_checked(self, monkeypatch):
+        monkeypatch.setattr(torch, "compile", lambda function, dynamic: function)
+        makers = {"baseline": ninetoothed.make, "submitted": ninetoothed_spec.make}
+        kernels = {name: bench_readback.launcher(make) for name, make in makers.items()}
+        row = bench_readback.measure((2, 40), kernels)
+
+        assert 0 < row["relative_errors"]["submitted"] < harness.MAX_ERROR

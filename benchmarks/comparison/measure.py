@@ -22,7 +22,7 @@ from comparison import accuracy, routing
 from comparison.cases.base import Operator
 from comparison.job import Job
 from comparison.routing import Side
-from comparison.turns import SHORT_RUN_MS, Turns, interleaved, synchronize
+from comparison.turns import ROUND_MS, SHORT_RUN_MS, Turns, interleaved, synchronize
 from ninetoothed_spec import operators
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS
@@ -33,8 +33,6 @@ from ninetoothed_spec.workbench.timing import gpu_ms
 
 WITHOUT = "without "
 """With a pass's name after it, the name of a contender."""
-
-_ROUND_MS = {"warmup": 4, "rep": 20}
 
 _PYTORCH = ("eager", "compiled")
 
@@ -230,7 +228,7 @@ def _checked(
 
 def _milliseconds(run: Callable[[], Any]) -> float:
     if has_gpu():
-        return gpu_ms(run, **_ROUND_MS)
+        return gpu_ms(run, **ROUND_MS)
 
     start = time.perf_counter()
     run()

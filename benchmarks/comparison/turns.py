@@ -14,6 +14,8 @@ import triton
 
 SHORT_RUN_MS = {"warmup": 3, "rep": 15}
 
+ROUND_MS = {"warmup": 4, "rep": 20}
+
 _T = TypeVar("_T")
 
 

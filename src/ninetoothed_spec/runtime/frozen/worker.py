@@ -46,10 +46,11 @@ class _Described(AbsentDevice):
 
 def _replies(job: Job) -> Iterator[Reply]:
     triton.runtime.driver.set_active(_Described(job.device))
-    stock, _, identity, without = job.kernel
+    recipe = job.kernel
+    key = (recipe.stock.text, recipe.stock.label, recipe.identity, recipe.without, job.device)
 
-    if (key := (stock.text, stock.label, identity, without, job.device)) not in _builders:
-        runner = Runner(*job.kernel)
+    if key not in _builders:
+        runner = Runner(**recipe._asdict())
         _builders[key] = Builder(runner.planner, runner.binder)
 
     with Pool() as pool:
