@@ -11,7 +11,7 @@ from support import DEVICE
 from ninetoothed_spec.cli import bench
 from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
-from ninetoothed_spec.workbench import capacity, examples, measurement, timing
+from ninetoothed_spec.workbench import agreement, capacity, examples, measurement, timing
 
 PRODUCT = """
 from ninetoothed_spec.operators import matmul
@@ -140,6 +140,18 @@ def test_a_result_that_differs_from_pytorchs_fails(terminal, monkeypatch):
     result = terminal("bench", "--json", "--op", "add", "--shape", "8", "--stock-seconds", "0")
 
     assert result.status == 1 and "differ from PyTorch's" in result.rows[0]["check"]["detail"]
+
+
+@pytest.mark.usefixtures("fixed_clocks")
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [("distance", "The result matches stock's."), ("Replay", "does not fit in memory.")],
+)
+def test_a_comparison_without_room_loses_no_other(terminal, monkeypatch, name, verdict):
+    monkeypatch.setattr(agreement, name, mock.Mock(side_effect=RuntimeError("CUDA out of memory")))
+    result = terminal("bench", "--op", "add", "--shape", "8", "--stock-seconds", "0")
+
+    assert result.status == 0 and verdict in result.out
 
 
 @pytest.mark.usefixtures("fixed_clocks")

@@ -143,12 +143,14 @@ def products(name: str) -> str:
     )
     own = [over_best(row) for row in listed if row["label"].startswith("P")]
     errors = (row["max_errors"] for row in listed)
+    first_calls = [row["first_call_ms"] / 1000 for row in listed]
     summary = (
         f"`P1` to `P12` take {statistics.geometric_mean(own):.2f} times as long as PyTorch's best "
         "in the geometric mean. The plugin's largest error against float64 is at most "
         f"{max(error['submitted'] / error['baseline'] for error in errors):.2f} times stock's, and "
         f"{sum(row['same_bits']['submitted'] for row in listed)} of the {len(listed)} cases give "
-        "the same bits in a second run."
+        "the same bits in a second run. On one core and with empty caches, a first call takes "
+        f"{min(first_calls):.0f} to {max(first_calls):.0f} s."
     )
 
     return with_source(name, table(head, lines), paragraph(summary))

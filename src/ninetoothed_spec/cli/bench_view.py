@@ -11,6 +11,7 @@ from rich.text import Text
 
 from ninetoothed_spec.cli import output
 from ninetoothed_spec.cli.overview import Column, Row, overview, shares
+from ninetoothed_spec.workbench.agreement import OWNERS
 
 _RANKS = {
     "time": ("total_ms", "Ranked by the GPU's time over all calls."),
@@ -106,10 +107,8 @@ def _show_details(console: Console, row: Row) -> None:
     console.print(_times(row))
 
     if row["check"]["status"] == "passed":
-        sides = {"stock": "stock's", "pytorch": "PyTorch's"}
-        console.print(
-            f"The result matches {' and '.join(sides[s] for s in row['check']['errors'])}."
-        )
+        owners = (OWNERS[side] for side in row["check"]["errors"])
+        console.print(f"The result matches {' and '.join(owners)}.")
 
     if _is_cut(row):
         console.print(

@@ -15,12 +15,17 @@ from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.tuning.timing import UNUSABLE
 from ninetoothed_spec.workbench.capacity import is_gpu_lost
 from ninetoothed_spec.workbench.comparison import Distance, distance
-from ninetoothed_spec.workbench.errors import one_line
+from ninetoothed_spec.workbench.errors import is_too_large, one_line
 from ninetoothed_spec.workbench.judge import tolerance_of
 from ninetoothed_spec.workbench.replay import Replay
 from ninetoothed_spec.workbench.subject import Subject
 
 _Outputs = Mapping[str, torch.Tensor]
+
+OWNERS = {"stock": "stock's", "pytorch": "PyTorch's"}
+"""Whose result, by the key in ``Check.errors``."""
+
+_NO_ROOM = "the comparison does not fit in memory"
 
 
 @dataclass
@@ -42,31 +47,23 @@ def check_result(subject: Subject) -> Check:
         if is_gpu_lost():
             raise
 
-        return Check("unchecked", one_line(error))
+        return Check("unchecked", _NO_ROOM if is_too_large(error) else one_line(error))
 
 
 def _compared(subject: Subject) -> Check:
     check, tolerance = Check(), tolerance_of(subject.probe())
     ours, stock = Replay(subject, _as_called).outputs, _of_stock(subject)
-    sides = {"stock": ("stock's", stock)}
+    _note(check, "stock", ours, _distances(ours, stock, tolerance))
 
     if subject.reference is not None:
-        expected = subject.reference(*(input.double() for input in subject.inputs))
-        sides["pytorch"] = ("PyTorch's", dict.fromkeys(ours, expected))
-
-    for side, (owner, outputs) in sides.items():
-        found = _distances(ours, outputs, tolerance)
-        check.errors[side] = {
-            key: max((getattr(each, key) for each in found.values()), default=0.0)
-            for key in ("mere", "mare")
-        }
-
-        for name, each in found.items():
-            if each.wrong and check.detail is None:
-                check.status = "failed"
-                check.detail = (
-                    f"{each.wrong} of {ours[name].numel()} elements of `{name}` differ from {owner}"
-                )
+        try:
+            expected = subject.reference(*(input.double() for input in subject.inputs))
+            found = _distances(ours, dict.fromkeys(ours, expected), tolerance)
+            _note(check, "pytorch", ours, found)
+        except (MemoryError, RuntimeError) as error:
+            # Float64 takes several times the call's own memory. Stock's verdict still stands.
+            if not is_too_large(error):
+                raise
 
     if check.status == "failed" and any(
         each.wrong for each in _distances(_of_stock(subject), stock, tolerance).values()
@@ -74,6 +71,18 @@ def _compared(subject: Subject) -> Check:
         check.status, check.detail = "unchecked", "stock's own result changes from run to run"
 
     return check
+
+
+def _note(check: Check, side: str, ours: _Outputs, found: Mapping[str, Distance]) -> None:
+    check.errors[side] = {
+        key: max((getattr(each, key) for each in found.values()), default=0.0)
+        for key in ("mere", "mare")
+    }
+
+    for name, each in found.items():
+        if each.wrong and check.detail is None:
+            count = f"{each.wrong} of {ours[name].numel()} elements"
+            check.status, check.detail = "failed", f"{count} of `{name}` differ from {OWNERS[side]}"
 
 
 def _as_called(probe: Probe) -> Bound:
