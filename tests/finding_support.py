@@ -40,14 +40,6 @@ def found(*args, **keywords):
     return [(f["status"], f["kind"], f["argument"], f["element"]) for f in review.findings]
 
 
-def tiled(*shape, **keywords):
-    return lambda *tensors: tuple(tensor.tile(shape, **keywords) for tensor in tensors)
-
-
-def flat(*tensors, size=16):
-    return tuple(tensor.flatten().tile((size,)) if tensor.ndim else tensor for tensor in tensors)
-
-
 def rows(*tensors, size=16):
     def arrange(tensor):
         arranged = tensor.tile((1, size)).tile((1, -1))
@@ -63,17 +55,9 @@ def row_and_result(x, y):
     return x.tile((1, 16)), y.tile((1, 1))
 
 
-def copy(x, y):
-    y = x
-
-
 def add(x, bias, y):
     y = x + bias
 
 
 def row_max(x, y):
     y = ntl.max(x)
-
-
-def row_sum(x, y):
-    y = ntl.sum(x)

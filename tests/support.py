@@ -103,8 +103,8 @@ class Pair:
         return ninetoothed_spec.explain(self.kernel, *args, **kwargs)
 
 
-def tiled(*shape):
-    return lambda *tensors: tuple(t.tile(shape) if t.ndim else t for t in tensors)
+def tiled(*shape, **keywords):
+    return lambda *tensors: tuple(t.tile(shape, **keywords) if t.ndim else t for t in tensors)
 
 
 def flat(size):

@@ -208,9 +208,7 @@ class TestWithoutAClock:
     """These reach into the tuner and the passes, and otherwise run only on a GPU."""
 
     @pytest.fixture(autouse=True)
-    def on_the_host(self, monkeypatch, tmp_path):
-        monkeypatch.setenv("NINETOOTHED_SPEC_CACHE_DIR", str(tmp_path))
-
+    def on_the_host(self, monkeypatch):
         for module in (bench_ablation, bench_readback, bench_tuning):
             monkeypatch.setattr(module, "gpu_ms", lambda run, **lengths: 1.0)
 

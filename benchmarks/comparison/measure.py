@@ -16,13 +16,14 @@ from unittest import mock
 import harness
 import ninetoothed
 import torch
+from host import synchronize
 
 import ninetoothed_spec
 from comparison import accuracy, routing
 from comparison.cases.base import Operator
 from comparison.job import Job
 from comparison.routing import Side
-from comparison.turns import ROUND_MS, SHORT_RUN_MS, Turns, interleaved, synchronize
+from comparison.turns import ROUND_MS, SHORT_RUN_MS, Turns, interleaved
 from ninetoothed_spec import operators
 from ninetoothed_spec.metrics import measure
 from ninetoothed_spec.runtime.selection import CALLS_BEFORE_CONSTANTS

@@ -9,19 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 from unittest import mock
 
-import torch
 import triton
+from host import synchronize
 
 SHORT_RUN_MS = {"warmup": 3, "rep": 15}
 
 ROUND_MS = {"warmup": 4, "rep": 20}
 
 _T = TypeVar("_T")
-
-
-def synchronize() -> None:
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        torch.cuda.synchronize()
 
 
 def interleaved(contenders: Sequence[_T], rounds: int) -> Iterator[_T]:

@@ -11,20 +11,17 @@ import triton
 from finding_support import (
     LOWEST,
     add,
-    copy,
-    flat,
     found,
     new,
     reviewed,
     row_and_result,
     row_max,
-    row_sum,
     rows,
-    tiled,
 )
+from kernels import block_sum, copy
 from ninetoothed import Symbol
 from ninetoothed.language import libdevice
-from support import DEVICE
+from support import DEVICE, flat, tiled
 
 from ninetoothed_spec.findings.finding import Acceptance, Kind
 from ninetoothed_spec.workbench import examples
@@ -131,7 +128,7 @@ class TestTiles:
         def arrangement(x, y):
             return x.tile((16,)), y.tile((1,))
 
-        assert found(arrangement, row_sum, new(40), new(1)) == [
+        assert found(arrangement, block_sum, new(40), new(1)) == [
             ("failed", "too-few-tiles", "y", "y[0]")
         ]
 
@@ -227,7 +224,7 @@ class TestWrites:
             ntl.atomic_add(y.source.data_ptr() + y.offsets(), ntl.sum(x, 1, keep_dims=True))
 
         args = (new(3, 48), new(3, 1))
-        ((*start, element),) = found(arrangement, row_sum, *args)
+        ((*start, element),) = found(arrangement, block_sum, *args)
 
         assert start == ["failed", "write-conflict", "y"]
         assert element in ("y[0, 0]", "y[2, 0]")
@@ -242,7 +239,7 @@ class TestWrites:
         assert found(tiled(4, strides=(2,)), centred, new(12), new(12))[0][1] == "write-conflict"
 
     def test_an_output_that_repeats_its_memory(self):
-        assert found(flat, copy, new(2, 4), new(1, 4).expand(2, 4)) == [
+        assert found(flat(16), copy, new(2, 4), new(1, 4).expand(2, 4)) == [
             ("failed", "write-conflict", "y", "y[0, 0]")
         ]
 
@@ -355,7 +352,7 @@ class TestFills:
             powers = ntl.where(x.offsets(1) < x.source.shape[1], ntl.exp(x - ntl.max(x)), 0)
             y = powers / ntl.sum(powers)
 
-        assert found(row_and_result, row_sum, new(3, 11), new(3, 1)) == []
+        assert found(row_and_result, block_sum, new(3, 11), new(3, 1)) == []
         assert found(row_and_result, largest_size, new(3, 11), new(3, 1)) == []
         assert found(tiled(1, 16), shifted_by_the_fill, new(3, 11), new(3, 11)) == []
 
@@ -405,7 +402,7 @@ class TestFills:
         assert found(padded, copy, new(5), new(7), fills=[0]) == []
 
     def test_a_short_bias_within_one_tile(self):
-        assert found(flat, add, new(3, 4), new(4), new(3, 4)) == [
+        assert found(flat(16), add, new(3, 4), new(4), new(3, 4)) == [
             ("failed", "unset-fill", "bias", "y[1, 0]")
         ]
 
@@ -425,7 +422,7 @@ class TestFills:
 
 class TestBlockSizes:
     def tuned(self, *tensors):
-        return flat(*tensors, size=ninetoothed.block_size(16, 64))
+        return flat(ninetoothed.block_size(16, 64))(*tensors)
 
     def test_a_reduction_over_the_tile(self):
         def centred(x, y):
@@ -435,7 +432,7 @@ class TestBlockSizes:
 
         assert (finding["status"], finding["kind"]) == ("failed", "block-size")
         assert "= 16" in finding["problem"] and "= 64" in finding["problem"]
-        assert found(flat, centred, new(128), new(128)) == []
+        assert found(flat(16), centred, new(128), new(128)) == []
 
     def test_a_position_within_the_tile(self):
         def numbered(x, y):

@@ -8,18 +8,16 @@ import triton
 from finding_support import (
     LOWEST,
     add,
-    flat,
     found,
     new,
     reviewed,
     row_and_result,
     row_max,
-    row_sum,
     rows,
-    tiled,
 )
+from kernels import block_sum
 from ninetoothed.language import libdevice
-from support import DEVICE
+from support import DEVICE, flat, tiled
 
 from ninetoothed_spec.workbench import review
 
@@ -33,7 +31,7 @@ def named(*args, **keywords):
 
 
 def tuned(*tensors):
-    return flat(*tensors, size=ninetoothed.block_size(16, 32))
+    return flat(ninetoothed.block_size(16, 32))(*tensors)
 
 
 @triton.jit
@@ -67,7 +65,7 @@ class TestTiles:
         assert "`.expand((-1, y.shape[1]))`" in first["change"]
 
     def test_an_output_is_not_told_to_expand(self):
-        (finding,) = reviewed(row_and_result, row_sum, new(3, 32), new(3, 1)).findings
+        (finding,) = reviewed(row_and_result, block_sum, new(3, 32), new(3, 1)).findings
 
         assert finding["change"].startswith("Give `y` a tile for each program")
 
@@ -108,7 +106,7 @@ class TestTiles:
         def arrangement(x, y):
             return x.tile((4,)).expand((3,)), y.tile((1,))
 
-        assert found(arrangement, row_sum, new(4), new(1)) == []
+        assert found(arrangement, block_sum, new(4), new(1)) == []
 
 
 class TestWrites:
@@ -203,7 +201,7 @@ class TestFills:
 
         args = (new(5) - 2, new(4))
 
-        assert found(windows, row_sum, *args, fills=[3]) == []
+        assert found(windows, block_sum, *args, fills=[3]) == []
         assert named(windows, row_max, *args, fills=[0]) == [("failed", "reduced-fill", "x")]
 
     def test_a_scan_that_starts_in_the_padding(self):
@@ -285,12 +283,12 @@ def test_bits_block_types_and_libdevice_are_simulated():
         value = value.to(ntl.float32) + ntl.zeros(value.shape, value.type.element_ty)
         y = libdevice.llrint(value) + libdevice.normcdf(value) + libdevice.exp10(value)
 
-    assert found(flat, application, new(5), new(5)) == []
+    assert found(flat(16), application, new(5), new(5)) == []
 
 
 def test_a_failure_is_a_gap(monkeypatch):
     monkeypatch.setattr(review, "review", lambda *_: 1 // 0)
-    findings, (gap,) = reviewed(flat, add, new(4), new(4), new(4))
+    findings, (gap,) = reviewed(flat(16), add, new(4), new(4), new(4))
 
     assert not findings and "ZeroDivisionError" in gap
 

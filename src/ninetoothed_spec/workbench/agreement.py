@@ -14,7 +14,7 @@ from ninetoothed_spec.runtime.launch import Bound
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.tuning.timing import UNUSABLE
 from ninetoothed_spec.workbench.capacity import is_gpu_lost
-from ninetoothed_spec.workbench.comparison import Distance, distance
+from ninetoothed_spec.workbench.comparison import Distance, distance, worst_errors
 from ninetoothed_spec.workbench.errors import is_too_large, one_line
 from ninetoothed_spec.workbench.judge import tolerance_of
 from ninetoothed_spec.workbench.replay import Replay
@@ -74,10 +74,7 @@ def _compared(subject: Subject) -> Check:
 
 
 def _note(check: Check, side: str, ours: _Outputs, found: Mapping[str, Distance]) -> None:
-    check.errors[side] = {
-        key: max((getattr(each, key) for each in found.values()), default=0.0)
-        for key in ("mere", "mare")
-    }
+    check.errors[side] = worst_errors(found.values())
 
     for name, each in found.items():
         if each.wrong and check.detail is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import torch
@@ -45,6 +45,14 @@ def distance(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> 
     mere, mare = (float(errors.mean()), float(errors.max())) if len(errors) else (0.0, 0.0)
 
     return Distance(mere, mare, int(_is_wrong(actual, expected, tolerance).sum()))
+
+
+def worst_errors(distances: Collection[Distance]) -> dict[str, float]:
+    """As the commands' JSON has them."""
+    return {
+        "mere": max((each.mere for each in distances), default=0.0),
+        "mare": max((each.mare for each in distances), default=0.0),
+    }
 
 
 def worst_element(

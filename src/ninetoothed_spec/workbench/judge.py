@@ -10,7 +10,12 @@ import torch
 
 from ninetoothed_spec.runtime.probe import Probe
 from ninetoothed_spec.tuning.timing import UNUSABLE
-from ninetoothed_spec.workbench.comparison import distance, tolerance_for, worst_element
+from ninetoothed_spec.workbench.comparison import (
+    distance,
+    tolerance_for,
+    worst_element,
+    worst_errors,
+)
 from ninetoothed_spec.workbench.document import has_gpu
 from ninetoothed_spec.workbench.errors import one_line
 from ninetoothed_spec.workbench.jagged import is_jagged
@@ -142,8 +147,8 @@ class Judge:
         if against is not None:
             kept = self._outcome.errors.setdefault(against, {"mere": 0.0, "mare": 0.0})
 
-            for key in kept:
-                kept[key] = max([kept[key], *(getattr(each, key) for each in found.values())])
+            for key, error in worst_errors(found.values()).items():
+                kept[key] = max(kept[key], error)
 
         if (name := next((name for name, each in found.items() if each.wrong), None)) is None:
             return None
