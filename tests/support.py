@@ -15,6 +15,7 @@ import torch
 from fuzz.shortcuts import shortcuts
 
 import ninetoothed_spec
+from ninetoothed_spec.operators import operator
 from ninetoothed_spec.passes import divisible
 from ninetoothed_spec.runtime import making
 from ninetoothed_spec.stock import cpu, identity
@@ -153,3 +154,5 @@ def forget_kernels():
     """The next kernel is made as in a new process, from nothing but the disk."""
     for table in (making._alive, making._kept, making._made, making._loaded):
         table.clear()
+
+    operator._build.cache_clear()
