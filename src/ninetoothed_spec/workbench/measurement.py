@@ -44,7 +44,7 @@ def measure(
 
     with limited_tuner(probe := subject.probe(), stock_seconds) as tuning:
         if probe.wraps_in_stock:
-            stock = {"error": "its 32-bit indices would wrap at this size, so it was not run"}
+            stock = {"error": "its 32-bit indices would wrap at this size, so it was not timed"}
         else:
             stock = _timed(functools.partial(handle.stock.launch, *copies(subject.args)))
 
