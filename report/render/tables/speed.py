@@ -85,7 +85,7 @@ def readback() -> str:
 
 def memory() -> str:
     results = rows("memory")
-    listed = [row for row in results if row["set"] == "main"]
+    listed = [row for row in timed("memory") if row["set"] == "main"]
     head = ["Case", "Stock", "Plugin", "Eager", "Compiled", "Copy", "Over best", "Over copy"]
     lines = (
         [
