@@ -6,7 +6,7 @@ from pass_support import fired, misses
 from row_support import along, limited, looping, pair_of, whole_numbers
 from support import Pair, application_of, body_of, strided
 
-from ninetoothed_spec import explain
+from ninetoothed_spec import explain, freeze
 
 
 @pytest.fixture(autouse=True)
@@ -80,3 +80,14 @@ def test_a_loop_without_steps_stays_a_loop(tmp_path):
         report = pair(whole_numbers(3, width), strided((3, width)))
 
         assert report.hit and ("spread" in fired(report)) == is_spread
+
+
+def test_a_frozen_spread_loop_takes_no_call_without_steps(tmp_path):
+    lines = ("for i in range(2, x.shape[0]):", "    y[i] = x[i] - ntl.max(x[i])")
+    pair = Pair(along(1), application_of(tmp_path, "x, y", *lines), pair_of(), num_warps=1)
+    pair(whole_numbers(3, 20), strided((3, 20)))
+    freeze(background=False)
+
+    # One step, none, and a stop before the start.
+    for width, is_spread in ((12, True), (8, False), (3, False)):
+        assert ("spread" in fired(pair(whole_numbers(3, width), strided((3, width))))) == is_spread
